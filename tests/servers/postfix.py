@@ -1,0 +1,129 @@
+"""A private Postfix. Needs root."""
+
+import json
+import os
+import shutil
+from pathlib import Path
+
+from servers.process import free_port, is_listening, output_of, require
+from servers.smtp import SmtpServer
+
+SERVICES = """\
+127.0.0.1:{smtp_port} inet n - n - - smtpd
+127.0.0.1:{release_port} inet n - n - - smtpd -o smtpd_milters=
+pickup unix n - n 60 1 pickup
+cleanup unix n - n - 0 cleanup
+qmgr unix n - n 300 1 qmgr
+rewrite unix - - n - - trivial-rewrite
+bounce unix - - n - 0 bounce
+defer unix - - n - 0 bounce
+trace unix - - n - 0 bounce
+flush unix n - n 1000? 0 flush
+proxymap unix - - n - - proxymap
+smtp unix - - n - - smtp
+lmtp unix - - n - - lmtp
+showq unix n - n - - showq
+error unix - - n - - error
+retry unix - - n - - error
+discard unix - - n - - discard
+anvil unix - - n - 1 anvil
+scache unix - - n - 1 scache
+postlog unix-dgram n - n - 1 postlogd
+"""
+
+SETTINGS = """\
+compatibility_level = 3.6
+queue_directory = {folder}/queue
+data_directory = {folder}/data
+maillog_file = {folder}/log
+maillog_file_prefixes = {folder}
+myhostname = mail.example.com
+mydestination =
+relay_domains = example.com
+alias_maps =
+inet_interfaces = 127.0.0.1
+inet_protocols = ipv4
+mynetworks = 127.0.0.0/8
+local_header_rewrite_clients =
+smtpd_authorized_xclient_hosts = 127.0.0.1
+smtpd_peername_lookup = no
+smtp_dns_support_level = disabled
+in_flow_delay = 0
+message_size_limit = 104857600
+mailbox_size_limit = 0
+default_transport = {transport}
+relay_transport = {mailbox_transport}
+smtpd_milters = {milter}
+milter_protocol = {milter_protocol}
+milter_default_action = tempfail
+"""
+
+SASL = """\
+smtpd_sasl_auth_enable = yes
+smtpd_sasl_type = dovecot
+smtpd_sasl_path = {auth_socket}
+"""
+
+
+class Postfix(SmtpServer):
+    """Mail to `smtp_port` passes `milter` ("inet:HOST:PORT" or "unix:PATH"); mail to `release_port` does not.
+
+    Mail for example.com goes to Dovecot's `lmtp_port`, if given. The rest goes to `sink_port`, or is
+    discarded. Dovecot's `auth_socket` turns on logins. Lines of `main_cf` replace or add settings.
+    """
+
+    def __init__(
+        self,
+        milter="",
+        sink_port=None,
+        *,
+        release_port=None,
+        milter_protocol=6,
+        lmtp_port=None,
+        auth_socket=None,
+        main_cf="",
+        master_cf="",
+    ):
+        super().__init__()
+        self.release_port = release_port or free_port()
+        transport = f"smtp:[127.0.0.1]:{sink_port}" if sink_port else "discard"
+        self._values = {
+            "milter": milter,
+            "milter_protocol": milter_protocol,
+            "transport": transport,
+            "mailbox_transport": f"lmtp:inet:[127.0.0.1]:{lmtp_port}" if lmtp_port else transport,
+        }
+        self._main_cf = (SASL.format(auth_socket=auth_socket) if auth_socket else "") + main_cf
+        self._master_cf = master_cf
+
+    def set_up(self):
+        require("postfix")
+        self.config_dir, self.queue_dir = self.folder / "etc", self.folder / "queue"
+        for folder in self.config_dir, self.queue_dir, self.folder / "data":
+            folder.mkdir()
+        shutil.chown(self.folder / "data", "postfix")
+        replaced = {line.partition("=")[0].strip() for line in self._main_cf.splitlines()}
+        defaults = SETTINGS.format(folder=self.folder, **self._values).splitlines(keepends=True)
+        settings = "".join(line for line in defaults if line.split()[0] not in replaced)
+        services = SERVICES.format(smtp_port=self.smtp_port, release_port=self.release_port)
+        for name, text in ("main.cf", settings + self._main_cf), ("master.cf", services + self._master_cf):
+            (self.config_dir / name).write_text(text + "\n")
+            os.utime(self.config_dir / name, (0, 0))  # Postfix pauses over a file that has just changed.
+        self.command("postfix", "post-install", "create-missing")
+        master = Path(self.command("postconf", "-hx", "daemon_directory").strip(), "master")
+        self.run([master, "-c", self.config_dir, "-d"], lambda: is_listening(self.release_port))
+
+    def command(self, program, *arguments):
+        """Run one of Postfix's commands, such as postsuper or postcat, on this instance."""
+        return output_of(require(program), "-c", self.config_dir, *arguments)
+
+    def queue(self):
+        return [json.loads(line) for line in self.command("postqueue", "-j").splitlines()]
+
+    def held(self):
+        """The queue ids in the hold queue."""
+        return [entry["queue_id"] for entry in self.queue() if entry["queue_name"] == "hold"]
+
+    def release_held(self, queue_id):
+        self.command("postsuper", "-H", queue_id)
+        self.command("postqueue", "-i", queue_id)

@@ -1,0 +1,88 @@
+"""A private Sendmail, unpacked beside Postfix by .ci/install-servers. Needs root."""
+
+import os
+import re
+
+from servers.process import UNPACKED, free_port, is_listening, output_of, require
+from servers.smtp import SmtpServer
+
+PROGRAM = UNPACKED / "usr/libexec/sendmail/sendmail"
+MACROS = UNPACKED / "usr/share/sendmail/cf"
+
+SETTINGS = """\
+include(`{macros}/m4/cf.m4')
+OSTYPE(`linux')
+define(`confDOMAIN_NAME', `mail.example.com')
+define(`QUEUE_DIR', `{folder}/queue')
+define(`confPID_FILE', `{folder}/pid')
+define(`ALIAS_FILE', `')
+define(`STATUS_FILE', `')
+define(`confSERVICE_SWITCH_FILE', `{folder}/service.switch')
+define(`confTO_IDENT', `0')
+define(`confDONT_PROBE_INTERFACES', `True')
+define(`confQUEUE_LA', `1000')
+define(`confREFUSE_LA', `1000')
+define(`confMAX_MESSAGE_SIZE', `104857600')
+define(`confAUTH_MECHANISMS', `PLAIN')
+define(`SMART_HOST', `relay:[127.0.0.1]')
+define(`RELAY_MAILER_ARGS', `TCP $h {sink_port}')
+define(`SMTP_MAILER_FLAGS', `k')
+FEATURE(`no_default_msa')
+FEATURE(`nocanonify')
+FEATURE(`accept_unresolvable_domains')
+MAIL_FILTER(`filter', `S={milter}, {milter_flags}')
+DAEMON_OPTIONS(`Name=MTA, Addr=127.0.0.1, Port={smtp_port}, InputMailFilters=filter')
+DAEMON_OPTIONS(`Name=release, Addr=127.0.0.1, Port={release_port}')
+{mc}
+MAILER(`smtp')
+"""
+
+
+class Sendmail(SmtpServer):
+    """Like `Postfix`, and `milter` may be spelt as for Postfix.
+
+    `users` maps logins to passwords. `mc` holds more lines for the .mc file.
+    """
+
+    def __init__(self, milter, sink_port, *, release_port=None, milter_flags="F=T", users=None, mc=""):
+        super().__init__()
+        self.release_port = release_port or free_port()
+        self._users = users or {}
+        self._values = {
+            "milter": re.sub(r"^inet:(.+):(\d+)$", r"inet:\2@\1", milter),
+            "milter_flags": milter_flags,
+            "sink_port": sink_port,
+            "smtp_port": self.smtp_port,
+            "release_port": self.release_port,
+            "mc": mc,
+        }
+
+    def set_up(self):
+        require(PROGRAM)
+        self.queue_dir, self.config_path = self.folder / "queue", self.folder / "sendmail.cf"
+        self.queue_dir.mkdir(mode=0o700)
+        (self.folder / "service.switch").write_text("hosts files\naliases files\n")
+        settings = SETTINGS.format(macros=MACROS, folder=self.folder, **self._values)
+        self.config_path.write_text(output_of(require("m4"), f"-D_CF_DIR_={MACROS}/", input=settings))
+        self._add_users()
+        # Sendmail sleeps for a minute under a host name without a dot.
+        rename = ["unshare", "--uts", "sh", "-c", 'hostname mail.example.com && exec "$@"', "sh"]
+        # Debug flag 89.8 sends to the -D file what would go to syslog.
+        self._command = [*rename, PROGRAM, "-C", self.config_path, "-D", self.log_path, "-d89.8"]
+        # With no attempts allowed, the resolver never asks a name server.
+        self._environment = os.environ | {"RES_OPTIONS": "attempts:0", "SASL_CONF_PATH": str(self.folder)}
+        self.run([*self._command, "-bD"], lambda: is_listening(self.release_port), env=self._environment)
+
+    def _add_users(self):
+        database = self.folder / "sasldb"
+        (self.folder / "Sendmail.conf").write_text(f"auxprop_plugin: sasldb\nsasldb_path: {database}\n")
+        for login, password in self._users.items():
+            realm = [] if "@" in login else ["-u", "mail.example.com"]
+            output_of(require("saslpasswd2"), "-p", "-f", database, *realm, login, input=password)
+
+    def held(self):
+        """The queue ids of quarantined mail."""
+        return [path.name.removeprefix("hf") for path in self.queue_dir.glob("hf*")]
+
+    def release_held(self, queue_id):
+        output_of(*self._command, "-qQ", f"-qI{queue_id}", env=self._environment)
