@@ -1,6 +1,5 @@
 """A private Sendmail, unpacked beside Postfix by .ci/install-servers. Needs root."""
 
-import os
 import re
 
 from servers.process import UNPACKED, free_port, is_listening, output_of, require
@@ -37,6 +36,15 @@ DAEMON_OPTIONS(`Name=release, Addr=127.0.0.1, Port={release_port}')
 MAILER(`smtp')
 """
 
+# Sendmail sleeps for a minute under a host name without a dot, asks the DNS about that name, and reads
+# logins from a fixed path. So it gets a name and some files of /etc that only it sees.
+OWN_HOST = """\
+set -e
+hostname mail.example.com
+for file in "$0"/*; do mount --bind "$file" "/etc/${file##*/}"; done
+exec "$@"
+"""
+
 
 class Sendmail(SmtpServer):
     """Like `Postfix`, and `milter` may be spelt as for Postfix.
@@ -64,25 +72,24 @@ class Sendmail(SmtpServer):
         (self.folder / "service.switch").write_text("hosts files\naliases files\n")
         settings = SETTINGS.format(macros=MACROS, folder=self.folder, **self._values)
         self.config_path.write_text(output_of(require("m4"), f"-D_CF_DIR_={MACROS}/", input=settings))
-        self._add_users()
-        # Sendmail sleeps for a minute under a host name without a dot.
-        rename = ["unshare", "--uts", "sh", "-c", 'hostname mail.example.com && exec "$@"', "sh"]
+        own_host = ["unshare", "--uts", "--mount", "sh", "-c", OWN_HOST, self._write_etc()]
         # Debug flag 89.8 sends to the -D file what would go to syslog.
-        self._command = [*rename, PROGRAM, "-C", self.config_path, "-D", self.log_path, "-d89.8"]
-        # With no attempts allowed, the resolver never asks a name server.
-        self._environment = os.environ | {"RES_OPTIONS": "attempts:0", "SASL_CONF_PATH": str(self.folder)}
-        self.run([*self._command, "-bD"], lambda: is_listening(self.release_port), env=self._environment)
+        self._command = [*own_host, PROGRAM, "-C", self.config_path, "-D", self.log_path, "-d89.8"]
+        self.run([*self._command, "-bD"], lambda: is_listening(self.release_port))
 
-    def _add_users(self):
-        database = self.folder / "sasldb"
-        (self.folder / "Sendmail.conf").write_text(f"auxprop_plugin: sasldb\nsasldb_path: {database}\n")
+    def _write_etc(self):
+        etc = self.folder / "etc"
+        etc.mkdir()
+        (etc / "hosts").write_text("127.0.0.1 localhost\n127.0.0.1 mail.example.com\n")
+        (etc / "nsswitch.conf").write_text("passwd: files\ngroup: files\nhosts: files\n")
         for login, password in self._users.items():
             realm = [] if "@" in login else ["-u", "mail.example.com"]
-            output_of(require("saslpasswd2"), "-p", "-f", database, *realm, login, input=password)
+            output_of(require("saslpasswd2"), "-p", "-f", etc / "sasldb2", *realm, login, input=password)
+        return etc
 
     def held(self):
         """The queue ids of quarantined mail."""
         return [path.name.removeprefix("hf") for path in self.queue_dir.glob("hf*")]
 
     def release_held(self, queue_id):
-        output_of(*self._command, "-qQ", f"-qI{queue_id}", env=self._environment)
+        output_of(*self._command, "-qQ", f"-qI{queue_id}")
