@@ -4,6 +4,7 @@ import smtplib
 import unittest
 
 import pytest
+
 from servers.dovecot import Dovecot
 from servers.exim import Exim
 from servers.mta import Edit, Mta
