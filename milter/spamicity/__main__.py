@@ -1,0 +1,3 @@
+from spamicity.cli.main import main
+
+main()

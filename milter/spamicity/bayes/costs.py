@@ -1,0 +1,59 @@
+"""What each mistake costs, and the scores from which each action is therefore the cheapest."""
+
+from enum import IntEnum
+from itertools import pairwise
+from math import log
+from typing import Annotated
+
+from msgspec import Meta, Struct, field
+
+
+class Action(IntEnum):
+    """From mildest to harshest."""
+
+    PASS = 0
+    TAG = 1
+    QUARANTINE = 2
+    REJECT = 3
+
+    def __str__(self) -> str:
+        return self.name.lower()
+
+
+class Cost(Struct, frozen=True, forbid_unknown_fields=True):
+    ham: Annotated[float, Meta(ge=0, le=1e12, description="The cost of doing this to good mail.")]
+    spam: Annotated[float, Meta(ge=0, le=1e12, description="The cost of doing this to spam.")]
+
+
+class Costs(Struct, frozen=True, forbid_unknown_fields=True):
+    pass_: Annotated[Cost, Meta(description="Deliver.")] = field(name="pass", default=Cost(0, 1))
+    tag: Annotated[Cost | None, Meta(description="Deliver with `X-Spam-Flag: YES`.")] = Cost(9, 0.1)
+    quarantine: Annotated[Cost | None, Meta(description="Hold for review.")] = Cost(100, 0)
+    reject: Annotated[Cost | None, Meta(description="Refuse with 550.")] = None
+
+    def __post_init__(self) -> None:
+        self.bounds()
+
+    def bounds(self) -> dict[Action, float]:
+        """The log odds from which each action but pass has the least expected cost."""
+        table = zip(Action, (self.pass_, self.tag, self.quarantine, self.reject), strict=True)
+        enabled = [(action, cost) for action, cost in table if cost is not None]
+        bounds: dict[Action, float] = {}
+        for (milder, mild), (action, cost) in pairwise(enabled):
+            if cost.ham <= mild.ham:
+                raise ValueError(
+                    f"`{action}` costs no more for ham than `{milder}`, so good mail would get it; "
+                    f"raise {action}.ham above {mild.ham:g}"
+                )
+            if cost.spam >= mild.spam:
+                raise ValueError(
+                    f"`{action}` costs no less for spam than `{milder}`, so it would never be chosen; "
+                    f"put {action}.spam below {milder}.spam, or set one of the two actions to null"
+                )
+            bounds[action] = log((cost.ham - mild.ham) / (mild.spam - cost.spam))
+            if milder in bounds and bounds[action] <= bounds[milder]:
+                raise ValueError(
+                    f"`{milder}` would never be chosen, as `{action}` is cheaper first; "
+                    f"raise {action}.ham, or set {milder} to null"
+                )
+        return bounds

@@ -1,0 +1,37 @@
+"""The order in which lessons are learned, and when all of them are learned afresh.
+
+A lesson's weight depends on the lessons before it, so a long run of one class teaches badly.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from spamicity.bayes.lessons import Lesson
+from spamicity.bayes.model import Model
+
+AnyLesson = TypeVar("AnyLesson", bound=Lesson)
+# Yields the token hashes of the given lessons, in order.
+HashSource = Callable[[Sequence[Lesson]], Iterable[memoryview]]
+
+_GROWTH = 1.5
+
+
+def is_due(lessons: Sequence[int], at_last_replay: Sequence[int]) -> bool:
+    """Replays come at geometric steps, so together they cost a few times the last one."""
+    return any(now > then * _GROWTH for now, then in zip(lessons, at_last_replay, strict=True))
+
+
+def interleaved(lessons: Sequence[AnyLesson]) -> list[AnyLesson]:
+    """Each class keeps its order, spread evenly among the other."""
+    classes = [[lesson for lesson in lessons if lesson.is_spam == is_spam] for is_spam in (False, True)]
+    places = [
+        ((rank + 0.5) / len(members), lesson) for members in classes for rank, lesson in enumerate(members)
+    ]
+    return [lesson for _, lesson in sorted(places, key=lambda place: place[0])]
+
+
+def replay(model: Model, lessons: Sequence[Lesson], hashes_of: HashSource) -> None:
+    """Teach an empty model. The lessons are of distinct messages, oldest first."""
+    order = interleaved(lessons)
+    for lesson, hashes in zip(order, hashes_of(order), strict=True):
+        model.learn(lesson, hashes)

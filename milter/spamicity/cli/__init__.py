@@ -1,0 +1,1 @@
+"""The commands. Each module has `configure(parser)` and `run(args)`."""

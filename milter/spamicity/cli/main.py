@@ -1,0 +1,95 @@
+"""The command line. Only the chosen command's module is imported, to keep start-up quick."""
+
+import argparse
+import os
+import sys
+from importlib import import_module
+from pathlib import Path
+from typing import NoReturn
+
+from spamicity import __version__
+from spamicity.errors import SpamicityError, describe
+from spamicity.text import printable
+
+COMMANDS = {
+    "demo": "see it work, in a scratch folder",
+    "init": "write the settings and print the lines for your MTA",
+    "doctor": "check the whole set-up and name each fix",
+    "serve": "run the daemon",
+    "status": "show the model's stage, and what is held",
+    "train": "learn from ham and spam",
+    "score": "score messages",
+    "explain": "show what made a message's score",
+    "why": "explain a past verdict, by queue id",
+    "filter": "add our headers, from standard input to standard output",
+    "evaluate": "measure the mistakes it would make on your mail",
+    "quarantine": "list, show, release, confirm, digest or purge held mail",
+    "report": "hand in a user's correction, for Dovecot's hook",
+    "retrain": "learn from the quarantine and from mail folders, for cron",
+    "undo": "take back the lessons of a person or a period",
+    "forget": "erase the lessons of these messages",
+    "rebuild": "make the model afresh from the ledger",
+    "compare": "list where we and another filter disagree",
+    "backup": "write everything stored to one file",
+    "restore": "read a backup back in",
+    "migrate": "move between SQLite and PostgreSQL",
+    "completion": "print shell completion",
+}
+
+
+def build_parser(commands: list[str]) -> argparse.ArgumentParser:
+    """With the options of `commands` only; if there are none, with the bare list of all."""
+    parser = argparse.ArgumentParser(
+        prog="spamicity",
+        description="A Naive Bayes mail filter that can be measured, explained and undone.",
+        epilog="examples:\n  spamicity demo\n  spamicity train --ham ~/Maildir --spam ~/Maildir/.Junk\n"
+        "  spamicity COMMAND --help",
+        formatter_class=_Formatter,
+    )
+    parser.add_argument("--version", action="version", version=f"spamicity {__version__}")
+    _add_settings_option(parser, None)
+    choices = parser.add_subparsers(dest="command", metavar="COMMAND", required=True, prog="spamicity")
+    for name in commands or COMMANDS:
+        command = choices.add_parser(name, help=COMMANDS[name], formatter_class=_Formatter)
+        if commands:
+            module = import_module(f"spamicity.cli.{name}")
+            command.description, _, examples = (module.__doc__ or "").partition("\nexamples:")
+            command.epilog = examples and f"examples:{examples}"
+            _add_settings_option(command, argparse.SUPPRESS)
+            module.configure(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+class _Formatter(argparse.RawDescriptionHelpFormatter):
+    def __init__(self, prog: str) -> None:
+        super().__init__(prog, width=100)  # Asking the terminal costs a slow import on every run.
+
+
+def _add_settings_option(parser: argparse.ArgumentParser, default: object) -> None:
+    help = "the settings (default: $SPAMICITY_CONFIG, then /etc/spamicity/spamicity.yaml)"
+    parser.add_argument("-c", "--config", type=Path, default=default, metavar="FILE", help=help)
+
+
+def _chosen(words: list[str]) -> list[str]:
+    for before, word in zip(["", *words], words, strict=False):
+        if not word.startswith("-") and before not in ("-c", "--config"):
+            return [word] if word in COMMANDS else []
+    return []
+
+
+def main() -> NoReturn:
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    args = build_parser(_chosen(sys.argv[1:])).parse_args()
+    try:
+        status = args.run(args) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
+        status = 141
+    except KeyboardInterrupt:
+        status = 130
+    except (SpamicityError, OSError) as error:
+        print(f"spamicity: {printable(describe(error), 2000)}", file=sys.stderr)
+        status = 1
+    sys.exit(status)

@@ -1,0 +1,71 @@
+"""Score messages, in input order. The exit status is 0 whatever the verdicts.
+
+examples:
+  spamicity score message.eml
+  spamicity score --json ~/Maildir/.Junk
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from functools import partial
+from pathlib import Path
+
+from msgspec import json
+
+from spamicity import log
+from spamicity.bayes.judge import Verdict
+from spamicity.cli.options import PATH_HELP
+from spamicity.errors import describe
+from spamicity.learning.serving import serving_model
+from spamicity.learning.sources import Source, find_messages, read_index
+from spamicity.parallel import ordered_map
+from spamicity.scan import Scanner
+from spamicity.settings.load import load_settings
+from spamicity.text import printable
+
+_LONGEST_PATH = 4096
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object a line")
+    parser.add_argument("--index", type=Path, metavar="FILE", help="lines of `ham PATH` or `spam PATH`")
+    parser.add_argument("paths", nargs="*", metavar="PATH", help=f"{PATH_HELP} (the default)")
+
+
+def run(args: Namespace) -> int:
+    settings = load_settings(args.config)
+    sources = [source for _, source in read_index(args.index)] if args.index else []
+    for path in args.paths or ([] if args.index else ["-"]):
+        sources += find_messages(path)
+    scanner = Scanner(serving_model(settings), settings)
+    status = 0
+    for line, failure in ordered_map(partial(_line, scanner, args.json), sources):
+        sys.stdout.buffer.write(line)
+        if failure:
+            log.warning(failure)
+            status = 1
+    return status
+
+
+def verdict_fields(verdict: Verdict) -> dict[str, object]:
+    return {
+        "score": verdict.score,
+        "probability": verdict.probability,
+        "verdict": verdict.label,
+        "action": str(verdict.action),
+    }
+
+
+def _line(scanner: Scanner, as_json: bool, source: Source) -> tuple[bytes, str | None]:
+    """A message that fails keeps its line, so that the output stays in step with the input."""
+    name = printable(source.name, _LONGEST_PATH)
+    fields: dict[str, object] = {"score": None, "probability": None, "verdict": "unscanned", "action": "pass"}
+    failure = None
+    try:
+        fields = verdict_fields(source.use(scanner.scan).verdict)
+    except Exception as error:
+        failure = f"{name} was not scored: {describe(error)}"
+    if as_json:
+        return json.encode({**fields, "path": name}) + b"\n", failure
+    score = "" if failure else f"{fields['score']:.3f}"
+    return f"{fields['verdict']:6} {score:>8} {fields['action']:10} {name}\n".encode(), failure

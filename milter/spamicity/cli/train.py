@@ -1,0 +1,57 @@
+"""Learn from ham and spam. A message that is known already is not counted again.
+
+examples:
+  spamicity train --ham ~/Maildir --spam ~/Maildir/.Junk
+  spamicity train --spam - < missed.eml
+"""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from functools import partial
+
+from spamicity import log
+from spamicity.bayes.judge import Judge
+from spamicity.bayes.lessons import Trust
+from spamicity.cli.options import add_labelled_mail, labelled_mail, postmaster, tally
+from spamicity.errors import SpamicityError
+from spamicity.learning.intake import EmptyMessage, lesson_content
+from spamicity.learning.trainer import Teaching, training
+from spamicity.parallel import ordered_map
+from spamicity.progress import progress
+from spamicity.settings.load import load_settings
+
+_HAND_PICKED = 5  # So few messages were each looked at, so their labels are not doubted.
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_labelled_mail(parser)
+    parser.add_argument(
+        "--by", default=postmaster(), metavar="WHO", help="whose lessons these are, for `undo`"
+    )
+
+
+def run(args: Namespace) -> int:
+    settings = load_settings(args.config)
+    if not (args.ham or args.spam or args.index):
+        raise SpamicityError("nothing to learn: give --ham PATH, --spam PATH or --index FILE")
+    mail = labelled_mail(args)
+    trust = Trust.CERTAIN if len(mail) <= _HAND_PICKED else Trust.FILED
+    skipped: list[SpamicityError] = []
+
+    def teachings() -> Iterator[Teaching]:
+        contents = ordered_map(partial(lesson_content, site=settings.site), [source for _, source in mail])
+        for (is_spam, _), content in zip(mail, progress(contents, len(mail), "reading"), strict=True):
+            if isinstance(content, bytes):
+                yield Teaching(content, is_spam, trust, "train", args.by)
+            else:
+                log.warning(f"skipped {content}")
+                skipped.append(content)
+
+    with training(settings) as trainer:
+        outcomes = trainer.teach(teachings(), explicit=True)
+        model = trainer.model
+    stage = Judge(model, settings.costs, settings.stages).standing.stage
+    print(
+        f"{tally(outcomes)}. The model has {model.lessons[0]} ham and {model.lessons[1]} spam (stage: {stage})."
+    )
+    return int(not all(isinstance(error, EmptyMessage) for error in skipped))

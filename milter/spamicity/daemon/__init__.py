@@ -1,0 +1,1 @@
+"""The serving processes: listeners, workers, policy and upkeep."""

@@ -1,0 +1,13 @@
+"""Faults of the input or the environment, as opposed to bugs."""
+
+
+class SpamicityError(Exception):
+    """Its text is one line for the postmaster: the cause and, where we know it, the fix."""
+
+
+def describe(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, SpamicityError | OSError):
+        return str(error)
+    return f"{type(error).__name__}: {error}"

@@ -1,0 +1,1 @@
+"""What joins the quarantine and people's reports to learning."""

@@ -1,0 +1,224 @@
+"""The one writer of the ledger: it teaches, forgets and rebuilds, all or nothing."""
+
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from enum import StrEnum
+from itertools import islice
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from spamicity.bayes.calibration import calibrate
+from spamicity.bayes.lessons import Lesson, Trust
+from spamicity.bayes.model import Model
+from spamicity.bayes.replay import interleaved, is_due
+from spamicity.learning.course import changes_among, learn_in_turn, lessons_after, rerun
+from spamicity.message import tokens
+from spamicity.message.identity import identity
+from spamicity.progress import progress
+from spamicity.settings.schema import Settings
+from spamicity.store import replica
+from spamicity.store.database import PATIENCE
+from spamicity.store.ledger import Entry, Ledger, new_generation
+from spamicity.store.snapshot import Snapshot
+from spamicity.text import printable
+
+# Later lessons leaned on earlier ones, so subtracting is right only for a few among many.
+_LESSONS_FOR_EACH_SUBTRACTED = 1000
+
+
+class Teaching(Struct, frozen=True, gc=False):
+    content: bytes  # In canonical form.
+    is_spam: bool
+    trust: Trust
+    source: str
+    reporter: str
+
+
+class Outcome(StrEnum):
+    LEARNED = "learned"
+    KNOWN = "known"
+    RELABELLED = "relabelled"
+    REFUSED = "refused"  # It was forgotten or undone, or someone more trusted says otherwise.
+    FORGOTTEN = "forgotten"
+    UNKNOWN = "unknown"
+
+
+@contextmanager
+def training(settings: Settings, patience: float = PATIENCE) -> Iterator["Trainer"]:
+    """Wait for our turn. The block's changes are published when it ends, or dropped if it raises."""
+    with Ledger(settings, patience) as ledger:
+        with ExitStack() as transaction:
+            transaction.enter_context(ledger.writing())
+            trainer = Trainer(ledger, settings)
+            yield trainer
+            snapshot = trainer.conclude()
+            # Readers that see a new generation wait here for its snapshot, rather than work it out.
+            with replica.model_lock(settings.state_dir):
+                transaction.close()
+                if snapshot:
+                    replica.save(settings.state_dir, snapshot)
+        if trainer.erased:
+            ledger.engine.scrub()
+
+
+class Trainer:
+    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+        self.ledger = ledger
+        self.erased = False  # Set it after deleting content, to have the engine scrub its files.
+        self._settings = settings
+        self._model: Model | None = None
+        self._state = self._state_before = ledger.state()
+        self.batch = self._state.last_batch + 1  # Marks this training's entries.
+        if not self._state.follows(settings.model):
+            self.rebuild()
+
+    @property
+    def model(self) -> Model:
+        """With the changes so far."""
+        if self._model is None:
+            self._model = replica.current(self.ledger, self._settings.state_dir).model.fork()
+        return self._model
+
+    def teach(self, teachings: Iterable[Teaching], explicit: bool = False) -> Counter[Outcome]:
+        """An `explicit` teaching is the postmaster's: it overrides tombstones and any earlier label."""
+        outcomes: Counter[Outcome] = Counter()
+        offered: dict[tuple[bytes, str], Entry] = {}
+        contents = self._take_down(teachings, offered, outcomes)
+        while chunk := list(islice(contents, 64)):  # Between chunks, `teachings` may query the ledger.
+            self.ledger.add_contents(chunk)
+        identities = list({each for each, _ in offered})
+        earlier = self.ledger.entries_of(identities)
+        lessons = {entry.identity: entry for entry in earlier if entry.weight is not None}
+        entries = self._admitted(list(offered.values()), earlier, explicit, outcomes)
+        changes = interleaved(changes_among(entries, lessons))
+        outcomes.update(
+            Outcome.RELABELLED if entry.identity in lessons else Outcome.LEARNED for entry in changes
+        )
+        outcomes[Outcome.KNOWN] += len(entries) - len(changes)
+        if entries:
+            self._record(entries, changes, lessons)
+        return +outcomes
+
+    def forget(self, identities: Sequence[bytes]) -> Counter[Outcome]:
+        entries = self.ledger.entries_of(identities)
+        lessons = list({entry.identity: entry for entry in entries if entry.weight is not None}.values())
+        model = self.model
+        few = not model.pruned and len(lessons) * _LESSONS_FOR_EACH_SUBTRACTED <= sum(model.lessons)
+        if few and lessons:
+            for lesson, hashes in zip(lessons, self._hashes_of(lessons), strict=True):
+                model.subtract(hashes, lesson.is_spam, lesson.weight or 0)
+            self._state = replace(self._state, generation=new_generation())
+        self.ledger.erase(identities)
+        self.ledger.bury((each, "") for each in identities)
+        self.erased = True
+        if lessons and not few:
+            self.rebuild()
+        return +Counter({Outcome.FORGOTTEN: len(lessons), Outcome.UNKNOWN: len(identities) - len(lessons)})
+
+    def rebuild(self) -> None:
+        """Make the model that the ledger's entries would have made, had there never been any others."""
+        recipe = self._settings.model
+        entries = self.ledger.entries()
+        self._model = Model(recipe, self._state.key)
+        at_last_replay = rerun(self._model, entries, self._hashes_of)
+        self.ledger.save_weights(entries)
+        self._state = replace(
+            self._state,
+            recipe=recipe,
+            tokens_version=tokens.VERSION,
+            generation=new_generation(),
+            at_last_replay=at_last_replay,
+        )
+        if self._model.pruned:  # What pruning drops depends on the order, and other hosts go by `seq`.
+            self._model = replica.summed(self.ledger, self._state).model
+        self._calibrate()
+
+    def conclude(self) -> Snapshot | None:
+        """Record the new state. Returns the model if readers need a new snapshot of it."""
+        before = self._state_before
+        if self._state == before:
+            return None
+        self._calibrate()
+        self._state = replace(self._state, last_batch=self.batch)
+        self.ledger.set_state(self._state)
+        crossed = self._state.last_seq // replica.LONGEST_TAIL != before.last_seq // replica.LONGEST_TAIL
+        return (
+            Snapshot(self.model, self._state)
+            if crossed or self._state.generation != before.generation
+            else None
+        )
+
+    def _take_down(
+        self,
+        teachings: Iterable[Teaching],
+        offered: dict[tuple[bytes, str], Entry],
+        outcomes: Counter[Outcome],
+    ) -> Iterator[tuple[bytes, bytes]]:
+        """Yield the contents as they come, so that a batch of any size fits in memory."""
+        now = time.time()
+        for teaching in teachings:
+            entry = Entry(
+                identity(teaching.content), teaching.is_spam, teaching.trust, batch=self.batch, learned_at=now,
+                source=printable(teaching.source), reporter=printable(teaching.reporter).lower(),
+            )  # fmt: skip
+            outcomes[Outcome.KNOWN] += (entry.identity, entry.reporter) in offered
+            offered[entry.identity, entry.reporter] = entry  # A person's last word counts.
+            yield entry.identity, teaching.content
+
+    def _admitted(
+        self, offered: list[Entry], earlier: list[Entry], explicit: bool, outcomes: Counter[Outcome]
+    ) -> list[Entry]:
+        """The entries to record. One that agrees with another person's is kept, in case theirs is undone."""
+        identities = [entry.identity for entry in offered]
+        if explicit:
+            self.ledger.unbury(identities)
+        tombstones = set() if explicit else self.ledger.tombstones(identities)
+        latest = {entry.identity: entry for entry in earlier}
+        said = {(entry.identity, entry.reporter): entry.is_spam for entry in earlier}
+        certain = {(entry.identity, entry.is_spam) for entry in earlier if entry.trust == Trust.CERTAIN}
+        admitted = []
+        outcome: Outcome | None
+        for entry in offered:
+            last = latest.get(entry.identity)
+            guessed = entry.trust == Trust.GUESSED
+            if tombstones & {(entry.identity, ""), (entry.identity, entry.reporter)}:
+                outcome = Outcome.REFUSED
+            elif last and last.is_spam == entry.is_spam:
+                repeated = said.get((entry.identity, entry.reporter)) == entry.is_spam
+                outcome = Outcome.KNOWN if repeated or guessed else None
+            elif last and not explicit and entry.trust != Trust.CERTAIN:
+                outcome = Outcome.REFUSED if guessed or (last.identity, last.is_spam) in certain else None
+            else:
+                outcome = None
+            if outcome:
+                outcomes[outcome] += 1
+            else:
+                admitted.append(entry)
+                latest[entry.identity] = entry
+        self.ledger.drop_unused_contents([each for each in identities if each not in latest])
+        return admitted
+
+    def _record(self, entries: list[Entry], changes: list[Entry], lessons: dict[bytes, Entry]) -> None:
+        # Hosts add entries by `seq`, so it follows the order of learning.
+        changing = {id(entry) for entry in changes}
+        ordered = [entry for entry in entries if id(entry) not in changing] + changes
+        for seq, entry in enumerate(ordered, self._state.last_seq + 1):
+            entry.seq = seq
+        model = self.model
+        self._state = replace(self._state, last_seq=ordered[-1].seq)
+        if is_due(lessons_after(model.lessons, changes, lessons), self._state.at_last_replay):
+            self.ledger.append(ordered)
+            self.rebuild()
+        else:
+            learn_in_turn(model, changes, lessons, self._hashes_of)
+            self.ledger.append(ordered)
+
+    def _calibrate(self) -> None:
+        self.model.calibration = calibrate(self._state.recipe, self.ledger.recent_filed())
+        self._state = replace(self._state, calibration=self.model.calibration)
+
+    def _hashes_of(self, lessons: Sequence[Lesson]) -> Iterable[memoryview]:
+        return progress(replica.hashes_of(self.ledger, self.model, lessons), len(lessons), "learning")

@@ -1,0 +1,68 @@
+"""What each character is to a word, and the plain spelling of words that mix look-alike alphabets."""
+
+import unicodedata
+from functools import cache, lru_cache
+
+# One bit each, so that a word's kinds add up.
+GAP = 1
+LATIN = 2
+LOOKALIKE_SCRIPT = 4  # Cyrillic, Greek, Armenian or Cherokee.
+OTHER = 8  # Digits, marks and the letters of other alphabets.
+SINGLE = 16  # A word by itself: a CJK character, a currency sign, an emoji.
+INVISIBLE = 32
+STYLED = 64  # Full-width, mathematical or circled; comes with the kind of its plain twin.
+
+_SCRIPTS = {
+    "LATIN": LATIN,
+    **dict.fromkeys(("CYRILLIC", "GREEK", "ARMENIAN", "CHEROKEE"), LOOKALIKE_SCRIPT),
+    **dict.fromkeys(("CJK", "HIRAGANA", "KATAKANA", "HANGUL", "THAI", "LAO", "KHMER"), SINGLE),
+}
+_BLANK_LETTERS = "\u034f\u115f\u1160\u3164\uffa0\ufe0e\ufe0f"
+
+
+def classify(character: str) -> tuple[int, str]:
+    """Its kind, and the one character that it is read as."""
+    if unicodedata.category(character) == "Cf" or character in _BLANK_LETTERS:
+        return INVISIBLE, character
+    plain = unicodedata.normalize("NFKC", character)
+    if len(plain) != 1:
+        plain = character
+    folded = plain.casefold() if len(plain.casefold()) == 1 else plain.lower()[0]
+    category = unicodedata.category(plain)
+    if category in ("Sc", "So") or plain in "!%":
+        return SINGLE, folded
+    if category[0] not in "LMN":
+        return GAP, plain
+    kind = _SCRIPTS.get(_script(plain), OTHER)
+    return kind | (STYLED if kind == LATIN and plain != character and character > "\xff" else 0), folded
+
+
+@lru_cache(maxsize=4096)
+def unmasked(word: str) -> str:
+    """The word in one alphabet, if look-alikes are all that stand in the way; else as it is."""
+    letters = unicodedata.normalize("NFKC", word)
+    scripts = [_script(letter) for letter in letters if letter.isalpha()]
+    for script in sorted(set(scripts), key=lambda each: (each != "LATIN", each)):
+        twins = [_twin(letter, script) for letter in letters]
+        if all(twins):
+            return "".join(twins)
+    return word
+
+
+def _script(character: str) -> str:
+    return unicodedata.name(character, "?").partition(" ")[0]
+
+
+@cache
+def _twin(letter: str, script: str) -> str:
+    if not letter.isalpha() or _script(letter) == script:
+        return letter
+    from confusable_homoglyphs.confusables import confusables_data  # Large, and few messages need it.
+
+    # The table leads from each letter to one prototype, and from that to all its other look-alikes.
+    near = [glyph["c"] for glyph in confusables_data.get(letter, ())]
+    near += [glyph["c"] for each in near for glyph in confusables_data.get(each, ())]
+    twins = [each for each in near if len(each) == 1 and each.isalpha() and _script(each) == script]
+    return min(
+        twins, key=lambda each: (each > "\u045f", each.isupper() != letter.isupper(), each), default=""
+    )

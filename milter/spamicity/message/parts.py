@@ -1,0 +1,122 @@
+"""The leaves of a message's MIME tree, decoded. No damage to the tree hides their text."""
+
+import binascii
+import re
+from typing import NamedTuple
+
+import cython
+import webencodings
+from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree
+
+from spamicity.message.excerpt import PART_START
+from spamicity.message.fields import first_value, split_fields
+
+MOST_PARTS = 256
+
+Headers = dict[str, list[str]]
+
+_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
+_BASE64_LINES = re.compile(rb"(?:^[A-Za-z0-9+/]{40,}=*\s*\n)+(?:[A-Za-z0-9+/]+=*$)?|^\S{3,}=$", re.MULTILINE)
+_NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/=]+")
+
+
+class Part(NamedTuple):
+    kind: str
+    filename: str
+    text: str | None  # None unless the part is text.
+    shown: bool  # False for an alternative that mail clients pass over.
+
+
+def read_parts(content: bytes) -> tuple[Headers, list[Part]]:
+    parts: list[Part] = []
+    try:
+        root = parse_email_tree(content, mode="lazy")
+        _collect(root, True, parts)
+    except ParseError:
+        return _headers_alone(content), _salvage(content)
+    return root.headers, parts
+
+
+@cython.cfunc
+def _collect(node: PyLazyMimePart, shown: cython.bint, parts: list[Part]) -> None:
+    kind: str = node.content_type
+    children = node.children
+    if len(parts) >= MOST_PARTS:
+        return
+    if children:
+        chosen = _richest(children) if kind == "multipart/alternative" else None
+        for child in children:
+            _collect(child, shown and (chosen is None or child is chosen), parts)
+    elif kind.startswith("multipart/"):
+        raise ParseError("the boundary never appears")
+    else:
+        text = _as_text(node.content or b"", _content_type(node.headers)) if _is_text(kind) else None
+        parts.append(Part(kind, node.filename, text, shown))
+
+
+def _richest(alternatives: list[PyLazyMimePart]) -> PyLazyMimePart | None:
+    for node in reversed(alternatives):
+        if node.content_type == "text/html" or node.children:
+            return node
+    return None
+
+
+def _is_text(kind: str) -> bool:
+    """Clients show a part whose type is malformed as plain text (RFC 2045, 5.2)."""
+    return kind.startswith(("text/", "message/")) or "/" not in kind
+
+
+@cython.cfunc
+def _content_type(headers: Headers) -> str:
+    for name, values in headers.items():
+        if len(name) == 12 and name.lower() == "content-type":
+            return values[0]
+    return ""
+
+
+def _as_text(body: bytes, content_type: str) -> str:
+    label = _CHARSET.search(content_type)
+    encoding = webencodings.lookup(label[1]) if label else None
+    return webencodings.decode(body, encoding or webencodings.UTF8)[0]
+
+
+def _headers_alone(content: bytes) -> Headers:
+    # Under a first Content-Type of our own, the parser looks for no parts.
+    head = b"content-TYPE: text/plain\n" + content[: split_fields(content)[1]] + b"\n"
+    headers = parse_email_tree(head, mode="metadata").headers
+    del headers["content-TYPE"]
+    return headers
+
+
+def _salvage(content: bytes) -> list[Part]:
+    """Read whatever looks like a part, without regard to the tree that the parser refused."""
+    first, *later = PART_START.split(content, MOST_PARTS - 1)
+    parts = [_loose_part(first)] + [_loose_part(section.partition(b"\n")[2]) for section in later]
+    if b"multipart/alternative" in content.lower() and any(part.kind == "text/html" for part in parts):
+        return [part._replace(shown=part.kind != "text/plain") for part in parts]
+    return parts
+
+
+def _loose_part(section: bytes) -> Part:
+    fields, head_end = split_fields(section)
+    body = section[head_end:]
+    content_type = first_value(fields, b"content-type").decode("latin-1")
+    kind = content_type.partition(";")[0].strip().lower() or "text/plain"
+    if kind.startswith("multipart/"):
+        kind = "text/html" if b"<html" in body.lower() else "text/plain"
+    if not _is_text(kind):
+        return Part(kind, "", None, True)
+    encoding = first_value(fields, b"content-transfer-encoding").lower()
+    if encoding == b"base64":
+        body = _loose_base64(body)
+    elif encoding == b"quoted-printable":
+        body = binascii.a2b_qp(body)
+    return Part(kind, "", _as_text(body, content_type), True)
+
+
+def _loose_base64(body: bytes) -> bytes:
+    """Skip stray characters as mail clients do, and keep a list's plain footer as the text it is."""
+    end = max((lines.end() for lines in _BASE64_LINES.finditer(body)), default=0)
+    runs = _NOT_BASE64.sub(b"", body[:end] or body).split(b"=")
+    whole_runs = (run[:-1] if len(run) % 4 == 1 else run for run in runs if run)
+    return b"".join(binascii.a2b_base64(run + b"==") for run in whole_runs) + b"\n" + body[end:]

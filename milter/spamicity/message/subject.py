@@ -1,0 +1,35 @@
+"""Subject tags: ours is added once, and no filter's tag is evidence."""
+
+import re
+from functools import cache
+
+from fast_mail_parser import parse_email_tree
+
+from spamicity.message.fields import value_of
+
+
+def tagged(value: bytes, tag: str) -> bytes | None:
+    """The Subject's new value, with encoded words left as they are; None if it has the tag already."""
+    if decoded(value).casefold().startswith(tag.casefold()):
+        return None
+    return (tag.encode() + b" " + value.lstrip()).rstrip()
+
+
+def untagged(field: bytes, tag: str | None) -> bytes:
+    """The field in UTF-8 without tags; nothing if only tags were there."""
+    value = value_of(field)
+    # A reply can quote the tag inside an encoded word.
+    value = _tags(tag).sub(b"", decoded(value).encode() if b"=?" in value else value)
+    return b"Subject: %b\n" % b" ".join(value.split()) if value.strip() else b""
+
+
+def decoded(value: bytes) -> str:
+    """A header value as text, its RFC 2047 words decoded."""
+    field = b"X: %b\n\n" % b" ".join(value.split())
+    return parse_email_tree(field, mode="metadata").headers["X"][0]
+
+
+@cache
+def _tags(own: str | None) -> re.Pattern[bytes]:
+    usual = rb"\[spam\??\]|\{spam\??\}|\*{3,5} ?spam ?\*{3,5}"
+    return re.compile(usual + b"|" + re.escape(own.encode()) if own else usual, re.IGNORECASE)

@@ -1,0 +1,1 @@
+"""The milter and spamd state machines. No sockets, no clocks."""

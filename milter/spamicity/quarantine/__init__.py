@@ -1,0 +1,1 @@
+"""Holding mail in a Maildir, and giving it back."""

@@ -1,0 +1,39 @@
+"""From a message's bytes to its verdict. Every interface comes through here."""
+
+from typing import IO
+
+from msgspec import Struct
+
+from spamicity.bayes.clues import strongest
+from spamicity.bayes.judge import Judge, Verdict
+from spamicity.bayes.model import Evidence, Model
+from spamicity.message.canonical import canonical
+from spamicity.message.tokenset import TokenSet
+from spamicity.settings.schema import Settings
+
+Clue = tuple[str, float]
+
+
+class Scan(Struct, frozen=True, gc=False):
+    verdict: Verdict
+    content: bytes  # The canonical form that was scored.
+    tokens: TokenSet
+    evidence: Evidence
+
+    def clues(self, most: int) -> list[Clue]:
+        """The tokens that moved the score most, and by how much. Their names are the sender's text."""
+        _, _, scale, shares = self.evidence
+        return [(self.tokens.name(at), scale * shares[at]) for at in strongest(shares, most)]
+
+
+class Scanner:
+    def __init__(self, model: Model, settings: Settings) -> None:
+        self.model = model
+        self.site = settings.site
+        self.judge = Judge(model, settings.costs, settings.stages)
+
+    def scan(self, message: bytes | IO[bytes]) -> Scan:
+        content = canonical(message, self.site)
+        tokens = self.model.tokenize(content)
+        evidence = self.model.weigh(tokens.hashes)
+        return Scan(self.judge.verdict(evidence.score), content, tokens, evidence)

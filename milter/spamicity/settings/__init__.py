@@ -1,0 +1,1 @@
+"""The settings file: its typed models and its reader."""

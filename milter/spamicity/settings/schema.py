@@ -1,0 +1,102 @@
+"""Every setting, with its type, its default and its line in the reference."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Literal
+
+from msgspec import Meta
+
+from spamicity.bayes.costs import Costs
+from spamicity.bayes.recipe import Recipe
+from spamicity.bayes.stages import Stages
+from spamicity.message.canonical import Site
+from spamicity.settings.feedback import Reports, Retrain
+from spamicity.settings.listeners import Listener, Milter, Spamd
+from spamicity.settings.policy import Policy, check_pattern
+from spamicity.settings.values import Address, Days, Section, Subnet, networks
+from spamicity.settings.web import Digest, Web
+
+
+class Quarantine(Section, frozen=True):
+    method: Annotated[
+        Literal["maildir", "hold"],
+        Meta(description="Keep mail in `state_dir/quarantine`, or in the MTA's hold queue."),
+    ] = "maildir"
+    keep_days: Annotated[
+        Days, Meta(description="`purge` takes mail this long after its review or digest.")
+    ] = 30
+
+
+class Release(Section, frozen=True):
+    smtp: Annotated[Address, Meta(description="An MTA listener without our milter.")] = Address(
+        "127.0.0.1:7831"
+    )
+
+    def __post_init__(self) -> None:
+        if self.smtp.path:
+            raise ValueError("smtp must be a TCP address, such as 127.0.0.1:7831")
+
+
+class History(Section, frozen=True):
+    keep_days: Annotated[Days, Meta(description="How long `why` can explain a verdict. 0 records none.")] = 14
+
+
+class Log(Section, frozen=True):
+    format: Annotated[Literal["text", "json"], Meta(description="Of the lines on standard error.")] = "text"
+
+
+class Settings(Section, frozen=True):
+    state_dir: Annotated[Path, Meta(description="Holds the ledger, the model and the quarantine.")] = Path(
+        "/var/lib/spamicity"
+    )
+    database: Annotated[str | None, Meta(description="A `postgresql://` URL that several hosts share.")] = (
+        None
+    )
+    workers: Annotated[int, Meta(ge=1, le=64, description="Scanning processes. They share one model.")] = 1
+    shadow: Annotated[bool, Meta(description="Only add `X-Spamicity-Status`; change and hold nothing.")] = (
+        False
+    )
+    subject_tag: Annotated[str | None, Meta(description="Put before a tagged subject. It breaks DKIM.")] = (
+        None
+    )
+    trusted_networks: Annotated[
+        tuple[Subnet, ...], Meta(description="Clients whose mail is not scanned.")
+    ] = ()
+    relays: Annotated[
+        tuple[Subnet, ...], Meta(description="Your other MX hosts. Their mail is judged by its real client.")
+    ] = ()
+    verifier: Annotated[
+        str | None,
+        Meta(description="The name that your DKIM or DMARC milter writes in Authentication-Results."),
+    ] = None
+    costs: Annotated[Costs, Meta(description="What each action costs. `null` turns one off.")] = Costs()
+    policies: Annotated[
+        dict[str, Policy], Meta(description="By recipient address, domain, or `default`.")
+    ] = {}  # noqa: RUF012
+    model: Annotated[Recipe, Meta(description="A change here rebuilds the model from the ledger.")] = Recipe()
+    stages: Annotated[Stages, Meta(description="When a young model earns its actions.")] = Stages()
+    milter: Annotated[Milter, Meta(description="The socket for Postfix or Sendmail.")] = Milter()
+    spamd: Annotated[Spamd, Meta(description="The socket for spamc, Exim or Haraka.")] = Spamd()
+    quarantine: Annotated[Quarantine, Meta(description="Where and how long mail is held.")] = Quarantine()
+    release: Annotated[Release, Meta(description="The route of released mail and digests.")] = Release()
+    history: Annotated[History, Meta(description="The record of past verdicts.")] = History()
+    retrain: Annotated[Retrain, Meta(description="What `retrain` learns from, and forgets.")] = Retrain()
+    reports: Annotated[Reports, Meta(description="The LMTP socket for the report addresses.")] = Reports()
+    digest: Annotated[Digest, Meta(description="The mail that lists a person's held messages.")] = Digest()
+    web: Annotated[Web, Meta(description="The page for recipients and the postmaster.")] = Web()
+    metrics: Annotated[Listener, Meta(description="The HTTP socket for `/metrics` and `/health`.")] = (
+        Listener()
+    )
+    log: Annotated[Log, Meta(description="The daemon's log.")] = Log()
+
+    def __post_init__(self) -> None:
+        if self.database is not None and not self.database.startswith(("postgresql://", "postgres://")):
+            raise ValueError("database must start with postgresql://; leave it out for SQLite")
+        if self.subject_tag is not None and not re.fullmatch(r"[!-~][ -~]{0,39}", self.subject_tag):
+            raise ValueError('subject_tag must be 1 to 40 ASCII characters, such as "[SPAM]"')
+        for recipient in self.policies:
+            check_pattern(recipient)
+
+    @property
+    def site(self) -> Site:
+        return Site(self.subject_tag, networks(self.relays))

@@ -1,0 +1,1 @@
+"""What is kept: the ledger, snapshots, verdict history and the index of held mail."""

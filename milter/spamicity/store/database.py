@@ -1,0 +1,134 @@
+"""One connection to SQLite or PostgreSQL. The rest of the store does not know which."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
+from typing import Any, Protocol, Self
+
+from spamicity.errors import SpamicityError
+from spamicity.settings.schema import Settings
+from spamicity.store.schema import Area
+
+PATIENCE = 600.0  # Seconds that a command waits for another writer.
+_MOST_PARAMETERS = 500
+
+Row = tuple[Any, ...]
+
+
+class StoreError(SpamicityError):
+    pass
+
+
+class Unavailable(StoreError):
+    """The database is down or locked; later may do."""
+
+
+class Engine(Protocol):
+    """Takes SQLite's SQL, and raises only StoreError."""
+
+    name: str  # For messages; it never has a password in it.
+
+    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+    def begin_reading(self) -> None: ...
+    def begin_writing(self, take_turns: bool) -> None: ...
+    def has_table(self, table: str) -> bool: ...
+    def scrub(self) -> None:
+        """Leave no trace of deleted rows, as far as the engine lets us."""
+
+    def close(self) -> None: ...
+
+
+class Database:
+    def __init__(self, settings: Settings, area: Area, patience: float = PATIENCE) -> None:
+        """Makes the area's tables on first use."""
+        self.engine = _engine(settings, area, patience)
+        self.run, self.run_many = self.engine.run, self.engine.run_many
+        self._in_transaction = False
+        try:
+            self._prepare(area)
+        except BaseException:
+            self.close()
+            raise
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.engine.close()
+
+    def run_for(self, sql: str, keys: Sequence[object]) -> list[Row]:
+        """Run `sql`, which has `IN ({})`, over any number of keys."""
+        chunks = (keys[at : at + _MOST_PARAMETERS] for at in range(0, len(keys), _MOST_PARAMETERS))
+        return [row for chunk in chunks for row in self.run(sql.format(marks(len(chunk))), chunk)]
+
+    def reading(self) -> AbstractContextManager[None]:
+        """Every query in the block sees the same moment."""
+        return self._transaction(self.engine.begin_reading)
+
+    def writing(self, take_turns: bool = True) -> AbstractContextManager[None]:
+        """All or nothing. With `take_turns`, no other such block runs in this area on any host."""
+        return self._transaction(lambda: self.engine.begin_writing(take_turns))
+
+    @contextmanager
+    def _transaction(self, begin: Callable[[], None]) -> Iterator[None]:
+        if self._in_transaction:
+            yield
+            return
+        self._in_transaction = True
+        try:
+            begin()
+            yield
+            self.run("COMMIT")
+        except BaseException:
+            with suppress(StoreError):
+                self.run("ROLLBACK")
+            raise
+        finally:
+            self._in_transaction = False
+
+    def _prepare(self, area: Area) -> None:
+        formats = f"{area.name}_format"
+        if not self.engine.has_table(formats):
+            with self.writing():
+                for table, columns in {**area.tables, formats: "version INTEGER PRIMARY KEY"}.items():
+                    self.run(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
+                for index, columns in area.indexes.items():
+                    self.run(f"CREATE INDEX IF NOT EXISTS {index} ON {columns}")
+                self.run(f"INSERT INTO {formats} VALUES (?) ON CONFLICT DO NOTHING", [area.version])
+        [(version,)] = self.run(f"SELECT MAX(version) FROM {formats}")
+        if version != area.version:
+            raise StoreError(
+                f"{self.engine.name}: written by a newer Spamicity (format {version}, "
+                f"and this one reads {area.version}); upgrade, or restore a backup"
+            )
+
+
+def marks(count: int) -> str:
+    return ", ".join("?" * count)
+
+
+def exists(settings: Settings, area: Area) -> bool:
+    """Commands that only read ask first, so that they create nothing."""
+    try:
+        return bool(settings.database or (settings.state_dir / f"{area.name}.db").stat())
+    except FileNotFoundError:
+        return False
+
+
+def _engine(settings: Settings, area: Area, patience: float) -> Engine:
+    if settings.database is None:
+        from spamicity.store.sqlite import SQLite
+
+        return SQLite(settings.state_dir / f"{area.name}.db", patience)
+    try:
+        from spamicity.store.postgresql import PostgreSQL
+    except ImportError:
+        raise StoreError(
+            '`database` needs the driver: install Spamicity with the "postgresql" extra'
+        ) from None
+    return PostgreSQL(settings.database, area.name, patience)

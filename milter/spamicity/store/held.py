@@ -1,0 +1,163 @@
+"""The index of held mail: one row for each message, and one for each recipient's copy of it."""
+
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from enum import StrEnum
+from typing import IO
+
+from msgspec import Struct
+
+from spamicity.settings.schema import Settings
+from spamicity.store.database import PATIENCE, Database, Row, marks
+from spamicity.store.schema import HELD
+from spamicity.text import printable
+
+_COLUMNS = "id, held_at, queue_id, sender, author, subject, score, size"
+_PIECE = 1024 * 1024
+
+
+class State(StrEnum):
+    HELD = "held"
+    RELEASED = "released"
+    CONFIRMED = "confirmed"
+
+
+class Message(Struct):
+    """All its text is printable. Recipients are in lower case."""
+
+    id: str
+    held_at: float
+    queue_id: str
+    sender: str  # Of the envelope.
+    author: str  # The From header.
+    subject: str
+    score: float
+    size: int
+    copies: dict[str, State]
+
+    def recipients(self, state: State | None = State.HELD) -> list[str]:
+        return [recipient for recipient, has in self.copies.items() if state in (has, None)]
+
+
+class Filter(Struct, frozen=True):
+    state: State | None = State.HELD
+    recipient: str | None = None  # An address, or "@domain".
+    sender: str | None = None  # Part of the envelope's or the header's.
+    search: str | None = None  # Part of the sender, subject or queue id.
+    since: float | None = None
+    until: float | None = None
+
+
+class HeldIndex(Database):
+    def __init__(self, settings: Settings, patience: float = PATIENCE) -> None:
+        super().__init__(settings, HELD, patience)
+
+    def add(self, message: Message, content: IO[bytes] | None = None) -> None:
+        """Adding a message again changes nothing. `content` is for a database that hosts share."""
+        m = message
+        search_text = f"{m.sender} {m.author}\n{m.subject}\n{m.queue_id}".casefold()
+        with self.writing(take_turns=False):
+            self.run(
+                f"INSERT INTO held VALUES ({marks(9)}) ON CONFLICT DO NOTHING",
+                [m.id, m.held_at, m.queue_id, m.sender, m.author, m.subject, m.score, m.size, search_text],
+            )
+            self.run_many(
+                "INSERT INTO held_copies VALUES (?, ?, ?, ?, NULL, ?, NULL, ?) ON CONFLICT DO NOTHING",
+                [
+                    (
+                        m.id,
+                        recipient,
+                        m.held_at,
+                        str(state),
+                        *((None, 0) if state is State.HELD else (time.time(), 1)),
+                    )
+                    for recipient, state in m.copies.items()
+                ],
+            )
+            if content:
+                self.add_content(m.id, content)
+
+    def add_content(self, id: str, content: IO[bytes]) -> None:
+        for piece, data in enumerate(iter(lambda: content.read(_PIECE), b"")):
+            self.run("INSERT INTO held_contents VALUES (?, ?, ?) ON CONFLICT DO NOTHING", [id, piece, data])
+
+    def content(self, id: str) -> Iterator[bytes]:
+        for (piece,) in self.run("SELECT piece FROM held_contents WHERE id = ? ORDER BY piece", [id]):
+            yield self.run("SELECT data FROM held_contents WHERE id = ? AND piece = ?", [id, piece])[0][0]
+
+    def get(self, id: str) -> Message | None:
+        return next(iter(self.get_many([id])), None)
+
+    def get_many(self, ids: Sequence[str]) -> list[Message]:
+        rows = self.run_for(f"SELECT {_COLUMNS} FROM held WHERE id IN ({{}})", ids)
+        found = {message.id: message for message in self._with_copies(rows)}
+        return [found[id] for id in ids if id in found]
+
+    def find(self, wanted: Filter, most: int | None = None, skip: int = 0) -> list[Message]:
+        """Newest first."""
+        condition, parameters = _condition(wanted)
+        query = f"SELECT {_COLUMNS} FROM held WHERE {condition} ORDER BY held_at DESC LIMIT ? OFFSET ?"
+        return self._with_copies(self.run(query, [*parameters, 2**62 if most is None else most, skip]))
+
+    def count(self, wanted: Filter) -> int:
+        condition, parameters = _condition(wanted)
+        return int(self.run(f"SELECT COUNT(*) FROM held WHERE {condition}", parameters)[0][0])
+
+    def review(self, id: str, recipient: str, state: State, reviewer: str) -> None:
+        self.run(
+            """UPDATE held_copies SET state = ?, reviewer = ?, reviewed_at = ?, taught = 0
+            WHERE id = ? AND recipient = ?""",
+            [str(state), reviewer, time.time(), id, recipient],
+        )
+
+    def remove(self, ids: Sequence[str]) -> None:
+        for table in "held", "held_copies", "held_contents":
+            self.run_for(f"DELETE FROM {table} WHERE id IN ({{}})", ids)
+
+    def allow(self, recipient: str, sender: str) -> None:
+        row = [recipient.lower(), sender.lower(), time.time()]
+        self.run("INSERT INTO allowed_senders VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
+
+    def disallow(self, recipient: str, sender: str) -> None:
+        self.run(
+            "DELETE FROM allowed_senders WHERE recipient = ? AND sender = ?",
+            [recipient.lower(), sender.lower()],
+        )
+
+    def _with_copies(self, rows: Iterable[Row]) -> list[Message]:
+        messages = {row[0]: Message(*row, copies={}) for row in rows}  # type: ignore[misc]
+        states = {str(state): state for state in State}
+        query = "SELECT id, recipient, state FROM held_copies WHERE id IN ({}) ORDER BY id, recipient"
+        for id, recipient, state in self.run_for(query, list(messages)):
+            messages[id].copies[recipient] = states[state]
+        return list(messages.values())
+
+
+def like_pattern(text: str) -> str:
+    """For `LIKE ? ESCAPE '!'`: `text` taken literally."""
+    return printable(text).replace("!", "!!").replace("%", "!%").replace("_", "!_")
+
+
+def _condition(wanted: Filter) -> tuple[str, list[object]]:
+    recipient = printable(wanted.recipient or "").lower()
+    is_domain = recipient.startswith("@")
+    of_copy = {
+        "state = ?": wanted.state and str(wanted.state),
+        "recipient LIKE ? ESCAPE '!'": f"%{like_pattern(recipient)}" if is_domain else None,
+        "recipient = ?": recipient if wanted.recipient is not None and not is_domain else None,
+    }
+    of_message = {
+        "search_text LIKE ? ESCAPE '!'": wanted.search and f"%{like_pattern(wanted.search.casefold())}%",
+        "LOWER(sender || ' ' || author) LIKE ? ESCAPE '!'": wanted.sender
+        and f"%{like_pattern(wanted.sender.lower())}%",
+        "held_at >= ?": wanted.since,
+        "held_at < ?": wanted.until,
+    }
+    copy = {test: value for test, value in of_copy.items() if value is not None}
+    message = {test: value for test, value in of_message.items() if value}
+    # One person has few copies, so start from those. Otherwise start from the newest messages.
+    copies = "id IN (SELECT id FROM held_copies WHERE {})" if "recipient = ?" in copy else (
+        "EXISTS (SELECT 1 FROM held_copies WHERE held_copies.id = held.id AND {})"
+    )  # fmt: skip
+    tests = [*message, copies.format(" AND ".join(copy) or "TRUE")]
+    return " AND ".join(tests), [*message.values(), *copy.values()]

@@ -1,0 +1,90 @@
+"""Bringing a host's model up to the ledger. Adding the recorded weights gives all hosts the same tallies."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager
+from functools import partial
+from pathlib import Path
+
+from spamicity import files, log
+from spamicity.bayes.lessons import Lesson
+from spamicity.bayes.model import Model
+from spamicity.errors import describe
+from spamicity.parallel import ordered_map
+from spamicity.store.ledger import Ledger, State
+from spamicity.store.snapshot import Snapshot, read_snapshot, write_snapshot
+
+LONGEST_TAIL = 32  # Entries past the snapshot, which every reader must tokenize, before a new one is due.
+_CONTENTS_AT_ONCE = 2048
+
+
+def model_lock(state_dir: Path) -> AbstractContextManager[None]:
+    return files.locked(files.make_folder(state_dir) / "model.lock")
+
+
+def current(
+    ledger: Ledger, state_dir: Path, thorough: bool = True, longest_tail: int = LONGEST_TAIL
+) -> Snapshot:
+    """The ledger's model as of now. A snapshot file that is lost, damaged or far behind is renewed."""
+    saved = read_snapshot(state_dir, thorough)
+    if saved and (fresh := caught_up(ledger, saved, longest_tail)):
+        return fresh
+    with model_lock(state_dir), ledger.reading():
+        saved = read_snapshot(state_dir)  # Whoever had the lock may have renewed it.
+        if saved and (fresh := caught_up(ledger, saved, longest_tail)):
+            return fresh
+        fresh = (saved and caught_up(ledger, saved)) or summed(ledger, ledger.state())
+        save(state_dir, fresh)
+        return fresh
+
+
+def save(state_dir: Path, snapshot: Snapshot) -> None:
+    """A snapshot only saves time, so failing to write one is no failure of the command."""
+    try:
+        write_snapshot(state_dir, snapshot)
+    except OSError as error:
+        log.warning(f"the model's snapshot was not saved: {describe(error)}")
+
+
+def caught_up(ledger: Ledger, snapshot: Snapshot, most: int | None = None) -> Snapshot | None:
+    """None if it is of another generation, or more than `most` entries behind. `snapshot` is not changed."""
+    with ledger.reading():
+        state = ledger.state()
+        behind = state.last_seq - snapshot.state.last_seq
+        if (
+            state.generation != snapshot.state.generation
+            or behind < 0
+            or (most is not None and behind > most)
+        ):
+            return None
+        if state == snapshot.state:
+            return snapshot
+        return _add_entries(ledger, snapshot.model.fork(), snapshot.state.last_seq, state)
+
+
+def summed(ledger: Ledger, state: State) -> Snapshot:
+    return _add_entries(ledger, Model(state.recipe, state.key), 0, state)
+
+
+def hashes_of(ledger: Ledger, model: Model, lessons: Sequence[Lesson]) -> Iterator[memoryview]:
+    for start in range(0, len(lessons), _CONTENTS_AT_ONCE):
+        contents = ledger.contents([lesson.identity for lesson in lessons[start : start + _CONTENTS_AT_ONCE]])
+        for packed in ordered_map(partial(packed_hashes, model), contents):
+            yield memoryview(packed).cast("Q")
+
+
+def packed_hashes(model: Model, content: bytes) -> bytearray:
+    try:
+        return bytearray(model.tokenize(content).hashes)
+    except Exception as error:  # One message must never make the whole ledger unreadable.
+        log.warning(f"a lesson counts as empty, as reading it failed: {describe(error)}")
+        return bytearray()
+
+
+def _add_entries(ledger: Ledger, model: Model, after_seq: int, state: State) -> Snapshot:
+    entries = ledger.entries("seq > ? AND weight IS NOT NULL", [after_seq])
+    for entry, hashes in zip(entries, hashes_of(ledger, model, entries), strict=True):
+        if entry.replaced_weight is not None:
+            model.subtract(hashes, not entry.is_spam, entry.replaced_weight)
+        model.add(hashes, entry.is_spam, entry.weight or 0)
+    model.calibration = state.calibration
+    return Snapshot(model, state)

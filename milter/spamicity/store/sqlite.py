@@ -1,0 +1,64 @@
+"""The default engine: one file for each area."""
+
+import sqlite3
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from spamicity import files
+from spamicity.store.database import Row, StoreError, Unavailable
+
+
+class SQLite:
+    def __init__(self, path: Path, patience: float) -> None:
+        self.name = str(path)
+        files.make_folder(path.parent)
+        files.touch(path)  # SQLite gives its side files this one's owner and mode.
+        try:
+            self._connection = sqlite3.connect(path, patience, isolation_level=None, check_same_thread=False)
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+        self.run("PRAGMA secure_delete = ON")
+        if self.run("PRAGMA journal_mode") != [("wal",)]:
+            # Of two processes that switch at once, SQLite fails one without waiting.
+            with files.locked(path.with_name("create.lock")):
+                self.run("PRAGMA page_size = 16384")
+                self.run("PRAGMA journal_mode = WAL")
+        self.run("PRAGMA journal_size_limit = 16777216")
+
+    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        try:
+            return self._connection.execute(sql, parameters).fetchall()
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+
+    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        try:
+            self._connection.executemany(sql, rows)
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+
+    def begin_reading(self) -> None:
+        self.run("BEGIN")
+
+    def begin_writing(self, take_turns: bool) -> None:
+        self.run("BEGIN IMMEDIATE")
+
+    def has_table(self, table: str) -> bool:
+        return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", [table]))
+
+    def scrub(self) -> None:
+        if self.run("PRAGMA wal_checkpoint(TRUNCATE)")[0][0]:
+            raise Unavailable(f"{self.name}: a reader keeps erased text in its log; run this again")
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _explained(self, error: sqlite3.Error) -> StoreError:
+        code = getattr(error, "sqlite_errorcode", 0) & 0xFF
+        if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+            return Unavailable(f"{self.name}: locked by another process")
+        if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
+            return StoreError(f"{self.name}: damaged ({error}); restore a backup")
+        if code == sqlite3.SQLITE_CANTOPEN:
+            return StoreError(f"{self.name}: cannot be opened; run as the state folder's owner")
+        return StoreError(f"{self.name}: {error}")

@@ -1,0 +1,29 @@
+# The part of Cython's pure-Python mode that we use. Its `cython` module ships no types.
+import builtins
+from collections.abc import Callable
+from typing import Any, TypeAlias, TypeVar
+
+_T = TypeVar("_T")
+
+bint: TypeAlias = bool
+double: TypeAlias = float
+int: TypeAlias = builtins.int
+longlong: TypeAlias = builtins.int
+Py_ssize_t: TypeAlias = builtins.int
+uchar: TypeAlias = builtins.int
+uint: TypeAlias = builtins.int
+ulonglong: TypeAlias = builtins.int
+ushort: TypeAlias = builtins.int
+void: TypeAlias = None
+
+compiled: bool
+
+def cast(kind: type[_T], value: Any) -> _T: ...
+def declare(kind: type[_T], value: Any = ..., visibility: str = ...) -> _T: ...
+def exceptval(value: Any = ..., *, check: bool = ...) -> Callable[[_T], _T]: ...
+def boundscheck(enabled: bool) -> Callable[[_T], _T]: ...
+def ccall(function: _T) -> _T: ...
+def cclass(kind: _T) -> _T: ...
+def cfunc(function: _T) -> _T: ...
+def final(kind: _T) -> _T: ...
+def inline(function: _T) -> _T: ...
