@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
 from fcntl import F_SETPIPE_SZ, fcntl
@@ -24,7 +25,7 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> It
     """
     starts = range(0, len(items), _CHUNK)
     workers = min(len(os.sched_getaffinity(0)), len(starts) // 4, _MOST_WORKERS)
-    if workers < 2:
+    if workers < 2 or threading.active_count() > 1:  # Another thread could hold a lock as we fork.
         yield from map(function, items)
         return
     with ExitStack() as stack:

@@ -50,8 +50,7 @@ def run(args: Namespace) -> int:
     with training(settings) as trainer:
         outcomes = trainer.teach(teachings(), explicit=True)
         model = trainer.model
+    ham, spam = model.lessons
     stage = Judge(model, settings.costs, settings.stages).standing.stage
-    print(
-        f"{tally(outcomes)}. The model has {model.lessons[0]} ham and {model.lessons[1]} spam (stage: {stage})."
-    )
+    print(f"{tally(outcomes)}. The model has {ham} ham and {spam} spam (stage: {stage}).")
     return int(not all(isinstance(error, EmptyMessage) for error in skipped))

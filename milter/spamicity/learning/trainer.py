@@ -157,11 +157,12 @@ class Trainer:
         offered: dict[tuple[bytes, str], Entry],
         outcomes: Counter[Outcome],
     ) -> Iterator[tuple[bytes, bytes]]:
-        """Yield the contents as they come, so that a batch of any size fits in memory."""
+        """Yields the contents as they come, so that a batch of any size fits in memory."""
         now = time.time()
         for teaching in teachings:
             entry = Entry(
-                identity(teaching.content), teaching.is_spam, teaching.trust, batch=self.batch, learned_at=now,
+                identity(teaching.content), teaching.is_spam, teaching.trust,
+                batch=self.batch, learned_at=now,
                 source=printable(teaching.source), reporter=printable(teaching.reporter).lower(),
             )  # fmt: skip
             outcomes[Outcome.KNOWN] += (entry.identity, entry.reporter) in offered
@@ -171,7 +172,7 @@ class Trainer:
     def _admitted(
         self, offered: list[Entry], earlier: list[Entry], explicit: bool, outcomes: Counter[Outcome]
     ) -> list[Entry]:
-        """The entries to record. One that agrees with another person's is kept, in case theirs is undone."""
+        """The entries to record. One that agrees with another's is kept, in case that is undone."""
         identities = [entry.identity for entry in offered]
         if explicit:
             self.ledger.unbury(identities)

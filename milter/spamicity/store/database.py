@@ -24,6 +24,10 @@ class Unavailable(StoreError):
     """The database is down or locked; later may do."""
 
 
+class NewerFormat(StoreError):
+    pass
+
+
 class Engine(Protocol):
     """Takes SQLite's SQL, and raises only StoreError."""
 
@@ -102,7 +106,7 @@ class Database:
                 self.run(f"INSERT INTO {formats} VALUES (?) ON CONFLICT DO NOTHING", [area.version])
         [(version,)] = self.run(f"SELECT MAX(version) FROM {formats}")
         if version != area.version:
-            raise StoreError(
+            raise NewerFormat(
                 f"{self.engine.name}: written by a newer Spamicity (format {version}, "
                 f"and this one reads {area.version}); upgrade, or restore a backup"
             )

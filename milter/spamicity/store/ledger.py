@@ -10,7 +10,7 @@ from spamicity.bayes.lessons import Lesson, Trust
 from spamicity.bayes.recipe import Recipe
 from spamicity.message import tokens
 from spamicity.settings.schema import Settings
-from spamicity.store.database import PATIENCE, Database, Row, StoreError, marks
+from spamicity.store.database import PATIENCE, Database, NewerFormat, Row, StoreError, marks
 from spamicity.store.schema import LEDGER
 
 _COLUMNS = (
@@ -64,7 +64,9 @@ class Ledger(Database):
         try:
             return json.decode(self.run("SELECT state FROM ledger_state")[0][0], type=State)
         except ValidationError as error:
-            raise StoreError(f"{self.engine.name}: written by a newer Spamicity ({error}); upgrade") from None
+            raise NewerFormat(
+                f"{self.engine.name}: written by a newer Spamicity ({error}); upgrade"
+            ) from None
 
     def set_state(self, state: State) -> None:
         self.run("UPDATE ledger_state SET state = ?", [json.encode(state).decode()])

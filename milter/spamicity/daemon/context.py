@@ -1,0 +1,32 @@
+"""What a scanning worker's protocols share."""
+
+import time
+from typing import IO
+
+from spamicity.daemon.counters import Counters
+from spamicity.daemon.follower import Follower
+from spamicity.daemon.journal import Journal
+from spamicity.daemon.policy import Policies
+from spamicity.errors import SpamicityError
+from spamicity.scan import Scan, Scanner
+from spamicity.settings.schema import Settings
+
+
+class Context:
+    def __init__(self, settings: Settings, counters: Counters, follower: Follower) -> None:
+        self.settings = settings
+        self.counters = counters
+        self.follower = follower
+        self.policies = Policies(settings)
+        self.journal = Journal(settings, counters)
+
+    def scanner(self) -> Scanner:
+        if scanner := self.follower.scanner:
+            return scanner
+        raise SpamicityError("there is no model until its snapshot is rebuilt from the ledger")
+
+    def timed_scan(self, scanner: Scanner, message: bytes | IO[bytes]) -> Scan:
+        start = time.perf_counter()
+        scan = scanner.scan(message)
+        self.counters.time_scan(time.perf_counter() - start)
+        return scan

@@ -1,0 +1,51 @@
+"""Counts and heartbeats in memory that all of the daemon's processes share. Each writes its own row only."""
+
+import mmap
+import time
+from bisect import bisect_left
+
+from spamicity.bayes.costs import Action
+
+MOST_PROCESSES = 512
+SCAN_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0)  # A histogram's upper bounds.
+
+NAMES = (
+    *map(str, Action),
+    "unscanned",  # Passed because of a fault.
+    "skipped",  # Passed as authenticated, trusted or released.
+    "hold_failures",
+    "bad_connections",
+    "history_dropped",
+    "worker_restarts",
+    "scan_seconds",
+    *(f"scans_within_{bound}" for bound in (*SCAN_SECONDS, "inf")),
+    "heartbeat",
+)
+_COLUMNS = {name: column for column, name in enumerate(NAMES)}
+_FIRST_BUCKET = _COLUMNS["scan_seconds"] + 1
+
+
+class Counters:
+    def __init__(self) -> None:
+        self._cells = memoryview(mmap.mmap(-1, 8 * len(NAMES) * MOST_PROCESSES)).cast("d")
+        self._row_start = 0
+
+    def use_row(self, row: int) -> None:
+        """A row is never cleared, so totals outlive the worker that had it."""
+        self._row_start = row * len(NAMES)
+
+    def add(self, name: str, amount: float = 1) -> None:
+        self._cells[self._row_start + _COLUMNS[name]] += amount
+
+    def time_scan(self, seconds: float) -> None:
+        self.add("scan_seconds", seconds)
+        self._cells[self._row_start + _FIRST_BUCKET + bisect_left(SCAN_SECONDS, seconds)] += 1
+
+    def total(self, name: str) -> float:
+        return sum(self._cells[_COLUMNS[name] :: len(NAMES)])
+
+    def beat(self) -> None:
+        self._cells[self._row_start + _COLUMNS["heartbeat"]] = time.monotonic()
+
+    def last_beat(self, row: int) -> float:
+        return self._cells[row * len(NAMES) + _COLUMNS["heartbeat"]]

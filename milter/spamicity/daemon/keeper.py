@@ -1,0 +1,72 @@
+"""The worker for all that may be slow: upkeep of the store, and the services that people use."""
+
+import os
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
+
+from spamicity.daemon.chores import PATIENCE, Chore, Line
+from spamicity.daemon.worker import Assignment, Life
+from spamicity.feedback.review import teach_reviews
+from spamicity.quarantine.survey import survey
+from spamicity.quarantine.vault import Vault
+from spamicity.settings.schema import Settings
+from spamicity.store import replica
+from spamicity.store.history import History
+from spamicity.store.ledger import Ledger
+from spamicity.store.snapshot import snapshot_path
+
+SERVICES = ("reports", "web", "metrics")
+
+
+async def keep_house(assignment: Assignment) -> None:
+    life = Life(assignment)
+    os.nice(5)  # Mail comes first.
+    settings = assignment.settings
+    vault = Line(partial(Vault, settings, PATIENCE))
+    chores = [
+        Chore("keeping the snapshot", _SnapshotKeeper(settings).refresh, 0.25),
+        Chore("indexing held mail", partial(_index_arrivals, vault), 0.5),
+        Chore("tidying up", partial(_tidy_up, settings), 3600),
+    ]
+    for chore in chores:
+        chore.start()
+    async with AsyncExitStack() as services:
+        for name in assignment.sockets:
+            await services.enter_async_context(_service(name, assignment, chores))
+        life.ready()
+        await life.leaving.wait()
+
+
+def _service(name: str, assignment: Assignment, chores: list[Chore]) -> AbstractAsyncContextManager[object]:
+    """Each is imported only if its socket is configured."""
+    raise NotImplementedError(name)
+
+
+def _index_arrivals(line: Line[Vault]) -> None:
+    with line as vault:
+        vault.index_arrivals()
+
+
+def _tidy_up(settings: Settings) -> None:
+    with History(settings, PATIENCE) as history:
+        history.expire()
+    with Vault(settings, PATIENCE) as vault:
+        survey(vault)
+        teach_reviews(vault)
+
+
+class _SnapshotKeeper:
+    """Renews the snapshot file when it is damaged or another host has changed the ledger."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._state_dir = settings.state_dir
+        self._ledger = Line(partial(Ledger, settings, PATIENCE))
+        self._checked: object = None
+
+    def refresh(self) -> None:
+        path = snapshot_path(self._state_dir)
+        with self._ledger as ledger:
+            situation = ledger.state(), path.exists() and path.stat().st_mtime_ns
+            if situation != self._checked:
+                replica.current(ledger, self._state_dir, thorough=False)
+                self._checked = situation

@@ -1,0 +1,137 @@
+"""What each recipient wants done with a message."""
+
+import re
+from collections.abc import Iterable
+from email.utils import getaddresses
+from functools import cached_property
+from typing import NamedTuple
+
+from spamicity.bayes.costs import Action, Costs
+from spamicity.bayes.judge import Judge, Verdict
+from spamicity.daemon.verification import verified_domains
+from spamicity.message.fields import Field, split_fields, value_of
+from spamicity.message.hops import Network, is_within
+from spamicity.scan import Scan, Scanner
+from spamicity.settings.policy import Policy
+from spamicity.settings.schema import Settings
+from spamicity.settings.values import networks
+from spamicity.text import readable
+
+# The senders that each recipient allowed on the web page.
+AllowedSenders = dict[str, set[str]]
+
+_EXTENSION = re.compile(r"\+[^@]*(?=@)")
+_LONGEST_FROM = 1000
+
+
+class Decision(NamedTuple):
+    action: Action
+    verdict: Verdict
+    note: str = ""  # Why the action is not the verdict's.
+
+
+class _Rules(NamedTuple):
+    costs: Costs | None
+    opt_out: bool | None
+    allow: dict[str, tuple[Network, ...]]
+    block: frozenset[str]
+
+
+class _Origin:
+    """Who a message is from, worked out only if a rule asks."""
+
+    def __init__(self, content: bytes, sender: bytes, client: bytes, verifier: str | None) -> None:
+        self._content, self._verifier = content, verifier
+        self.sender, self.client = readable(sender).lower(), client
+
+    @cached_property
+    def _fields(self) -> list[Field]:
+        return split_fields(self._content)[0]
+
+    @cached_property
+    def authors(self) -> list[str]:
+        values = [readable(value_of(field), _LONGEST_FROM) for name, field in self._fields if name == b"from"]
+        try:
+            return [address.lower() for _, address in getaddresses(values[:10])]
+        except RecursionError:  # Comments nested very deep.
+            return []
+
+    @cached_property
+    def is_verified(self) -> bool:
+        domain = "." + self.authors[0].rpartition("@")[2]
+        return any(domain.endswith("." + each) for each in verified_domains(self._fields, self._verifier))
+
+
+class Policies:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._rules = {name.lstrip("@"): _rules(policy) for name, policy in settings.policies.items()}
+        self._scanner: Scanner | None = None
+        self._judges: dict[Costs, Judge] = {}
+        self.allowed: AllowedSenders = {}
+
+    @property
+    def are_uniform(self) -> bool:
+        return not self._rules and not self.allowed
+
+    def decide(
+        self, scanner: Scanner, scan: Scan, sender: bytes, client: bytes, recipients: Iterable[str]
+    ) -> list[Decision]:
+        origin = _Origin(scan.content, sender, client, self._settings.verifier)
+        return [self._decide(scanner, scan, origin, recipient) for recipient in recipients]
+
+    def _decide(self, scanner: Scanner, scan: Scan, origin: _Origin, recipient: str) -> Decision:
+        """The most specific rule wins: the address's, then the domain's, then the default."""
+        names = dict.fromkeys(
+            [recipient, _EXTENSION.sub("", recipient), recipient.rpartition("@")[2], "default"]
+        )
+        levels = [self._rules[name] for name in names if name in self._rules]
+        costs = next((rules.costs for rules in levels if rules.costs), self._settings.costs)
+        verdict = self._judge(scanner, costs).verdict(scan.verdict.score)
+        if next((rules.opt_out for rules in levels if rules.opt_out is not None), False):
+            return Decision(Action.PASS, verdict, "opted-out")
+        if chosen := [senders for name in names if (senders := self.allowed.get(name))]:
+            levels.insert(0, _Rules(None, None, dict.fromkeys(set().union(*chosen), ()), frozenset()))
+        for rules in levels:
+            if rules.allow and _is_allowed(origin, rules.allow):
+                return Decision(Action.PASS, verdict, "allowed")
+            if rules.block and any(
+                rules.block & _patterns(each) for each in (origin.sender, *origin.authors)
+            ):
+                held = Action.QUARANTINE if costs.quarantine else Action.TAG
+                return Decision(max(held, verdict.action), verdict, "blocked")
+        return Decision(verdict.action, verdict)
+
+    def _judge(self, scanner: Scanner, costs: Costs) -> Judge:
+        if scanner is not self._scanner:
+            self._scanner, self._judges = scanner, {}
+        if costs not in self._judges:
+            self._judges[costs] = Judge(scanner.model, costs, self._settings.stages)
+        return self._judges[costs]
+
+
+def _rules(policy: Policy) -> _Rules:
+    allow = [
+        (entry, ()) if isinstance(entry, str) else (entry.sender, networks(entry.networks))
+        for entry in policy.allow
+    ]
+    return _Rules(
+        policy.costs,
+        policy.opt_out,
+        {sender.lower().lstrip("@"): clients for sender, clients in allow},
+        frozenset(sender.lower().lstrip("@") for sender in policy.block),
+    )
+
+
+def _patterns(address: str) -> set[str]:
+    return {address, address.rpartition("@")[2]}
+
+
+def _is_allowed(origin: _Origin, allow: dict[str, tuple[Network, ...]]) -> bool:
+    """Anyone can write a From header, so our verifier or the client's address must vouch for it."""
+    if len(origin.authors) != 1:
+        return False
+    entries = [allow[pattern] for pattern in _patterns(origin.authors[0]) if pattern in allow]
+    return bool(entries) and (
+        any(is_within(origin.client, clients) for clients in entries) or origin.is_verified
+    )

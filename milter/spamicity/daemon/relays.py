@@ -1,0 +1,28 @@
+"""Mail that another of our MX hosts passes on."""
+
+import hmac
+from typing import IO
+
+from spamicity.message.canonical import HEAD_LIMIT
+from spamicity.message.fields import first_value, split_fields
+from spamicity.message.hops import Network, client_of, is_within
+from spamicity.protocols.mail import bare
+from spamicity.quarantine.envelope import recipient_key
+from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
+
+
+def real_client(message: IO[bytes], relays: tuple[Network, ...]) -> bytes | None:
+    """The first client that is no relay. Only relays wrote the Received lines down to it."""
+    for name, field in split_fields(message.read(HEAD_LIMIT))[0]:
+        if name == b"received":
+            client = client_of(field)
+            if client is None or not is_within(client[2], relays):
+                return client[2] if client else None
+    return None
+
+
+def is_released(message: IO[bytes], key: int, content: bytes, recipients: list[bytes]) -> bool:
+    claimed = first_value(split_fields(message.read(HEAD_LIMIT))[0], VOUCHER_HEADER.lower())
+    if not claimed or len(recipients) != 1:
+        return False
+    return hmac.compare_digest(claimed, voucher(key, content, recipient_key(bare(recipients[0]))))

@@ -1,0 +1,96 @@
+"""The worker that answers the MTA. Its event loop never waits for a database."""
+
+import asyncio
+import gc
+import socket
+import time
+from collections.abc import Callable
+from functools import partial
+
+from spamicity.daemon.chores import PATIENCE, Chore, Line
+from spamicity.daemon.connections import Connection, close_idle
+from spamicity.daemon.context import Context
+from spamicity.daemon.follower import Follower
+from spamicity.daemon.listeners import BACKLOG
+from spamicity.daemon.mailfilter import MailFilter
+from spamicity.daemon.milter import MilterConnection
+from spamicity.daemon.worker import Assignment, Life
+from spamicity.store.held import HeldIndex
+from spamicity.store.history import History
+
+SERVICES = ("milter", "spamd")
+# On SIGTERM. Postfix does not reconnect within an SMTP session, so even a quiet connection gets a moment.
+QUIET_GRACE = 3
+BUSY_GRACE = 30
+
+
+async def scan_mail(assignment: Assignment) -> None:
+    life = Life(assignment)
+    settings, counters = assignment.settings, assignment.counters
+    context = Context(settings, counters, Follower(settings, assignment.unsaved))
+    history = Chore(
+        "recording verdicts", partial(_record, context, Line(lambda: History(settings, PATIENCE))), 0.25
+    )
+    history.start()
+    Chore("following the ledger", context.follower.refresh, 0.2).start()
+    Chore("reading allowed senders", _AllowedSenders(context).refresh, 0.5).start()
+
+    connections: set[Connection] = set()
+    loop = asyncio.get_running_loop()
+    servers = [
+        await loop.create_server(
+            _protocol(name, listener, context, connections), sock=listener, backlog=BACKLOG
+        )
+        for name, listener in assignment.sockets.items()
+    ]
+    life.every(60, partial(close_idle, connections))
+    gc.freeze()
+    life.ready()
+
+    await life.leaving.wait()
+    for server in servers:
+        server.close()
+    await _drain(connections, life)
+    history.stop(one_last_time=True)
+
+
+def _protocol(
+    name: str, listener: socket.socket, context: Context, connections: set[Connection]
+) -> Callable[[], Connection]:
+    is_tcp = listener.family != socket.AF_UNIX
+    return partial(MilterConnection, connections, MailFilter(context), context.counters, is_tcp)
+
+
+async def _drain(connections: set[Connection], life: Life) -> None:
+    await asyncio.sleep(0.05)  # A connection that was just accepted is not in the set yet.
+    while connections and not life.in_a_hurry:
+        await asyncio.sleep(0.1)
+    start = time.monotonic()
+    while connections and (waited := time.monotonic() - start) < BUSY_GRACE:
+        for connection in list(connections):
+            if waited > QUIET_GRACE and not connection.is_busy:
+                connection.transport.close()
+        await asyncio.sleep(0.05)
+
+
+def _record(context: Context, line: Line[History]) -> None:
+    if context.journal.has_rows:
+        with line as history:
+            context.journal.flush(history)
+
+
+class _AllowedSenders:
+    def __init__(self, context: Context) -> None:
+        self._policies = context.policies
+        self._index = Line(lambda: HeldIndex(context.settings, PATIENCE))
+        self._version: object = None
+
+    def refresh(self) -> None:
+        with self._index as index:
+            version = index.run("SELECT COUNT(*), MAX(allowed_at) FROM allowed_senders")
+            if version == self._version:
+                return
+            allowed: dict[str, set[str]] = {}
+            for recipient, sender in index.run("SELECT recipient, sender FROM allowed_senders"):
+                allowed.setdefault(recipient, set()).add(sender)
+            self._policies.allowed, self._version = allowed, version

@@ -1,0 +1,210 @@
+"""The daemon's first process. It owns the sockets, and starts, replaces and stops the workers.
+
+It has no threads and no open database, so that it can fork at any time.
+"""
+
+import os
+import resource
+import select
+import signal
+import socket
+import time
+import traceback
+from collections.abc import Callable, Coroutine
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
+
+import uvloop
+
+from spamicity import __version__, files, log
+from spamicity.daemon import keeper, scanning, systemd
+from spamicity.daemon.counters import MOST_PROCESSES, Counters
+from spamicity.daemon.listeners import Listeners, Sockets
+from spamicity.daemon.startup import prepare_state
+from spamicity.daemon.worker import RETIRE, Assignment
+from spamicity.errors import SpamicityError, describe
+from spamicity.settings.schema import Settings
+from spamicity.store.snapshot import Snapshot
+
+STUCK_AFTER = 60  # Seconds without a heartbeat.
+_RESTART_PAUSE = 1.0  # After a worker that died young.
+_SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
+
+
+class Role(NamedTuple):
+    name: str
+    main: Callable[[Assignment], Coroutine[None, None, None]]
+    services: tuple[str, ...]
+
+
+SCANNER = Role("scanner", scanning.scan_mail, scanning.SERVICES)
+KEEPER = Role("keeper", keeper.keep_house, keeper.SERVICES)
+
+
+@dataclass
+class Worker:
+    role: Role
+    row: int
+    lifeline: socket.socket
+    started: float
+    ready: bool = False
+    retired: bool = False
+
+
+class Supervisor:
+    def __init__(self, load_settings: Callable[[], Settings]) -> None:
+        self._load_settings = load_settings
+        self._listeners = Listeners()
+        self._counters = Counters()
+        self._workers: dict[int, Worker] = {}
+        self._superseded: list[int] = []  # They serve until their successors are ready.
+        self._sockets: Sockets = {}
+        self._unsaved: Snapshot | None = None
+        self._announced = self._stopping = False
+        self._next_start = 0.0
+        self._signals, self._signal_writer = socket.socketpair()
+
+    def run(self) -> None:
+        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        self._signal_writer.setblocking(False)
+        signal.set_wakeup_fd(self._signal_writer.fileno())
+        for number in _SIGNALS:
+            signal.signal(number, lambda *_: None)
+        try:
+            self._configure()
+            while self._workers or not self._stopping:
+                self._tend()
+                self._wait(min(_RESTART_PAUSE, systemd.watchdog_interval() or _RESTART_PAUSE))
+        finally:
+            self._listeners.close()
+        log.info("stopped")
+
+    def _configure(self) -> None:
+        settings = self._load_settings()
+        files.make_folder(settings.state_dir)
+        if not self._workers:  # A port in use should show before a long rebuild, not after it.
+            log.use_format(settings.log.format)
+            self._listeners.open(settings)
+        unsaved = prepare_state(settings)
+        self._sockets = self._listeners.open(settings)
+        self._settings, self._unsaved, self._announced = settings, unsaved, False
+        log.use_format(settings.log.format)
+
+    def _reload(self) -> None:
+        systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
+        try:
+            if len(self._workers) > MOST_PROCESSES // 2:
+                raise SpamicityError("too many earlier workers still have connections open")
+            self._configure()
+        except (SpamicityError, OSError) as error:
+            log.warning(f"not reloaded, and the old settings stay in force: {describe(error)}")
+            systemd.notify("READY=1")
+            return
+        for pid, worker in self._workers.items():
+            if not worker.retired:
+                worker.retired = True
+                self._superseded.append(pid)
+
+    def _stop(self) -> None:
+        self._stopping = True
+        systemd.notify("STOPPING=1")
+        self._listeners.close()
+        for pid in self._workers:
+            os.kill(pid, signal.SIGTERM)
+
+    def _wait(self, seconds: float) -> None:
+        starting = {worker.lifeline: worker for worker in self._workers.values() if not worker.ready}
+        for source in select.select([self._signals, *starting], [], [], seconds)[0]:
+            if source in starting:
+                starting[source].ready = bool(source.recv(1))
+                continue
+            numbers = source.recv(4096)
+            if signal.SIGTERM in numbers or signal.SIGINT in numbers:
+                self._stop()
+            elif signal.SIGHUP in numbers and not self._stopping:
+                self._reload()
+        self._reap()
+
+    def _reap(self) -> None:
+        for pid in list(self._workers):
+            ended, status = os.waitpid(pid, os.WNOHANG)
+            if not ended:
+                continue
+            worker = self._workers.pop(pid)
+            worker.lifeline.close()
+            if not (worker.retired or self._stopping):
+                code = os.waitstatus_to_exitcode(status)
+                log.warning(f"the {worker.role.name} {pid} ended with {code}; replacing it")
+                self._counters.add("worker_restarts")
+                if not worker.ready:
+                    self._next_start = time.monotonic() + _RESTART_PAUSE
+
+    def _tend(self) -> None:
+        now = time.monotonic()
+        for pid, worker in self._workers.items():
+            if now - max(worker.started, self._counters.last_beat(worker.row)) > STUCK_AFTER:
+                log.warning(f"the {worker.role.name} {pid} is stuck; killing it")
+                os.kill(pid, signal.SIGKILL)
+        if systemd.watchdog_interval():
+            systemd.notify("WATCHDOG=1")
+        if self._stopping or now < self._next_start:
+            return
+        for role, count in (SCANNER, self._settings.workers), (KEEPER, 1):
+            for _ in range(
+                count - sum(each.role is role and not each.retired for each in self._workers.values())
+            ):
+                self._start(role)
+        if not self._announced and all(worker.ready or worker.retired for worker in self._workers.values()):
+            self._announce()
+
+    def _announce(self) -> None:
+        for pid in set(self._superseded) & self._workers.keys():
+            os.kill(pid, RETIRE)
+        places = ", ".join(f"{name} on {_place(listener)}" for name, listener in self._sockets.items())
+        log.info(f"{'reloaded' if self._superseded else f'version {__version__} is ready'}: {places}")
+        self._superseded, self._announced = [], True
+        systemd.notify("READY=1")
+
+    def _start(self, role: Role) -> None:
+        row = min(set(range(1, MOST_PROCESSES)) - {worker.row for worker in self._workers.values()})
+        ours, theirs = socket.socketpair()
+        # Until the worker has its own handlers, signals to it must wait.
+        mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*_SIGNALS, RETIRE])
+        if (pid := os.fork()) == 0:
+            ours.close()
+            self._become(role, row, theirs)
+        signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+        theirs.close()
+        self._workers[pid] = Worker(role, row, ours, time.monotonic())
+
+    def _become(self, role: Role, row: int, lifeline: socket.socket) -> NoReturn:
+        status = 1
+        try:
+            signal.set_wakeup_fd(-1)
+            signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+            for number in signal.SIGINT, signal.SIGHUP:  # A terminal sends these to the whole group.
+                signal.signal(number, signal.SIG_IGN)
+            sockets = {name: listener for name, listener in self._sockets.items() if name in role.services}
+            others = [listener for name, listener in self._sockets.items() if name not in sockets]
+            for foreign in (
+                self._signals,
+                self._signal_writer,
+                *others,
+                *(w.lifeline for w in self._workers.values()),
+            ):
+                foreign.close()
+            self._counters.use_row(row)
+            uvloop.run(
+                role.main(Assignment(self._settings, sockets, self._counters, lifeline, self._unsaved))
+            )
+            status = 0
+        except BaseException:
+            traceback.print_exc()
+        finally:
+            os._exit(status)
+
+
+def _place(listener: socket.socket) -> str:
+    name = listener.getsockname()
+    return f"unix:{name!s}" if listener.family == socket.AF_UNIX else f"inet:{name[0]}:{name[1]}"

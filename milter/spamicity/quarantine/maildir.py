@@ -1,0 +1,90 @@
+"""The quarantine's folder: a Maildir that mail clients can open, with subfolders for reviewed mail."""
+
+import os
+import shutil
+from contextlib import suppress
+from email.utils import formatdate
+from enum import StrEnum
+from pathlib import Path
+from typing import IO
+
+from spamicity import files
+from spamicity.quarantine.envelope import ID, Envelope
+
+
+class Shelf(StrEnum):
+    HELD = ""
+    HAM = ".Ham"  # The postmaster moves mail here to have it released.
+    SPAM = ".Spam"
+    RELEASED = ".Released"
+
+
+_SHELF_NAMES = {"ham": Shelf.HAM, "spam": Shelf.SPAM, "junk": Shelf.SPAM, "released": Shelf.RELEASED}
+
+
+class Maildir:
+    def __init__(self, state_dir: Path) -> None:
+        self.root = state_dir / "quarantine"
+        # An empty file here names each message that the index has yet to hear of.
+        self.arrivals = state_dir / "arrivals"
+
+    def prepare(self) -> None:
+        files.make_folder(self.root.parent)
+        files.make_folder(self.arrivals)
+        for shelf in Shelf:
+            folder = files.make_folder(self.root / shelf)
+            for part in "tmp", "new", "cur":
+                files.make_folder(folder / part)
+
+    def hold(self, envelope: Envelope, content: IO[bytes], server_name: bytes) -> None:
+        """Returns once the message is on the disk. `content` starts with the from-clause of its client."""
+        if not (self.root / "tmp").is_dir():
+            self.prepare()
+        date = formatdate(envelope.held_at, localtime=True).encode()
+        with files.durably(self.root / "new" / envelope.id, self.root / "tmp" / envelope.id) as file:
+            file.write(envelope.as_header() + content.readline())
+            file.write(b"\tby %b (Spamicity) id %b;\r\n\t%b\r\n" % (server_name, envelope.id.encode(), date))
+            shutil.copyfileobj(content, file)
+        with suppress(OSError):  # The mail is safe, and the next full survey finds it anyway.
+            files.touch(self.arrivals / envelope.id)
+
+    def find(self, id: str) -> Path | None:
+        if not ID.fullmatch(id):
+            return None
+        usual = (
+            self.root / shelf / name
+            for shelf in Shelf
+            for name in (f"new/{id}", f"cur/{id}:2,", f"cur/{id}:2,S")
+        )
+        if path := next((path for path in usual if path.exists()), None):
+            return path
+        return next((Path(path) for _, name, path in self.listing() if name == id), None)
+
+    def listing(self) -> list[tuple[Shelf, str, str]]:
+        """Each file's shelf, its name without flags, and its path."""
+        if not self.root.is_dir():
+            return []
+        folders = [(Shelf.HELD, str(self.root))] + [
+            (shelf, entry.path)
+            for entry in os.scandir(self.root)
+            if (shelf := _SHELF_NAMES.get(entry.name.rpartition(".")[2].lower()))
+        ]
+        return [
+            (shelf, name.partition(":")[0], f"{part}/{name}")
+            for shelf, folder in folders
+            for part in (f"{folder}/new", f"{folder}/cur")
+            if os.path.isdir(part)
+            for name in os.listdir(part)
+            if name[0] != "."
+        ]
+
+    def move(self, copies: list[Path], id: str, shelf: Shelf) -> None:
+        """Leaves one file, named by its id. A mail client may have renamed it, or moved it by copying."""
+        self.prepare()
+        target = self.root / shelf / "cur" / f"{id}:2,{copies[0].name.partition(':2,')[2]}"
+        for path in copies:
+            with suppress(FileNotFoundError):  # A mail client or another process moved it first.
+                if path != target and target.exists():
+                    path.unlink()  # Renaming one hard link onto another would leave both.
+                else:
+                    path.rename(target)

@@ -1,0 +1,35 @@
+"""A held message as plain, inert text, for a terminal or a page."""
+
+import re
+from typing import IO, NamedTuple
+
+from spamicity.message.canonical import Site, canonical
+from spamicity.message.reading import read
+from spamicity.text import printable
+
+_SHOWN_HEADERS = ("from", "reply-to", "to", "cc", "date", "subject")
+_LONGEST_TEXT = 50_000
+_MOST_LINKS = 50
+
+
+class Preview(NamedTuple):
+    headers: list[tuple[str, str]]
+    text: str
+    links: list[str]
+    attachments: list[str]
+
+
+def preview(file: IO[bytes], site: Site) -> Preview:
+    reading = read(canonical(file, site))
+    headers = {name.lower(): values[0] for name, values in reading.headers.items()}
+    lines = [printable(line.strip(), _LONGEST_TEXT) for line in reading.text[:_LONGEST_TEXT].split("\n")]
+    return Preview(
+        [(name.title(), printable(headers[name], 1000)) for name in _SHOWN_HEADERS if name in headers],
+        re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip(),
+        [printable(link) for link in dict.fromkeys(reading.links)][:_MOST_LINKS],
+        [
+            printable(f"{part.filename} ({part.kind})")
+            for part in reading.parts
+            if part.filename or part.text is None
+        ],
+    )

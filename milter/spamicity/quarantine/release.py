@@ -1,0 +1,115 @@
+"""Giving a held message to one of its recipients, through the MTA's listener that has no milter of ours."""
+
+import re
+import smtplib
+import socket
+from collections.abc import Iterator
+from contextlib import closing, suppress
+from typing import IO
+
+from spamicity.errors import SpamicityError, describe
+from spamicity.marks import is_forged
+from spamicity.message.canonical import canonical
+from spamicity.quarantine.envelope import Envelope, recipient_key
+from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
+from spamicity.settings.values import Address
+from spamicity.store.held import State
+from spamicity.store.ledger import Ledger
+from spamicity.text import readable
+
+_TIMEOUT = 60
+_BLOCK = 1 << 20
+_KEPT_OPTIONS = (b"BODY=8BITMIME", b"SMTPUTF8")
+_FIELD_NAME = re.compile(rb"[!-9;-~]+(?=[ \t]*:)")
+
+
+class ReleaseFailed(SpamicityError):
+    pass
+
+
+def release(vault: Vault, id: str, recipient: str, reviewer: str) -> bool:
+    """False if it had been released to them before. Whatever goes wrong, the message stays held."""
+    route = vault.settings.release.smtp
+    # The turn lasts until the MTA has the message, so two who release it at once deliver it once.
+    with vault.index.writing(), vault.open(id) as (envelope, file):
+        if vault.message(id).copies[recipient] is State.RELEASED:
+            return False
+        vault.index.review(id, recipient, State.RELEASED, reviewer)
+        proof = _proof(vault, file, recipient)
+        address = next(each for each in envelope.recipients if recipient_key(each) == recipient)
+        try:
+            _send(route, envelope, address, VOUCHER_HEADER + b": " + proof + b"\r\n", file)
+        except (OSError, ReleaseFailed) as error:
+            raise ReleaseFailed(
+                f"{id} is still held for {recipient}: {route.host_port}: {describe(error)}"
+            ) from None
+    vault.shelve(id)
+    return True
+
+
+def connect(route: Address) -> smtplib.SMTP:
+    smtp = smtplib.SMTP(route.host, route.port, socket.gethostname(), _TIMEOUT)
+    smtp.ehlo()
+    return smtp
+
+
+def _proof(vault: Vault, file: IO[bytes], recipient: str) -> bytes:
+    if not vault.settings.database:
+        return b"yes"
+    start = file.tell()
+    content = canonical(file, vault.settings.site)
+    file.seek(start)
+    with Ledger(vault.settings) as ledger:
+        return voucher(ledger.state().key, content, recipient)
+
+
+def _send(route: Address, envelope: Envelope, recipient: bytes, header: bytes, file: IO[bytes]) -> None:
+    """smtplib's own `sendmail` takes neither raw addresses nor a file."""
+    if re.search(rb"[\0\r\n]", envelope.sender + recipient):
+        raise ReleaseFailed("an address in its envelope has a line break")
+    options = b"".join(
+        b" " + option for option in map(bytes.upper, envelope.options) if option in _KEPT_OPTIONS
+    )
+    with closing(connect(route)) as smtp:
+        _ask(smtp, b"MAIL FROM:<%b>%b" % (envelope.sender, options), 2)
+        _ask(smtp, b"RCPT TO:<%b>" % recipient, 2)
+        _ask(smtp, b"DATA", 3)
+        pending = header
+        for lines in _without_forged_headers(file):
+            pending += _stuffed(lines)
+            if len(pending) > _BLOCK:
+                smtp.send(pending)
+                pending = b""
+        _ask(smtp, pending + b".", 2)
+        with suppress(OSError):
+            smtp.quit()
+
+
+def _ask(smtp: smtplib.SMTP, line: bytes, wanted_class: int) -> None:
+    smtp.send(line + b"\r\n")
+    code, text = smtp.getreply()
+    if code // 100 != wanted_class:
+        raise ReleaseFailed(f"refused with {code} {readable(text)}")
+
+
+def _without_forged_headers(file: IO[bytes]) -> Iterator[bytes]:
+    """Whole lines. A sender's own `X-Spam-Flag` would file the released message as junk."""
+    dropping = False
+    for line in file:
+        if line[:1] not in b" \t":
+            name = _FIELD_NAME.match(line)
+            if not name:
+                yield line
+                break
+            dropping = is_forged(name[0].lower())
+        if not dropping:
+            yield line
+    while lines := file.readlines(_BLOCK):
+        yield b"".join(lines)
+
+
+def _stuffed(lines: bytes) -> bytes:
+    # Older MTAs pass on a stray CR or LF, which must not end a line, or the message, at the next hop.
+    plain = b"\n" + lines.replace(b"\r\n", b"\n").replace(b"\r", b" ").removesuffix(b"\n") + b"\n"
+    return plain.replace(b"\n.", b"\n..")[1:].replace(b"\n", b"\r\n")

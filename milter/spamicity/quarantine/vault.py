@@ -1,0 +1,119 @@
+"""Held mail as a whole: the files, which are the truth, and the index that finds them."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from tempfile import TemporaryFile
+from typing import IO, Self
+
+from spamicity import log
+from spamicity.errors import SpamicityError, describe
+from spamicity.message.canonical import HEAD_LIMIT
+from spamicity.message.fields import first_value, split_fields
+from spamicity.message.subject import decoded
+from spamicity.quarantine.envelope import Envelope, read_envelope, recipient_key
+from spamicity.quarantine.maildir import Maildir, Shelf
+from spamicity.settings.schema import Settings
+from spamicity.store.database import PATIENCE
+from spamicity.store.held import HeldIndex, Message, State
+from spamicity.text import printable, readable
+
+_INDEXED_AT_ONCE = 200
+
+
+class NotHeld(SpamicityError):
+    pass
+
+
+class Vault:
+    def __init__(self, settings: Settings, patience: float = PATIENCE) -> None:
+        self.settings = settings
+        self.maildir = Maildir(settings.state_dir)
+        self.index = HeldIndex(settings, patience)
+
+    def __enter__(self) -> Self:
+        """With the index up to date."""
+        try:
+            self.index_arrivals()
+        except BaseException:
+            self.close()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self.index.close()
+
+    def message(self, id: str) -> Message:
+        if message := self.index.get(printable(id).strip().lower()):
+            return message
+        raise NotHeld(f"no held message has the id {id}; see `quarantine list`")
+
+    @contextmanager
+    def open(self, id: str) -> Iterator[tuple[Envelope, IO[bytes]]]:
+        """The envelope, and the file at the start of the message. It may be another host's."""
+        path = self.maildir.find(id)
+        with path.open("rb") if path else TemporaryFile() as file:
+            if not path:
+                file.writelines(self.index.content(id))
+                if not file.tell():
+                    raise NotHeld(f"the file of {id} is gone from {self.maildir.root}")
+                file.seek(0)
+            yield read_envelope(file), file
+
+    def index_arrivals(self) -> None:
+        ids = os.listdir(self.maildir.arrivals) if self.maildir.arrivals.is_dir() else []
+        for start in range(0, len(ids), _INDEXED_AT_ONCE):
+            batch = ids[start : start + _INDEXED_AT_ONCE]
+            with self.index.writing():
+                for id in batch:
+                    if (self.maildir.arrivals / id).exists() and (path := self.maildir.find(id)):
+                        self.index_file(path)
+            for id in batch:
+                (self.maildir.arrivals / id).unlink(missing_ok=True)
+
+    def index_file(self, path: Path, state: State = State.HELD) -> str | None:
+        """Returns its id. A file that is no held message is reported and left alone."""
+        try:
+            with path.open("rb") as file:
+                try:
+                    envelope = read_envelope(file)
+                except SpamicityError as error:
+                    log.warning(f"{path} is left alone: {error}")
+                    return None
+                message = _summary(envelope, file, state)
+                file.seek(0)
+                self.index.add(message, file if self.settings.database else None)
+        except OSError as error:
+            log.warning(f"a held message was not indexed: {describe(error)}")
+            return None
+        return envelope.id
+
+    def shelve(self, id: str) -> None:
+        """Once no recipient's copy waits, move the file out of the postmaster's way."""
+        shelf = shelf_of(set(self.message(id).copies.values()))
+        if shelf is not Shelf.HELD and (path := self.maildir.find(id)):
+            self.maildir.move([path], id, shelf)
+
+
+def shelf_of(states: set[State]) -> Shelf:
+    return Shelf.HELD if State.HELD in states else Shelf.RELEASED if State.RELEASED in states else Shelf.SPAM
+
+
+def _summary(envelope: Envelope, file: IO[bytes], state: State) -> Message:
+    fields, _ = split_fields(file.read(HEAD_LIMIT))
+    author, subject = (printable(decoded(first_value(fields, name))) for name in (b"from", b"subject"))
+    return Message(
+        envelope.id,
+        envelope.held_at,
+        readable(envelope.queue_id),
+        readable(envelope.sender),
+        author,
+        subject,
+        envelope.score,
+        file.seek(0, os.SEEK_END),
+        dict.fromkeys(map(recipient_key, envelope.recipients), state),
+    )

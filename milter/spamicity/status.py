@@ -1,0 +1,76 @@
+"""How an installation stands, for `status`, `doctor` and the web page."""
+
+from msgspec import Struct
+
+from spamicity.bayes.judge import Judge
+from spamicity.learning.serving import serving_model
+from spamicity.message.tokenset import COMPILED
+from spamicity.quarantine.vault import Vault
+from spamicity.settings.schema import Settings
+from spamicity.store.database import exists
+from spamicity.store.held import Filter
+from spamicity.store.ledger import Ledger
+from spamicity.store.schema import HELD, LEDGER
+
+_ONE_SIDED_RUN = (
+    200  # So many of the latest lessons, all of one class, mean that the other's supply has stopped.
+)
+
+
+class Status(Struct):
+    state_dir: str
+    kind: str
+    tokens: int
+    ham: int
+    spam: int
+    stage: str
+    stage_reason: str
+    bounds: dict[str, float]
+    shadow: bool
+    compiled: bool
+    database: str | None = None
+    last_ham_at: float | None = None
+    last_spam_at: float | None = None
+    held: int = 0
+    advice: str | None = None
+
+
+def status_of(settings: Settings) -> Status:
+    model = serving_model(settings)
+    judge = Judge(model, settings.costs, settings.stages)
+    status = Status(
+        str(settings.state_dir),
+        model.recipe.kind,
+        model.tallies.size,
+        model.lessons[0],
+        model.lessons[1],
+        judge.standing.stage,
+        judge.standing.reason,
+        dict(reversed({str(action): bound for bound, action in judge.bounds}.items())),
+        settings.shadow,
+        COMPILED,
+    )
+    if exists(settings, LEDGER):
+        with Ledger(settings) as ledger:
+            status.database = ledger.engine.name if settings.database else None
+            _add_recent_lessons(status, ledger)
+    if exists(settings, HELD):
+        with Vault(settings) as vault:
+            status.held = vault.index.count(Filter())
+    return status
+
+
+def _add_recent_lessons(status: Status, ledger: Ledger) -> None:
+    query = """SELECT seq, learned_at FROM lessons WHERE is_spam = ? AND retired_by IS NULL
+        ORDER BY seq DESC LIMIT 1"""
+    (ham_seq, status.last_ham_at), (spam_seq, status.last_spam_at) = (
+        next(iter(ledger.run(query, [label])), (0, None)) for label in (0, 1)
+    )
+    later = "SELECT COUNT(DISTINCT batch), COUNT(*) FROM lessons WHERE seq > ?"
+    [(batches, lessons)] = ledger.run(later, [min(ham_seq, spam_seq)])
+    if lessons and (not min(ham_seq, spam_seq) or (lessons >= _ONE_SIDED_RUN and batches > 2)):
+        has, lacks = ("ham", "spam") if ham_seq > spam_seq else ("spam", "ham")
+        status.advice = (
+            f"the latest {lessons} lessons are all {has}; supply {lacks} with `train --{lacks} PATH`, "
+            f"or list its folders under retrain.{lacks}"
+        )
