@@ -3,6 +3,7 @@
 import os
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
+from importlib import import_module
 
 from spamicity.daemon.chores import PATIENCE, Chore, Line
 from spamicity.daemon.worker import Assignment, Life
@@ -39,7 +40,10 @@ async def keep_house(assignment: Assignment) -> None:
 
 def _service(name: str, assignment: Assignment, chores: list[Chore]) -> AbstractAsyncContextManager[object]:
     """Each is imported only if its socket is configured."""
-    raise NotImplementedError(name)
+    if name == "metrics":
+        return import_module("spamicity.daemon.metrics").serve_metrics(assignment, chores)  # type: ignore[no-any-return]
+    module = import_module({"web": "spamicity.web.server", "reports": "spamicity.feedback.lmtp"}[name])
+    return module.serve(assignment.settings, assignment.sockets[name])  # type: ignore[no-any-return]
 
 
 def _index_arrivals(line: Line[Vault]) -> None:
