@@ -7,7 +7,8 @@ from importlib import import_module
 
 from spamicity.daemon.chores import PATIENCE, Chore, Line
 from spamicity.daemon.worker import Assignment, Life
-from spamicity.feedback.review import teach_reviews
+from spamicity.feedback.inbox import deliver_reports
+from spamicity.feedback.review import deliver_reviews
 from spamicity.quarantine.survey import survey
 from spamicity.quarantine.vault import Vault
 from spamicity.settings.schema import Settings
@@ -27,6 +28,8 @@ async def keep_house(assignment: Assignment) -> None:
     chores = [
         Chore("keeping the snapshot", _SnapshotKeeper(settings).refresh, 0.25),
         Chore("indexing held mail", partial(_index_arrivals, vault), 0.5),
+        Chore("learning reports", partial(deliver_reports, settings, PATIENCE), 0.5),
+        Chore("learning reviews", partial(_learn_reviews, Line(partial(Vault, settings, PATIENCE))), 1),
         Chore("tidying up", partial(_tidy_up, settings), 3600),
     ]
     for chore in chores:
@@ -51,12 +54,16 @@ def _index_arrivals(line: Line[Vault]) -> None:
         vault.index_arrivals()
 
 
+def _learn_reviews(line: Line[Vault]) -> None:
+    with line as vault:
+        deliver_reviews(vault, PATIENCE)
+
+
 def _tidy_up(settings: Settings) -> None:
     with History(settings, PATIENCE) as history:
         history.expire()
     with Vault(settings, PATIENCE) as vault:
         survey(vault)
-        teach_reviews(vault)
 
 
 class _SnapshotKeeper:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from spamicity import log
 from spamicity.bayes.lessons import Trust
 from spamicity.errors import SpamicityError, describe
+from spamicity.feedback.allowance import Allowance
 from spamicity.learning.trainer import Outcome, Teaching, Trainer, training
 from spamicity.message.canonical import canonical
 from spamicity.quarantine.release import release
@@ -59,14 +60,19 @@ def review_filed(vault: Vault) -> list[Review]:
 
 def teach_reviews(vault: Vault) -> Counter[Outcome]:
     """Teach the reviews that are not yet lessons. If the ledger is busy or failing, they wait."""
-    if not (reviews := untaught_reviews(vault)):
-        return Counter()
     try:
-        with training(vault.settings, _PATIENCE) as trainer:
-            outcomes = teach_from(vault, trainer, reviews)
+        return deliver_reviews(vault, _PATIENCE)
     except StoreError as error:
         log.warning(f"the review is recorded, and will be learned later: {error}")
         return Counter()
+
+
+def deliver_reviews(vault: Vault, patience: float) -> Counter[Outcome]:
+    if not untaught_reviews(vault):
+        return Counter()
+    with training(vault.settings, patience) as trainer:
+        reviews = untaught_reviews(vault)  # Another host may have taught them while we waited.
+        outcomes = teach_from(vault, trainer, reviews)
     mark_taught(vault, reviews)
     return outcomes
 
@@ -80,7 +86,10 @@ def untaught_reviews(vault: Vault) -> list[Row]:
 
 
 def teach_from(vault: Vault, trainer: Trainer, reviews: Sequence[Row]) -> Counter[Outcome]:
-    return trainer.teach(_teachings(vault, reviews))
+    allowance = Allowance(trainer.ledger, vault.settings)
+    outcomes = trainer.teach(_teachings(vault, reviews, allowance))
+    allowance.warn()
+    return outcomes
 
 
 def mark_taught(vault: Vault, reviews: Sequence[Row]) -> None:
@@ -89,8 +98,8 @@ def mark_taught(vault: Vault, reviews: Sequence[Row]) -> None:
         vault.index.run_many(query, [row[:3] for row in reviews])
 
 
-def _teachings(vault: Vault, reviews: Sequence[Row]) -> Iterator[Teaching]:
-    for id, _, state, reviewer in reviews:
+def _teachings(vault: Vault, reviews: Sequence[Row], allowance: Allowance) -> Iterator[Teaching]:
+    for id, recipient, state, reviewer in reviews:
         try:
             is_spam = state == State.CONFIRMED
             if is_spam and vault.message(id).recipients(State.RELEASED):
@@ -100,7 +109,9 @@ def _teachings(vault: Vault, reviews: Sequence[Row]) -> Iterator[Teaching]:
         except (NotHeld, OSError) as error:
             log.warning(f"{id} was not learned: {describe(error)}")
             continue
-        yield Teaching(content, is_spam, Trust.REPORTED, "quarantine", reviewer)
+        teaching = Teaching(content, is_spam, Trust.REPORTED, "quarantine", reviewer)
+        if reviewer != recipient or allowance.admits(teaching):  # Only the postmaster reviews others' mail.
+            yield teaching
 
 
 def _release(vault: Vault, id: str, recipient: str, reviewer: str) -> Review:

@@ -25,8 +25,12 @@ LEDGER = Area(
         "lesson_contents": "identity BLOB PRIMARY KEY, content BLOB NOT NULL",
         # An empty reporter stands for everyone.
         "tombstones": "identity BLOB NOT NULL, reporter TEXT NOT NULL, PRIMARY KEY (identity, reporter)",
+        # What `retrain` has read of each mail folder.
+        "bookmarks": "folder TEXT PRIMARY KEY, marks BLOB NOT NULL",
+        # Those that can still be rolled back.
+        "retrainings": "batch INTEGER PRIMARY KEY, retrained_at REAL NOT NULL",
     },
-    {"lessons_by_identity": "lessons (identity)"},
+    {"lessons_by_identity": "lessons (identity)", "lessons_by_time": "lessons (learned_at)"},
 )
 
 HELD = Area(

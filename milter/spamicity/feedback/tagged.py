@@ -1,0 +1,13 @@
+"""What our own filter said of a delivered message."""
+
+from spamicity.message.canonical import HEAD_LIMIT
+from spamicity.message.fields import first_value, split_fields
+
+
+def was_tagged(start: bytes) -> bool | None:
+    """From the message's first bytes. None if it has no verdict."""
+    head = start[:HEAD_LIMIT]
+    fields, _ = split_fields(head, head.find(b"\n") + 1 if head.startswith(b"From ") else 0)
+    if first_value(fields, b"x-spam-flag").lower() == b"yes":
+        return True
+    return False if first_value(fields, b"x-spam-status") else None
