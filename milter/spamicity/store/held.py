@@ -1,5 +1,6 @@
 """The index of held mail: one row for each message, and one for each recipient's copy of it."""
 
+import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from enum import StrEnum
@@ -123,6 +124,19 @@ class HeldIndex(Database):
             "DELETE FROM allowed_senders WHERE recipient = ? AND sender = ?",
             [recipient.lower(), sender.lower()],
         )
+
+    def allowed(self, recipient: str) -> list[str]:
+        query = "SELECT sender FROM allowed_senders WHERE recipient = ? ORDER BY sender"
+        return [sender for (sender,) in self.run(query, [recipient.lower()])]
+
+    def secret(self, name: str) -> bytes:
+        """Made on first use, and the same on every host."""
+        while not (rows := self.run("SELECT secret FROM secrets WHERE name = ?", [name])):
+            self.run("INSERT INTO secrets VALUES (?, ?) ON CONFLICT DO NOTHING", [name, os.urandom(32)])
+        return bytes(rows[0][0])
+
+    def renew_secret(self, name: str) -> None:
+        self.run("UPDATE secrets SET secret = ? WHERE name = ?", [os.urandom(32), name])
 
     def _with_copies(self, rows: Iterable[Row]) -> list[Message]:
         messages = {row[0]: Message(*row, copies={}) for row in rows}  # type: ignore[misc]

@@ -1,0 +1,1 @@
+"""The mail that tells each person what was held for them."""

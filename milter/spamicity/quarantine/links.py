@@ -1,0 +1,44 @@
+"""The signed, expiring link that lets one recipient see their own held mail."""
+
+import hashlib
+import socket
+
+from itsdangerous import BadData, URLSafeTimedSerializer
+
+from spamicity.settings.web import Web
+from spamicity.store.held import HeldIndex
+
+_DAY = 86400
+
+
+def signer(secret: bytes, purpose: str) -> URLSafeTimedSerializer:
+    # This hash fills its base64 exactly, so no character of a signature is spare.
+    return URLSafeTimedSerializer(secret, purpose, signer_kwargs={"digest_method": hashlib.sha384})
+
+
+def link_for(index: HeldIndex, web: Web, recipient: str) -> str | None:
+    """None if there is no page to link to."""
+    address = page_address(web)
+    return address and f"{address}/mail/{_link_signer(index).dumps(recipient)}"
+
+
+def recipient_of(index: HeldIndex, web: Web, token: str) -> str | None:
+    """None if the token is forged or has expired."""
+    try:
+        return str(_link_signer(index).loads(token, max_age=int(web.link_days * _DAY)))
+    except (BadData, UnicodeError):
+        return None
+
+
+def page_address(web: Web) -> str | None:
+    if web.url:
+        return web.url.rstrip("/")
+    if not web.listen or web.listen.path:
+        return None
+    if web.listen.host in ("0.0.0.0", "::"):
+        return f"http://{socket.gethostname()}:{web.listen.port}"
+    return f"http://{web.listen.host_port}"
+
+
+def _link_signer(index: HeldIndex) -> URLSafeTimedSerializer:
+    return signer(index.secret("links"), "link")
