@@ -2,7 +2,8 @@
 
 import re
 import struct
-from typing import IO, NamedTuple
+from io import BufferedIOBase
+from typing import NamedTuple
 
 from spamicity.errors import SpamicityError
 from spamicity.message.fields import split_fields
@@ -16,7 +17,7 @@ class Reply(NamedTuple):
     headers: dict[str, str]
 
 
-def submit(line: IO[bytes], raw: bytes, queue_id: str, sender: str, recipient: str) -> Reply:
+def submit(line: BufferedIOBase, raw: bytes, queue_id: str, sender: str, recipient: str) -> Reply:
     """`line` is a fresh connection. The daemon replies only to the first and the last packet."""
     raw = re.sub(rb"\r?\n", b"\n", raw)
     fields, head_end = split_fields(raw)
@@ -44,12 +45,12 @@ def submit(line: IO[bytes], raw: bytes, queue_id: str, sender: str, recipient: s
     return Reply(_FINAL[packet[:1]], headers)
 
 
-def _write(line: IO[bytes], packets: list[bytes]) -> None:
+def _write(line: BufferedIOBase, packets: list[bytes]) -> None:
     line.write(b"".join(len(packet).to_bytes(4) + packet for packet in packets))
     line.flush()
 
 
-def _read(line: IO[bytes]) -> bytes:
+def _read(line: BufferedIOBase) -> bytes:
     length = int.from_bytes(line.read(4))
     if not 0 < length <= _CHUNK or len(packet := line.read(length)) < length:
         raise SpamicityError("the other end hung up, or is no milter")
