@@ -3,6 +3,7 @@
 import mmap
 import time
 from bisect import bisect_left
+from typing import NamedTuple
 
 from spamicity.bayes.costs import Action
 
@@ -20,9 +21,19 @@ NAMES = (
     "scan_seconds",
     *(f"scans_within_{bound}" for bound in (*SCAN_SECONDS, "inf")),
     "heartbeat",
+    # How a scanner stands, as of the first.
+    "scanner_seen",
+    "has_model",
+    "failing_chores",
 )
 _COLUMNS = {name: column for column, name in enumerate(NAMES)}
 _FIRST_BUCKET = _COLUMNS["scan_seconds"] + 1
+_SILENT_TOO_LONG = 10
+
+
+class ScannerState(NamedTuple):
+    has_model: bool
+    failing_chores: int
 
 
 class Counters:
@@ -42,10 +53,28 @@ class Counters:
         self._cells[self._row_start + _FIRST_BUCKET + bisect_left(SCAN_SECONDS, seconds)] += 1
 
     def total(self, name: str) -> float:
-        return sum(self._cells[_COLUMNS[name] :: len(NAMES)])
+        return sum(self._column(name))
 
     def beat(self) -> None:
-        self._cells[self._row_start + _COLUMNS["heartbeat"]] = time.monotonic()
+        self._set("heartbeat", time.monotonic())
 
     def last_beat(self, row: int) -> float:
         return self._cells[row * len(NAMES) + _COLUMNS["heartbeat"]]
+
+    def report_scanner(self, state: ScannerState | None) -> None:
+        """None from a scanner that takes no more connections."""
+        if state:
+            self._set("has_model", state.has_model)
+            self._set("failing_chores", state.failing_chores)
+        self._set("scanner_seen", time.monotonic() if state else 0)
+
+    def live_scanners(self) -> list[ScannerState]:
+        since = max(0.0, time.monotonic() - _SILENT_TOO_LONG)
+        rows = zip(*map(self._column, ("scanner_seen", *ScannerState._fields)), strict=True)
+        return [ScannerState(bool(model), int(failing)) for seen, model, failing in rows if seen > since]
+
+    def _set(self, name: str, value: float) -> None:
+        self._cells[self._row_start + _COLUMNS[name]] = value
+
+    def _column(self, name: str) -> list[float]:
+        return list(self._cells[_COLUMNS[name] :: len(NAMES)])

@@ -10,10 +10,13 @@ from functools import partial
 from spamicity.daemon.chores import PATIENCE, Chore, Line
 from spamicity.daemon.connections import Connection, close_idle
 from spamicity.daemon.context import Context
+from spamicity.daemon.counters import ScannerState
 from spamicity.daemon.follower import Follower
 from spamicity.daemon.listeners import BACKLOG
 from spamicity.daemon.mailfilter import MailFilter
 from spamicity.daemon.milter import MilterConnection
+from spamicity.daemon.spamd import SpamdConnection
+from spamicity.daemon.spamdfilter import SpamdFilter
 from spamicity.daemon.worker import Assignment, Life
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
@@ -31,9 +34,13 @@ async def scan_mail(assignment: Assignment) -> None:
     history = Chore(
         "recording verdicts", partial(_record, context, Line(lambda: History(settings, PATIENCE))), 0.25
     )
-    history.start()
-    Chore("following the ledger", context.follower.refresh, 0.2).start()
-    Chore("reading allowed senders", _AllowedSenders(context).refresh, 0.5).start()
+    chores = [
+        history,
+        Chore("following the ledger", context.follower.refresh, 0.2),
+        Chore("reading allowed senders", _AllowedSenders(context).refresh, 0.5),
+    ]
+    for chore in chores:
+        chore.start()
 
     connections: set[Connection] = set()
     loop = asyncio.get_running_loop()
@@ -44,10 +51,12 @@ async def scan_mail(assignment: Assignment) -> None:
         for name, listener in assignment.sockets.items()
     ]
     life.every(60, partial(close_idle, connections))
+    life.every(1, partial(_report, context, chores, life))
     gc.freeze()
     life.ready()
 
     await life.leaving.wait()
+    counters.report_scanner(None)
     for server in servers:
         server.close()
     await _drain(connections, life)
@@ -57,8 +66,16 @@ async def scan_mail(assignment: Assignment) -> None:
 def _protocol(
     name: str, listener: socket.socket, context: Context, connections: set[Connection]
 ) -> Callable[[], Connection]:
+    if name == "spamd":
+        return partial(SpamdConnection, connections, SpamdFilter(context), context.counters)
     is_tcp = listener.family != socket.AF_UNIX
     return partial(MilterConnection, connections, MailFilter(context), context.counters, is_tcp)
+
+
+def _report(context: Context, chores: list[Chore], life: Life) -> None:
+    if not life.leaving.is_set():
+        failing = sum(bool(chore.problem) for chore in chores)
+        context.counters.report_scanner(ScannerState(context.follower.scanner is not None, failing))
 
 
 async def _drain(connections: set[Connection], life: Life) -> None:

@@ -1,0 +1,76 @@
+"""Scoring and learning from Python, on the same settings and state as the commands. See docs/api.md."""
+
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path
+
+from spamicity.bayes.costs import Action
+from spamicity.bayes.judge import Verdict
+from spamicity.bayes.lessons import Trust
+from spamicity.errors import SpamicityError
+from spamicity.learning.intake import lesson_content
+from spamicity.learning.serving import serving_model
+from spamicity.learning.sources import Source
+from spamicity.learning.trainer import Teaching, training
+from spamicity.message.identity import identity
+from spamicity.scan import Clue, Scanner
+from spamicity.settings.load import load_settings
+
+__all__ = ["Action", "Classifier", "SpamicityError", "Verdict"]
+
+
+class Classifier:
+    """A message is its raw bytes, headers and all. `config` defaults as it does for a command."""
+
+    def __init__(self, config: str | PathLike[str] | None = None) -> None:
+        self._settings = load_settings(None if config is None else Path(config))
+        self.refresh()
+
+    def refresh(self) -> None:
+        """Take up what other processes have taught since."""
+        self._scanner = Scanner(serving_model(self._settings), self._settings)
+
+    def score(self, message: bytes) -> Verdict:
+        return self._scanner.scan(_checked(message)).verdict
+
+    def explain(self, message: bytes, most: int = 10) -> list[Clue]:
+        """The tokens that moved the score most, and by how much. Their names are the sender's text."""
+        return self._scanner.scan(_checked(message)).clues(most)
+
+    def learn(
+        self, *, ham: Iterable[bytes] = (), spam: Iterable[bytes] = (), by: str = "api", certain: bool = False
+    ) -> dict[str, int]:
+        """Like `train`, but all or nothing. With `certain`, no label is doubted. Counts the outcomes."""
+        trust = Trust.CERTAIN if certain else Trust.FILED
+        teachings = (
+            Teaching(content, is_spam, trust, "api", by)
+            for is_spam, messages in ((False, ham), (True, spam))
+            for content in self._contents(messages, "spam" if is_spam else "ham")
+        )
+        with training(self._settings) as trainer:
+            outcomes = trainer.teach(teachings, explicit=True)
+        self.refresh()
+        return {outcome.value: count for outcome, count in outcomes.items()}
+
+    def forget(self, messages: Iterable[bytes]) -> dict[str, int]:
+        """Erase their lessons, content and all. Counts the outcomes."""
+        identities = set(map(identity, self._contents(messages, "message")))
+        with training(self._settings) as trainer:
+            outcomes = trainer.forget(list(identities))
+        self.refresh()
+        return {outcome.value: count for outcome, count in outcomes.items()}
+
+    def _contents(self, messages: Iterable[bytes], kind: str) -> Iterable[bytes]:
+        if isinstance(messages, bytes | str):
+            raise TypeError("expected several messages; write [message] for one")
+        for number, message in enumerate(messages, 1):
+            content = lesson_content(Source(f"{kind} {number}", data=_checked(message)), self._settings.site)
+            if isinstance(content, SpamicityError):
+                raise content
+            yield content
+
+
+def _checked(message: object) -> bytes:
+    if not isinstance(message, bytes | bytearray | memoryview):
+        raise TypeError(f"a message is bytes, not {type(message).__name__}; use read_bytes() or as_bytes()")
+    return bytes(message)

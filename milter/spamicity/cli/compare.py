@@ -1,0 +1,153 @@
+"""List where we and SpamAssassin, rspamd or bogofilter disagree about delivered mail.
+
+Their verdict comes from their headers. Ours comes from X-Spamicity-Status, which shadow mode adds;
+mail without it is scored now.
+
+examples:
+  spamicity compare ~/Maildir ~/Maildir/.Junk
+  spamicity compare --with rspamd --unmarked-is-ham --json /var/mail/ann
+"""
+
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from functools import partial
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from spamicity import log
+from spamicity.cli.options import PATH_HELP, print_json
+from spamicity.errors import SpamicityError, describe
+from spamicity.learning.serving import serving_model
+from spamicity.learning.sources import Source, find_messages
+from spamicity.marks import head_fields
+from spamicity.message.fields import first_value
+from spamicity.message.subject import decoded
+from spamicity.parallel import ordered_map
+from spamicity.progress import progress
+from spamicity.rivals import RIVALS, shadow_verdict
+from spamicity.scan import Scanner
+from spamicity.settings.load import load_settings
+from spamicity.text import printable
+
+_LABELS = ("ham", "unsure", "spam")
+_LONGEST_PATH = 4096
+
+
+class _Reading(NamedTuple):
+    path: str
+    subject: str
+    ours: str
+    is_scored_now: bool
+    theirs: dict[str, str]  # By filter.
+
+
+class _Report(Struct):
+    rival: str
+    compared: int
+    unmarked: int
+    scored_now: int
+    stage: str
+    table: dict[str, dict[str, int]]  # By our verdict, then by theirs.
+    disagreements: list[dict[str, str]]
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--with",
+        dest="rival",
+        type=str.lower,
+        choices=RIVALS,
+        help="default: the one that marked most messages",
+    )
+    parser.add_argument("--unmarked-is-ham", action="store_true", help="for a filter that marks only spam")
+    parser.add_argument("--rescore", action="store_true", help="score all mail with today's model")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("paths", nargs="+", metavar="PATH", help=PATH_HELP)
+
+
+def run(args: Namespace) -> int:
+    settings = load_settings(args.config)
+    sources = [source for path in args.paths for source in find_messages(path)]
+    scanner = Scanner(serving_model(settings), settings)
+    readings = []
+    for result in progress(
+        ordered_map(partial(_read, scanner, args.rescore), sources), len(sources), "reading"
+    ):
+        if isinstance(result, str):
+            log.warning(result)
+        else:
+            readings.append(result)
+    rival = _chosen_rival(readings, args.rival)
+    default = "ham" if args.unmarked_is_ham else None
+    pairs = [(each, theirs) for each in readings if (theirs := each.theirs.get(rival, default))]
+    table = Counter((each.ours, theirs) for each, theirs in pairs)
+    report = _Report(
+        rival,
+        compared=len(pairs),
+        unmarked=len(readings) - len(pairs),
+        scored_now=sum(each.is_scored_now for each, _ in pairs),
+        stage=scanner.judge.standing.stage.value,
+        table={ours: {theirs: table[ours, theirs] for theirs in _LABELS} for ours in _LABELS},
+        disagreements=[
+            {"path": each.path, "subject": each.subject, "ours": each.ours, "theirs": theirs}
+            for each, theirs in pairs
+            if (each.ours == "spam") != (theirs == "spam")
+        ],
+    )
+    (print_json if args.json else _print)(report)
+    return int(len(readings) < len(sources))
+
+
+def _read(scanner: Scanner, rescore: bool, source: Source) -> _Reading | str:
+    """Or why it could not be read."""
+    path = printable(source.name, _LONGEST_PATH)
+    try:
+        with source.open() as message:
+            fields = head_fields(message)
+        recorded = None if rescore else shadow_verdict(fields)
+        return _Reading(
+            path,
+            printable(decoded(first_value(fields, b"subject")[:1000]), 80),
+            recorded or source.use(scanner.scan).verdict.label,
+            recorded is None,
+            {name: verdict for name, read in RIVALS.items() if (verdict := read(fields))},
+        )
+    except Exception as error:
+        return f"{path} was left out: {describe(error)}"
+
+
+def _chosen_rival(readings: list[_Reading], named: str | None) -> str:
+    """Some mail brings the headers of its sender's filter, so one filter is chosen for all of it."""
+    marks = Counter(name for each in readings for name in each.theirs if named in (None, name))
+    if not marks:
+        whose = named or "SpamAssassin, rspamd or bogofilter"
+        raise SpamicityError(
+            f"none of the {len(readings)} messages has a verdict from {whose}; "
+            "outside shadow mode, we remove other filters' X-Spam-* headers"
+        )
+    return marks.most_common(1)[0][0]
+
+
+def _print(report: _Report) -> None:
+    agreed = report.compared - len(report.disagreements)
+    print(
+        f"We and {report.rival} agree whether it is spam on {agreed} of {report.compared} messages "
+        f"({agreed / report.compared:.1%})."
+    )
+    if report.scored_now:
+        print(
+            f"{report.scored_now} were scored now (stage: {report.stage}); mail that was learned flatters us."
+        )
+    if report.unmarked:
+        print(
+            f"{report.unmarked} more have no verdict from it; if it marks only spam, add --unmarked-is-ham."
+        )
+    print(f"\n{report.rival + ':':>14}" + "".join(f"{label:>9}" for label in _LABELS))
+    for ours, counts in report.table.items():
+        print(f"{'we: ' + ours:14}" + "".join(f"{count:9}" for count in counts.values()))
+    for who, side in ("we call", "ours"), (f"{report.rival} calls", "theirs"):
+        if listed := [each for each in report.disagreements if each[side] == "spam"]:
+            print(f"\nOnly {who} these spam:")
+            for each in listed:
+                print(f"  {each['path']}  {each['subject']}")

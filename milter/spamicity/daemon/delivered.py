@@ -1,0 +1,44 @@
+"""What stands in for the envelope when a message comes without one: the headers that our MTA wrote."""
+
+import re
+from io import BytesIO
+from typing import IO
+
+from spamicity.daemon.policy import Decision, Policies
+from spamicity.daemon.relays import real_client
+from spamicity.marks import head_fields
+from spamicity.message.fields import first_value
+from spamicity.message.hops import Network
+from spamicity.protocols.mail import Mail, bare
+from spamicity.quarantine.envelope import recipient_key
+from spamicity.scan import Scan, Scanner
+
+_QUEUE_ID = re.compile(rb" id ([\w.-]{1,64})(?:[ ;]|$)")
+
+
+def mail_of(message: IO[bytes], size: int, recipient: bytes, relays: tuple[Network, ...]) -> Mail:
+    fields = head_fields(message)
+    hops = b"".join(field for name, field in fields if name == b"received")
+    queue_id = _QUEUE_ID.search(first_value(fields, b"received"))
+    return Mail(
+        client_address=real_client(BytesIO(hops), relays) or b"",
+        server_name=b"",
+        queue_id=queue_id[1] if queue_id else b"",
+        authenticated=False,
+        sender=first_value(fields, b"x-envelope-from") or first_value(fields, b"return-path"),
+        sender_options=[],
+        recipients=[recipient] if recipient else [],
+        subject=first_value(fields, b"subject"),
+        size=size,
+        content=b"",
+        may_drop_recipients=False,
+        may_hold=False,
+    )
+
+
+def decision_for(mail: Mail, policies: Policies, scanner: Scanner, scan: Scan) -> Decision:
+    """Without a recipient, the default policy holds."""
+    if policies.are_uniform:
+        return Decision(scan.verdict.action, scan.verdict)
+    recipient = recipient_key(bare(b"".join(mail.recipients)))
+    return policies.decide(scanner, scan, bare(mail.sender), mail.client_address, [recipient])[0]
