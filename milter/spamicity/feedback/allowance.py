@@ -1,4 +1,4 @@
-"""How much one person may teach, and how much we may guess."""
+"""How much one person may teach."""
 
 import re
 import time
@@ -13,7 +13,6 @@ from spamicity.store.ledger import Ledger
 from spamicity.text import printable
 
 DAY = 86400
-_RECENT = 30 * DAY
 
 
 class Allowance:
@@ -51,15 +50,6 @@ class Allowance:
     def warn(self) -> None:
         for reporter, count in (+self._over).items():
             log.warning(f"{reporter} is over the cap (reports.per_day: {self._per_day}): {count} not learned")
-
-
-def room_for_guesses(ledger: Ledger) -> int:
-    """A model that learns its own verdicts runs away, unless real ham keeps pace."""
-    query = "SELECT COUNT(*) FROM lessons WHERE learned_at > ? AND weight IS NOT NULL AND "
-    since = time.time() - _RECENT
-    [(ham,)] = ledger.run(query + "is_spam = 0", [since])
-    [(guessed,)] = ledger.run(query + "trust = ?", [since, int(Trust.GUESSED)])
-    return max(0, int(ham // 2 - guessed))
 
 
 def _person(reporter: str) -> str:

@@ -14,7 +14,7 @@ from spamicity import files, log
 from spamicity.bayes.lessons import Trust
 from spamicity.errors import SpamicityError
 from spamicity.feedback.allowance import DAY, Allowance
-from spamicity.feedback.tagged import was_tagged
+from spamicity.feedback.traces import was_tagged
 from spamicity.learning.intake import EmptyMessage
 from spamicity.learning.trainer import Outcome, Teaching, training
 from spamicity.message.canonical import HEAD_LIMIT, canonical

@@ -50,6 +50,7 @@ HELD = Area(
             id TEXT NOT NULL, piece INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (id, piece)""",
         # Purged messages whose file the host that held them has yet to remove.
         "held_purged": "id TEXT PRIMARY KEY",
+        "digests": "recipient TEXT PRIMARY KEY, sent_at REAL NOT NULL, host TEXT NOT NULL",
         "secrets": "name TEXT PRIMARY KEY, secret BLOB NOT NULL",
         "allowed_senders": """
             recipient TEXT NOT NULL, sender TEXT NOT NULL, allowed_at REAL NOT NULL,

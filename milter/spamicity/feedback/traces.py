@@ -1,4 +1,4 @@
-"""What our own filter said of a delivered message."""
+"""Our own traces in a delivered message."""
 
 from spamicity.message.canonical import HEAD_LIMIT
 from spamicity.message.fields import first_value, split_fields
@@ -11,3 +11,8 @@ def was_tagged(start: bytes) -> bool | None:
     if first_value(fields, b"x-spam-flag").lower() == b"yes":
         return True
     return False if first_value(fields, b"x-spam-status") else None
+
+
+def is_digest(content: bytes) -> bool:
+    """It quotes spam, so it must not be learned as ham. Anyone can claim to be one, so spam is still spam."""
+    return first_value(split_fields(content)[0], b"message-id").startswith(b"<spamicity-digest.")

@@ -1,0 +1,7 @@
+# On delivery, tagged mail goes to Junk.
+require ["fileinto", "mailbox"];
+
+if header :is "X-Spam-Flag" "YES" {
+  fileinto :create "Junk";
+  stop;
+}

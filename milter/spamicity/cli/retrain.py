@@ -1,0 +1,64 @@
+"""Learn from the quarantine, people's reports and the configured folders, and age out old lessons.
+
+A new model that does worse on held-out lessons is refused. Away from a terminal, only problems are printed.
+
+examples:
+  spamicity retrain
+  spamicity retrain --dry-run
+  spamicity retrain --rollback
+"""
+
+import sys
+from argparse import ArgumentParser, Namespace
+
+from spamicity import log
+from spamicity.cli.options import local_time, tally
+from spamicity.errors import SpamicityError
+from spamicity.feedback.retrain import retrain
+from spamicity.feedback.undo import roll_back
+from spamicity.settings.load import load_settings
+from spamicity.settings.schema import Settings
+
+_MOST_PROBLEMS = 50
+
+
+def configure(parser: ArgumentParser) -> None:
+    parser.add_argument("-n", "--dry-run", action="store_true", help="show what folders and ageing would do")
+    parser.add_argument("--force", action="store_true", help="skip the check, and learn what was set aside")
+    parser.add_argument("--rollback", action="store_true", help="reverse the latest retraining")
+    talk = parser.add_mutually_exclusive_group()
+    talk.add_argument("-v", "--verbose", action="store_true", help="print a summary, as on a terminal")
+    talk.add_argument("-q", "--quiet", action="store_true", help="print only problems, as for cron")
+
+
+def run(args: Namespace) -> int:
+    settings = load_settings(args.config)
+    if args.rollback:
+        if args.dry_run or args.force:
+            raise SpamicityError("--rollback goes with neither --dry-run nor --force")
+        _roll_back(settings)
+        return 0
+    done = retrain(settings, args.dry_run, args.force)
+    for problem in done.problems[:_MOST_PROBLEMS]:
+        log.warning(problem)
+    if len(done.problems) > _MOST_PROBLEMS:
+        log.warning(f"and {len(done.problems) - _MOST_PROBLEMS} more problems")
+    if args.verbose or (not args.quiet and (args.dry_run or sys.stdout.isatty())):
+        print(
+            "A dry run, so nothing is changed."
+            if args.dry_run
+            else f"Corrections: {tally(done.corrections)}."
+        )
+        print(f"Folders and unreviewed mail: {tally(done.lessons)}. Aged out: {done.aged_out}.")
+    return int(bool(done.problems))
+
+
+def _roll_back(settings: Settings) -> None:
+    retrained_at, taken_back, brought_back = roll_back(settings)
+    lessons = sum(share.ham + share.spam for share in taken_back)
+    print(
+        f"Rolled back the retraining of {local_time(retrained_at)}: "
+        f"{lessons} taken back, {brought_back} brought back."
+    )
+    if brought_back:
+        print("The next retraining ages those out again, unless you raise retrain.keep_days.")

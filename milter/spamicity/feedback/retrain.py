@@ -1,0 +1,116 @@
+"""One run of `retrain`: people's corrections are taught as they are, and the rest as a checked candidate."""
+
+import time
+from collections import Counter
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
+
+from spamicity.feedback.ageing import age_out, erase_retired
+from spamicity.feedback.exam import Exam
+from spamicity.feedback.guesses import Guesses
+from spamicity.feedback.harvest import Harvest
+from spamicity.feedback.inbox import deliver_reports
+from spamicity.feedback.review import Result, deliver_reviews, review_filed
+from spamicity.feedback.undo import Selection, Share, shares
+from spamicity.learning.trainer import Outcome, training
+from spamicity.quarantine.vault import Vault
+from spamicity.settings.schema import Settings
+from spamicity.store.database import PATIENCE
+from spamicity.store.ledger import Ledger
+
+_NAMED_REPORTERS = 5
+
+
+@dataclass
+class Retraining:
+    corrections: Counter[Outcome] = field(default_factory=Counter)
+    lessons: Counter[Outcome] = field(default_factory=Counter)
+    aged_out: int = 0
+    problems: list[str] = field(default_factory=list)
+
+
+@dataclass
+class _Candidate:
+    harvest: Harvest
+    guesses: Guesses
+    outcomes: Counter[Outcome]
+    reporters: list[Share]
+    aged_out: int
+    objection: str | None
+
+
+class _Dropped(Exception):
+    """Leaves a training without publishing it."""
+
+
+def retrain(settings: Settings, dry_run: bool = False, force: bool = False) -> Retraining:
+    """With `force`, there is no check, and lessons that were set aside are read again."""
+    done = Retraining()
+    with training(settings) as trainer:  # It also brings a model of another recipe up to date.
+        if not dry_run:
+            erase_retired(trainer)
+    with Vault(settings) as vault:
+        if not dry_run:
+            failed = [each for each in review_filed(vault) if each.result is Result.FAILED]
+            done.problems += [f"{each.id} stays held for {each.recipient}: {each.problem}" for each in failed]
+            done.corrections = deliver_reviews(vault, PATIENCE) + deliver_reports(settings)
+        candidate = _try_candidate(vault, dry_run, force, ageing=True)
+        if candidate.objection and candidate.aged_out and candidate.reporters:
+            both, candidate = candidate, _try_candidate(vault, dry_run, force, ageing=False)
+            if not candidate.objection:
+                done.problems.append(_not_aged_out(both))
+        if not candidate.objection:
+            done.lessons, done.aged_out = candidate.outcomes, candidate.aged_out
+        elif not candidate.reporters:
+            done.problems.append(_not_aged_out(candidate))
+        else:
+            done.problems.append(_not_learned(candidate))
+            if not dry_run:  # Offering them again would get every later candidate refused too.
+                candidate.harvest.set_aside()
+                with Ledger(settings) as ledger, ledger.writing():
+                    candidate.harvest.save_bookmarks(ledger)
+        if not dry_run:
+            candidate.guesses.mark_considered(vault)
+    candidate.harvest.allowance.warn()
+    done.problems += candidate.harvest.problems
+    return done
+
+
+def _try_candidate(vault: Vault, dry_run: bool, force: bool, ageing: bool) -> _Candidate:
+    """All within the writers' turn, so a second run on any host waits, and then finds nothing new."""
+    settings = vault.settings
+    with suppress(_Dropped), training(settings) as trainer:
+        ledger = trainer.ledger
+        exam = Exam(trainer, settings)
+        aged_out = age_out(trainer, settings.retrain) if ageing else 0
+        guesses = Guesses(ledger, settings)
+        harvest = Harvest(ledger, settings, guesses, set_aside_too=force)
+        outcomes = trainer.teach(chain(harvest.teachings(), guesses.from_quarantine(vault)))
+        newest = Selection("seq > ?", [ledger.state().last_seq])
+        reporters = shares(ledger, newest)
+        changed = bool(reporters or aged_out)
+        objection = exam.objection() if changed and not force else None
+        candidate = _Candidate(harvest, guesses, outcomes, reporters, aged_out, objection)
+        if objection or dry_run:
+            raise _Dropped
+        harvest.save_bookmarks(ledger)
+        if changed:
+            ledger.run("INSERT INTO retrainings VALUES (?, ?)", [trainer.batch, time.time()])
+    return candidate
+
+
+def _not_learned(candidate: _Candidate) -> str:
+    busiest = candidate.reporters[:_NAMED_REPORTERS]
+    who = ", ".join(f"{share.reporter} ({share.ham} ham, {share.spam} spam)" for share in busiest)
+    return (
+        f"the new model was refused: {candidate.objection}. Its lessons are set aside; most came from {who}. "
+        "If they are right, run `retrain --force`"
+    )
+
+
+def _not_aged_out(candidate: _Candidate) -> str:
+    return (
+        f"{candidate.aged_out} old lessons stay. The model without them was refused: "
+        f"{candidate.objection}. Raise retrain.keep_days or keep_at_least, or run `retrain --force`"
+    )
