@@ -1,0 +1,95 @@
+"""Costs, opt-out, and allowed and blocked senders, by recipient and domain."""
+
+import re
+
+import pytest
+
+from installation import TAG_ONLY, unseen
+from servers.process import wait_for
+from spamicity.store.held import HeldIndex
+
+SPAM = re.sub(rb"(?m)^From:.*", b"From: Partner <news@Partner.example>", unseen("sure-spam"))
+REJECT = {"quarantine": None, "reject": {"ham": 100, "spam": 0}}
+
+
+def outcome(site, raw, *recipients, **options):
+    answer = site.send(raw, recipients=recipients or ["reader@example.com"], **options)
+    if answer.reply != "continue":
+        return answer.reply
+    dropped = [edit.value.decode() for edit in answer.edits if edit.kind == "delete_recipient"]
+    return " ".join(["tag" if "X-Spam-Flag" in answer.headers else "pass", *dropped])
+
+
+def test_the_most_specific_policy_wins_and_those_who_get_it_share_the_mildest_action(trained):
+    policies = {
+        "@Tagging.example": {"costs": TAG_ONLY},
+        "Abuse@tagging.example": {"opt_out": True},
+        "strict.example": {"costs": REJECT},
+    }
+    with trained.configure(policies=policies).serving():
+        assert outcome(trained, SPAM, "a@example.com") == "discard"
+        assert outcome(trained, SPAM, "a@TAGGING.example") == "tag"
+        assert outcome(trained, SPAM, "a@tagging.example", "abuse+x@tagging.example") == "pass"
+        assert outcome(trained, SPAM, "a@tagging.example", "B@example.com") == "tag <B@example.com>"
+        assert outcome(trained, SPAM, "a@strict.example") == "reply"
+        assert outcome(trained, SPAM, "c@strict.example", "c@example.com") == "discard"
+    held = [message["recipients"] for message in trained.held()]
+    assert held == [["c@example.com", "c@strict.example"], ["b@example.com"], ["a@example.com"]]
+
+
+def test_a_blocked_sender_is_held_by_envelope_or_header(trained):
+    policies = {"default": {"block": ["bad.example"]}, "reader@example.com": {"block": ["lead@example.com"]}}
+    with trained.configure(policies=policies).serving():
+        assert outcome(trained, unseen("ham")) == "discard"
+        assert outcome(trained, unseen("ham"), "other@example.com") == "pass"
+        assert outcome(trained, unseen("ham"), "other@example.com", sender="x@Bad.example") == "discard"
+        assert outcome(trained, unseen("ham"), "other@example.com", sender="x@notbad.example") == "pass"
+
+
+RESULTS = {
+    "mx.example.com; dkim=pass (2048-bit key; unprotected) header.d=partner.example header.b=ab/c+d": "pass",
+    "MX.example.com;\n\tdmarc=pass (p=none dis=none) header.from=partner.example": "pass",
+    "mx.example.com; dkim=fail header.d=partner.example": "discard",
+    "mx.example.com; dkim=pass header.d=evilpartner.example": "discard",
+    "mx.example.com; dkim=pass header.d=example": "discard",
+    "mx.example.com; dkim=pass header.d=evil.example; dkim=fail header.d=partner.example": "discard",
+    'mx.example.com; spf=pass smtp.mailfrom="x; dkim=pass header.d=partner.example"@evil.example': "discard",
+    "mx.example.com; none\nAuthentication-Results: mx.example.com; dkim=pass header.d=partner.example": "discard",
+    "elsewhere.example; dkim=pass header.d=partner.example": "discard",
+    "(" * 3000: "discard",
+}
+
+
+def test_a_forged_from_earns_no_allow(trained):
+    trained.configure(verifier="mx.example.com", policies={"example.com": {"allow": ["partner.example"]}})
+    with trained.serving():
+        assert outcome(trained, SPAM) == "discard"
+        for results, expected in RESULTS.items():
+            assert outcome(trained, f"Authentication-Results: {results}\n".encode() + SPAM) == expected, (
+                results
+            )
+        second_author = f"Authentication-Results: {next(iter(RESULTS))}\nFrom: x@evil.example\n".encode()
+        assert outcome(trained, second_author + SPAM) == "discard"
+
+
+def test_an_allow_tied_to_a_network(trained):
+    allow = [{"sender": "news@partner.example", "networks": ["198.51.100.0/24"]}]
+    with trained.configure(policies={"default": {"allow": allow}}).serving():
+        assert "note=allowed" in trained.send(SPAM, "198.51.100.9").headers["X-Spam-Status"]
+        assert outcome(trained, SPAM, client="203.0.113.9") == "discard"
+        assert outcome(trained, unseen("sure-spam"), client="198.51.100.9") == "discard"
+
+
+def test_a_sender_that_one_person_allowed_is_allowed_for_them_alone(stored):
+    vouched = f"Authentication-Results: {next(iter(RESULTS))}\n".encode() + SPAM
+    with stored.train_on_fixtures().configure(verifier="mx.example.com").serving():
+        with HeldIndex(stored.settings) as index:
+            index.allow("Reader@example.com", "news@partner.example")
+        wait_for(lambda: outcome(stored, vouched) == "pass")
+        assert outcome(stored, vouched, "other@example.com") == "discard"
+        assert outcome(stored, SPAM) == "discard"
+
+
+@pytest.mark.parametrize("policies", [{"*.example": {}}, {"default": {"allow": ["*@partner.example"]}}])
+def test_a_wildcard_is_refused_rather_than_never_matched(site, policies):
+    assert "is no address or domain" in site.configure(policies=policies).fails("status")
