@@ -54,7 +54,8 @@ RESULTS = {
     "mx.example.com; dkim=pass header.d=example": "discard",
     "mx.example.com; dkim=pass header.d=evil.example; dkim=fail header.d=partner.example": "discard",
     'mx.example.com; spf=pass smtp.mailfrom="x; dkim=pass header.d=partner.example"@evil.example': "discard",
-    "mx.example.com; none\nAuthentication-Results: mx.example.com; dkim=pass header.d=partner.example": "discard",
+    "mx.example.com; none\nAuthentication-Results: mx.example.com;"
+    " dkim=pass header.d=partner.example": "discard",
     "elsewhere.example; dkim=pass header.d=partner.example": "discard",
     "(" * 3000: "discard",
 }

@@ -81,7 +81,7 @@ def test_a_list_footer_after_base64_is_read_as_text():
 
 
 def test_html_is_read_as_its_reader_sees_it():
-    html = b"<style>p {}</style><p>Vi<b>ag</b><!-- x -->ra&nbsp;&amp;</p>next<br>line<i style='display:none'>hid</i>"
+    html = b"<style>p {}</style><p>Vi<b>ag</b><!-- x -->ra&nbsp;&amp;</p>next<br>line<i hidden>hid</i>"
     assert text_of(b"Content-Type: text/html\n\n" + html) == "Viagra & next line"
 
 

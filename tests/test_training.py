@@ -5,6 +5,7 @@ import mailbox
 import os
 import pty
 import random
+import re
 import subprocess
 import termios
 
@@ -74,7 +75,7 @@ def test_every_form_of_the_same_mail_is_known(trained, form):
 
 
 def test_an_unquoted_from_line_in_a_body_does_not_split_an_mbox(site):
-    message = b"From a@example.org Mon Jan  4 10:00:00 2027\nSubject: %d\n\nHello.\n\nFrom here on it is prose.\nMore.\n\n"
+    message = b"From a@example.org Mon Jan  4 10:00:00 2027\nSubject: %d\n\nHi.\n\nFrom here on\nprose.\n\n"
     assert site.run("train", "--ham", "-", input=message % 1 + message % 2).startswith("2 learned")
 
 
@@ -90,7 +91,8 @@ def test_a_class_that_comes_later_gives_the_model_of_one_mixed_batch(site):
 def test_no_message_stops_a_batch(site):
     folder = write_mail(site.folder / "mail", [*HAZARDS.values(), b""])
     done = site.attempt("train", "--spam", folder)
-    assert (done.returncode, done.out.split(".")[0]) == (0, f"{len(HAZARDS)} learned")
+    assert done.returncode == 0
+    assert sum(map(int, re.findall(r"(\d+) (?:learned|known)", done.out))) == len(HAZARDS)
     assert done.err.endswith(".eml: empty\n")
     assert len(site.json_lines("score", "--json", folder)) == len(HAZARDS) + 1
 

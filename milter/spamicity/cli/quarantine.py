@@ -14,6 +14,7 @@ from argparse import ArgumentParser, Namespace
 from msgspec.structs import asdict
 
 from spamicity import log
+from spamicity.cli import digest
 from spamicity.cli.options import local_time, moment, postmaster, print_json
 from spamicity.errors import SpamicityError
 from spamicity.quarantine.vault import NotHeld, Vault
@@ -50,6 +51,8 @@ def configure(parser: ArgumentParser) -> None:
         reviewing.add_argument("ids", nargs="*", metavar="ID")
         reviewing.add_argument("--all", action="store_true", help="every held message that the filters match")
         _add_filters(reviewing)
+
+    digest.configure(actions.add_parser("digest", help="mail each person a list of their held mail"))
 
     purge = actions.add_parser("purge", help="delete old mail that was reviewed or listed in a digest")
     purge.set_defaults(act=_purge)

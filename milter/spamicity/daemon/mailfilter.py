@@ -17,7 +17,7 @@ from spamicity.errors import SpamicityError, describe
 from spamicity.marks import verdict_headers
 from spamicity.message.hops import is_within
 from spamicity.message.subject import tagged
-from spamicity.protocols.mail import Answer, Fate, Mail, bare
+from spamicity.protocols.mail import PROBE_ID, Answer, Fate, Mail, bare
 from spamicity.quarantine.envelope import Envelope, new_id, recipient_key
 from spamicity.quarantine.maildir import Maildir
 from spamicity.scan import Scan
@@ -25,6 +25,8 @@ from spamicity.settings.values import networks
 
 # An answer that takes the disk or a large scan, to be worked out off the event loop.
 Deferred = Callable[[], Answer]
+
+_PROBE_ID = PROBE_ID.encode()
 
 
 class MailFilter:
@@ -79,6 +81,8 @@ class MailFilter:
     def _act(self, mail: Mail, scan: Scan, decisions: list[Decision]) -> Answer | Deferred:
         """There is one decision for each recipient, or one for all."""
         mildest = min(decisions, key=_severity) if len(decisions) > 1 else decisions[0]
+        if mail.queue_id == _PROBE_ID:  # Judged like any mail, but never held or recorded.
+            return Answer(headers=verdict_headers(mildest.verdict, mildest.action, True))
         if self._settings.shadow:
             self._context.journal.judged(mail, scan, mildest._replace(note="shadow"))
             return Answer(headers=verdict_headers(mildest.verdict, mildest.action, True, mildest.note))

@@ -37,7 +37,7 @@ class _Rules(NamedTuple):
     block: frozenset[str]
 
 
-class _Origin:
+class Origin:
     """Who a message is from, worked out only if a rule asks."""
 
     def __init__(self, content: bytes, sender: bytes, client: bytes, verifier: str | None) -> None:
@@ -77,10 +77,10 @@ class Policies:
     def decide(
         self, scanner: Scanner, scan: Scan, sender: bytes, client: bytes, recipients: Iterable[str]
     ) -> list[Decision]:
-        origin = _Origin(scan.content, sender, client, self._settings.verifier)
+        origin = Origin(scan.content, sender, client, self._settings.verifier)
         return [self._decide(scanner, scan, origin, recipient) for recipient in recipients]
 
-    def _decide(self, scanner: Scanner, scan: Scan, origin: _Origin, recipient: str) -> Decision:
+    def _decide(self, scanner: Scanner, scan: Scan, origin: Origin, recipient: str) -> Decision:
         """The most specific rule wins: the address's, then the domain's, then the default."""
         names = dict.fromkeys(
             [recipient, _EXTENSION.sub("", recipient), recipient.rpartition("@")[2], "default"]
@@ -127,7 +127,7 @@ def _patterns(address: str) -> set[str]:
     return {address, address.rpartition("@")[2]}
 
 
-def _is_allowed(origin: _Origin, allow: dict[str, tuple[Network, ...]]) -> bool:
+def _is_allowed(origin: Origin, allow: dict[str, tuple[Network, ...]]) -> bool:
     """Anyone can write a From header, so our verifier or the client's address must vouch for it."""
     if len(origin.authors) != 1:
         return False

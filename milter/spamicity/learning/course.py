@@ -18,7 +18,8 @@ Lessons = dict[bytes, Entry]
 def changes_among(batch: Sequence[Entry], lessons: Lessons) -> list[Entry]:
     """Each message's last entry in the batch, unless the model has that label for it already."""
     last = {entry.identity: entry for entry in batch}
-    return [e for e in last.values() if e.identity not in lessons or lessons[e.identity].is_spam != e.is_spam]
+    final = (entry for entry in batch if last[entry.identity] is entry)
+    return [e for e in final if e.identity not in lessons or lessons[e.identity].is_spam != e.is_spam]
 
 
 def lessons_after(counts: Sequence[int], changes: Sequence[Entry], lessons: Lessons) -> tuple[int, int]:

@@ -48,7 +48,7 @@ def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
     preamble = _PREAMBLE.match(start)
     fields, head_end = split_fields(start[:HEAD_LIMIT], preamble.end() if preamble else 0)
     body: bytes = start[head_end:]
-    if later is not None:
+    if later is not None and len(body) > BODY_LIMIT:
         body = excerpt(chain([body], later))
     return _head(fields, site) + body.strip(b"\n") + b"\n"
 

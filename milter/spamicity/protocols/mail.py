@@ -5,6 +5,8 @@ from typing import Protocol
 
 from msgspec import Struct
 
+PROBE_ID = "spamicity-doctor"  # The queue id of `doctor`'s test message. No sender can choose one.
+
 
 class Spool(Protocol):
     """Takes a message that is too large to keep in memory."""

@@ -32,6 +32,8 @@ def current(
         saved = read_snapshot(state_dir)  # Whoever had the lock may have renewed it.
         if saved and (fresh := caught_up(ledger, saved, longest_tail)):
             return fresh
+        if not saved and ledger.state().last_seq:
+            log.info("the model's snapshot is missing or damaged, so it is being made from the ledger")
         fresh = (saved and caught_up(ledger, saved)) or summed(ledger, ledger.state())
         save(state_dir, fresh)
         return fresh
