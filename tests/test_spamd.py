@@ -8,11 +8,17 @@ from pathlib import Path
 
 import pytest
 
-from installation import Installation, unseen
+import servers.exim
+from fuzz.targets import spamd_outcome
+from installation import ROOT, Installation, unseen
 from servers.exim import Exim
 from servers.process import children_of, scratch_folder, wait_for
 from servers.smtp import crlf
 from spamd_client import SpamdClient, padded, request
+from spamicity.daemon.context import Context
+from spamicity.daemon.counters import Counters
+from spamicity.daemon.follower import Follower
+from spamicity.daemon.spamdfilter import SpamdFilter
 from spamicity.store.ledger import Ledger
 
 HAM, SPAM = unseen("ham"), unseen("sure-spam")
@@ -104,6 +110,17 @@ def test_exim_reads_the_score_and_the_report_and_why_knows_its_queue_id(client, 
             assert headers["X-Exim-Report"].startswith("Spamicity: verdict=")
     assert f"{queue_id}: action=tag verdict=spam" in client.site.log
     wait_for(lambda: "sender@example.org" in client.site.attempt("why", queue_id).out)
+
+
+def test_the_manuals_exim_lines_flag_spam_alone(client, sink, monkeypatch):
+    lines = re.search(r"acl_smtp_data:\n(.*?)```", (ROOT / "docs/spamd.md").read_text(), re.DOTALL)[1]
+    settings = re.sub(r"(?s)(?<=\nscan:\n).*?(?=  accept)", lines, servers.exim.SETTINGS)
+    monkeypatch.setattr(servers.exim, "SETTINGS", settings)
+    with Exim(client.port, sink.port) as exim:
+        for count, (raw, flags) in enumerate([(HAM, None), (SPAM, ["YES"])], 1):
+            exim.send(FORGED + raw)
+            headers = message_from_bytes(sink.wait(count=count).raw)
+            assert (headers.get_all("X-Spam-Flag"), headers["X-Spam-Status"]) == (flags, None)
 
 
 def test_haraka_sends_no_length_and_takes_the_headers(client):
@@ -221,6 +238,15 @@ def test_what_the_milter_would_hold_is_tagged(trained):
     assert headers["Subject"].startswith("[SPAM] ")
     assert "action=tag" in trained.log
     assert trained.held() == []
+
+
+def test_without_a_model_the_message_comes_back_marked_unscanned(site):
+    settings, counters = site.settings, Counters()
+    spamd = SpamdFilter(Context(settings, counters, Follower(settings)))
+    reply = b"".join(spamd.reply(spamd_outcome([request(b"PROCESS", FORGED + SPAM)])))
+    assert numbers(reply) == (False, 0)
+    assert reply.endswith(b"\r\n\r\nX-Spam-Status: No, verdict=unscanned\n" + SPAM)
+    assert counters.total("unscanned") == 1
 
 
 def test_with_a_full_disk_a_large_message_is_judged_but_never_returned_in_part(trained):

@@ -2,15 +2,15 @@
 
 import re
 import zlib
-from io import BytesIO
 from itertools import pairwise
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from fuzz.targets import spamd_outcome
 from spamicity.protocols import spamd
-from spamicity.protocols.spamd import Command, ProtocolError, Request, Session
+from spamicity.protocols.spamd import Command, ProtocolError, Request
 
 LINES = [
     b"User: ann",
@@ -30,14 +30,7 @@ requests = st.builds(
 
 
 def outcome(pieces):
-    session = Session(BytesIO)
-    try:
-        request = next(filter(None, map(session.receive, [*filter(None, pieces), b""])))
-    except ProtocolError as error:
-        return error.reply
-    if not isinstance(request.message, bytes):
-        request.message = request.message.getvalue()
-    return request
+    return spamd_outcome(filter(None, pieces))
 
 
 def cut(data, points):

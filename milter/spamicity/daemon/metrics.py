@@ -40,7 +40,7 @@ _FAULTS = {
 
 @asynccontextmanager
 async def serve_metrics(assignment: Assignment, chores: list[Chore]) -> AsyncIterator[None]:
-    monitor = _Monitor(assignment, chores)
+    monitor = Monitor(assignment, chores)
     application = web.Application()
     application.router.add_get("/metrics", monitor.metrics)
     application.router.add_get("/health", monitor.health)
@@ -56,7 +56,7 @@ async def serve_metrics(assignment: Assignment, chores: list[Chore]) -> AsyncIte
         await runner.cleanup()
 
 
-class _Monitor(Collector):
+class Monitor(Collector):
     """A chore reads the store, so that a scrape never waits for a database."""
 
     def __init__(self, assignment: Assignment, chores: list[Chore]) -> None:
@@ -78,20 +78,20 @@ class _Monitor(Collector):
         )
 
     async def health(self, _: web.Request) -> web.Response:
-        problems = self._problems()
+        problems = self.problems()
         return web.json_response(
             {"healthy": not problems, "problems": problems}, status=503 if problems else 200
         )
 
     def collect(self) -> Iterator[Metric]:
         yield InfoMetricFamily("spamicity_build", "The running version.", {"version": __version__})
-        yield _gauge("healthy", "1 if /health finds no problem.", not self._problems())
+        yield _gauge("healthy", "1 if /health finds no problem.", not self.problems())
         yield _gauge("shadow", "1 in shadow mode.", self._settings.shadow)
         yield _gauge("scanners", "Scanning workers that are alive.", len(self._counters.live_scanners()))
         yield from self._traffic()
         yield from self._store()
 
-    def _problems(self) -> list[str]:
+    def problems(self) -> list[str]:
         """Without their causes, which may name paths and hosts. Those are in the log."""
         scanners, wanted = self._counters.live_scanners(), self._settings.workers
         problems = [f"{chore.name} is failing" for chore in self._chores if chore.problem]
