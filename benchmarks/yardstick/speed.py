@@ -15,14 +15,15 @@ import smtplib
 import socket
 import struct
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median, quantiles
+from typing import NamedTuple
 
-from corpus import read_corpus
+from corpus import Mail, read_corpus
 from peers import Rspamd
 
 from servers.mta import STEP_BITS, content_steps, frame
@@ -127,6 +128,57 @@ def one_round(
     return cpu, median(waits), quantiles(waits, n=100)[98]
 
 
+class Figures(NamedTuple):
+    """The medians of the rounds; microseconds but for the last."""
+
+    cpu: float
+    wait: float
+    tail: float
+    cpu_ratio: float  # rspamd's CPU over this one's, round by round.
+
+
+@contextmanager
+def trained_rspamd(mails: list[Mail]) -> Iterator[Rspamd]:
+    with Rspamd() as rspamd:
+        for is_spam, raw in mails:
+            rspamd.learn(raw, is_spam)
+        wait_until_idle(rspamd.pids)
+        yield rspamd
+
+
+def side_by_side(
+    rspamd: Rspamd,
+    ours: tuple[int, list[int]] | None,
+    mails: list[Mail],
+    rounds: int = 3,
+    postfix: bool = False,
+    connections: int = 1,
+    quarantine: bool = False,
+) -> dict[str, Figures]:
+    """`ours` is the milter's port and processes."""
+    milters = {"rspamd": (rspamd.milter_port, rspamd.pids)} | ({"ours": ours} if ours else {})
+    jobs: dict[str, list[Callable[[], object]]] = {}
+    with ExitStack() as stack:
+        for name, (port, _) in milters.items():
+            if postfix:
+                mta = stack.enter_context(Postfix(f"inet:127.0.0.1:{port}", main_cf=STOCK_POSTFIX))
+                jobs[name] = [partial(send_by_smtp, mta.smtp_port, crlf(raw)) for _, raw in mails]
+            else:
+                play = partial(expect_score, quarantine=quarantine) if name == "ours" else play_mta
+                jobs[name] = [partial(play, port, script_for(raw)) for _, raw in mails]
+        results = [
+            {name: one_round(jobs[name][start::rounds], milters[name][1], connections) for name in jobs}
+            for start in range(rounds)
+        ]
+    return {
+        name: Figures(
+            *(median(column) for column in zip(*(each[name] for each in results), strict=True)),
+            median(each["rspamd"][0] / each[name][0] for each in results),
+        )
+        for name in jobs
+    }
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("corpus", type=Path)
@@ -148,36 +200,14 @@ def main() -> None:
         parser.error("--port and --pid go together")
     mails = read_corpus(args.corpus, args.limit)
     half = len(mails) // 2
-    with ExitStack() as stack:
-        rspamd = stack.enter_context(Rspamd())
-        for is_spam, raw in mails[:half]:
-            rspamd.learn(raw, is_spam)
-        wait_until_idle(rspamd.pids)
-        milters = {"rspamd": (rspamd.milter_port, rspamd.pids)}
-        if args.port:
-            milters["ours"] = (args.port, [args.pid])
-        jobs: dict[str, list[Callable[[], object]]] = {}
-        for name, (port, _) in milters.items():
-            if args.postfix:
-                smtp_port = stack.enter_context(
-                    Postfix(f"inet:127.0.0.1:{port}", main_cf=STOCK_POSTFIX)
-                ).smtp_port
-                jobs[name] = [partial(send_by_smtp, smtp_port, crlf(raw)) for _, raw in mails[half:]]
-            else:
-                play = partial(expect_score, quarantine=args.quarantine) if name == "ours" else play_mta
-                jobs[name] = [partial(play, port, script_for(raw)) for _, raw in mails[half:]]
-        rounds = [
-            {
-                name: one_round(jobs[name][start :: args.rounds], milters[name][1], args.connections)
-                for name in jobs
-            }
-            for start in range(args.rounds)
-        ]
-    for name in jobs:
-        cpu, wait, tail = (median(column) for column in zip(*(each[name] for each in rounds), strict=True))
+    with trained_rspamd(mails[:half]) as rspamd:
+        ours = args.port and (args.port, [args.pid])
+        options = args.rounds, args.postfix, args.connections, args.quarantine
+        figures = side_by_side(rspamd, ours, mails[half:], *options)
+    for name, (cpu, wait, tail, _) in figures.items():
         print(f"{name:8} CPU {cpu:7.0f} us a message   wait: median {wait:7.0f} us, p99 {tail:7.0f} us")
     if args.port:
-        print(f"CPU ratio rspamd/ours {median(each['rspamd'][0] / each['ours'][0] for each in rounds):.2f}")
+        print(f"CPU ratio rspamd/ours {figures['ours'].cpu_ratio:.2f}")
 
 
 if __name__ == "__main__":
