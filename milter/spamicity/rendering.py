@@ -5,6 +5,8 @@ from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
+from spamicity.text import printable
+
 
 def render(template: str, /, **values: object) -> str:
     """`template` is a path within the package."""
@@ -29,5 +31,10 @@ def _environment() -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters |= {"counted": counted, "when": when, "number": "{:,.0f}".format}
+    environment.filters |= {
+        "printable": printable,
+        "counted": counted,
+        "when": when,
+        "number": "{:,.0f}".format,
+    }
     return environment

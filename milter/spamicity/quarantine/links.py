@@ -1,6 +1,7 @@
 """The signed, expiring link that lets one recipient see their own held mail."""
 
 import hashlib
+import re
 import socket
 
 from itsdangerous import BadData, URLSafeTimedSerializer
@@ -24,9 +25,11 @@ def link_for(index: HeldIndex, web: Web, recipient: str) -> str | None:
 
 def recipient_of(index: HeldIndex, web: Web, token: str) -> str | None:
     """None if the token is forged or has expired."""
+    if not re.fullmatch(r"[\w.-]+", token, re.ASCII):  # The decoder would skip other characters.
+        return None
     try:
         return str(_link_signer(index).loads(token, max_age=int(web.link_days * _DAY)))
-    except (BadData, UnicodeError):
+    except BadData:
         return None
 
 

@@ -47,6 +47,7 @@ class Filter(Struct, frozen=True):
     search: str | None = None  # Part of the sender, subject or queue id.
     since: float | None = None
     until: float | None = None
+    exactly: bool = False  # `recipient` is one address, even if it looks like a domain.
 
 
 class HeldIndex(Database):
@@ -154,7 +155,7 @@ def like_pattern(text: str) -> str:
 
 def _condition(wanted: Filter) -> tuple[str, list[object]]:
     recipient = printable(wanted.recipient or "").lower()
-    is_domain = recipient.startswith("@")
+    is_domain = recipient.startswith("@") and not wanted.exactly
     of_copy = {
         "state = ?": wanted.state and str(wanted.state),
         "recipient LIKE ? ESCAPE '!'": f"%{like_pattern(recipient)}" if is_domain else None,

@@ -1,0 +1,34 @@
+"""The page of `evaluate --report`: one file, which needs no other."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from spamicity.bayes.costs import Action, Costs
+from spamicity.learning.report import plots
+from spamicity.learning.report.figures import Result, Scores, cost_choices, mistakes_by_action
+from spamicity.rendering import render
+
+_WORST_SHOWN = 10
+
+
+def write_report(path: Path | str, results: Sequence[Result], costs: Costs) -> None:
+    """`results` are in delivery order."""
+    scores = Scores(results)
+    mistakes = mistakes_by_action(results, costs)
+    wrong = [each for each in results if each.is_spam == (each.action is Action.PASS)]
+    wrong.sort(key=lambda each: each.score if each.is_spam else -each.score)
+    page = render(
+        "learning/report/report.html",
+        scores=scores,
+        mistakes=mistakes,
+        choices=cost_choices(scores, costs),
+        worst={
+            "Flagged ham that scored highest": [each for each in wrong if not each.is_spam][:_WORST_SHOWN],
+            "Missed spam that scored lowest": [each for each in wrong if each.is_spam][:_WORST_SHOWN],
+        },
+        trade_off=plots.trade_off(scores, costs),
+        histogram=plots.histogram(scores, costs),
+        calibration=plots.calibration(results),
+        learning=plots.learning_curve(results),
+    )
+    Path(path).write_text(page, "utf-8")

@@ -1,0 +1,1 @@
+"""The page on which recipients and the postmaster review held mail."""

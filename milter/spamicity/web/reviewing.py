@@ -1,0 +1,65 @@
+"""What the recipient's and the postmaster's lists have in common."""
+
+from collections import Counter
+from collections.abc import Callable
+from math import ceil
+from typing import NamedTuple
+
+from spamicity import log
+from spamicity.feedback.review import Result, review
+from spamicity.quarantine.envelope import ID
+from spamicity.quarantine.vault import Vault
+from spamicity.store.held import Filter, Message, State
+from spamicity.web.visit import PAGE_SIZE, Refusal, Visit
+
+_STATES = {"release": State.RELEASED, "confirm": State.CONFIRMED}
+# From the least to the most in need of telling.
+_NOTICES = {
+    Result.ALREADY_RELEASED: "already",
+    Result.CONFIRMED: "confirmed",
+    Result.RELEASED: "released",
+    Result.FAILED: "failed",
+}
+
+
+class Listing(NamedTuple):
+    messages: list[Message]
+    total: int
+    page: int
+    pages: int
+
+
+def listing(visit: Visit, vault: Vault, wanted: Filter) -> Listing:
+    total = vault.index.count(wanted)
+    pages = max(1, ceil(total / PAGE_SIZE))
+    page = min(max(1, visit.number("page")), pages)
+    messages = vault.index.find(wanted, PAGE_SIZE, (page - 1) * PAGE_SIZE) if total else []
+    return Listing(messages, total, page, pages)
+
+
+def chosen_state(visit: Visit) -> State:
+    return {str(state): state for state in State}.get(visit.text("state"), State.HELD)
+
+
+def review_chosen(
+    visit: Visit, vault: Vault, state: State, copies: Callable[[Message], list[str]], reviewer: str
+) -> Counter[str]:
+    """Review `copies` of each message in the form. Counts the messages by the notice that they earn."""
+    ids = list(dict.fromkeys(filter(ID.fullmatch, visit.fields.getall("id", []))))
+    if len(ids) > PAGE_SIZE:
+        raise Refusal(413, "Too many at once", f"Nothing was done. Choose up to {PAGE_SIZE} messages.")
+    notices: Counter[str] = Counter()
+    for message in vault.index.get_many(ids):
+        if recipients := copies(message):
+            reviews = review(vault, message.id, recipients, state, reviewer)
+            for done in reviews:
+                if done.result is Result.FAILED:
+                    log.warning(done.problem)
+            notices[_NOTICES[max((done.result for done in reviews), key=list(_NOTICES).index)]] += 1
+    return notices or Counter(nothing=1)
+
+
+def asked_state(visit: Visit) -> State:
+    if not (state := _STATES.get(visit.text("action"))):
+        raise Refusal(400, "No such action", "Nothing was done.")
+    return state

@@ -1,0 +1,121 @@
+"""The postmaster's password and session."""
+
+import hmac
+import os
+import threading
+import time
+from dataclasses import replace
+
+from aiohttp import web
+from itsdangerous import BadData, URLSafeTimedSerializer
+
+from spamicity import log
+from spamicity.errors import describe
+from spamicity.quarantine.links import signer
+from spamicity.quarantine.vault import Vault
+from spamicity.settings.web import Web
+from spamicity.web.visit import Refusal, View, Visit
+
+SHORTEST_PASSWORD = 12
+GUESSES_A_CLIENT, GUESSES_IN_ALL, GUESSING_MINUTES = 5, 100, 5
+
+_COOKIE = "spamicity"
+_SECRET = "sessions"
+_SESSION_SECONDS = 12 * 3600
+
+
+class Throttle:
+    """Wrong passwords of late. A guess is counted before it is checked, so parallel ones gain nothing."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._guesses: list[tuple[float, str]] = []
+
+    def admits(self, client: str) -> bool:
+        now = time.monotonic()
+        with self._lock:
+            self._guesses = [each for each in self._guesses if each[0] > now - 60 * GUESSING_MINUTES]
+            own = sum(guesser == client for _, guesser in self._guesses)
+            if own >= GUESSES_A_CLIENT or len(self._guesses) >= GUESSES_IN_ALL:
+                return False
+            self._guesses.append((now, client))
+            return True
+
+    def forgive(self, client: str) -> None:
+        with self._lock:
+            self._guesses = [each for each in self._guesses if each[1] != client]
+
+
+def guarded(view: View) -> View:
+    """For the postmaster alone. A form must bring the session's token."""
+
+    def guarded_view(visit: Visit, vault: Vault) -> web.Response:
+        if not (csrf := _session(visit, vault)):
+            return visit.redirect("/")
+        if visit.posted and not hmac.compare_digest(visit.text("csrf").encode(), csrf.encode()):
+            raise Refusal(403, "This form is out of date", "Nothing was done. Go back and reload the page.")
+        return view(replace(visit, csrf=csrf), vault)
+
+    return guarded_view
+
+
+def form(visit: Visit, vault: Vault) -> web.Response:
+    return visit.redirect("/held") if _session(visit, vault) else visit.page("signin", problem="")
+
+
+def sign_in(throttle: Throttle, visit: Visit, vault: Vault) -> web.Response:
+    if not throttle.admits(visit.client):
+        return visit.page("signin", 429, problem=f"Too many attempts. Wait {GUESSING_MINUTES} minutes.")
+    try:
+        password = password_of(visit.settings.web)
+    except ValueError as error:
+        log.warning(f"nobody can sign in to the web page: {error}")
+        return visit.page("signin", 403, problem="No usable password is set. The daemon's log says why.")
+    if not hmac.compare_digest(visit.fields.get("password", "").strip().encode(), password):
+        log.warning(f"a wrong password for the web page came from {visit.client}")
+        return visit.page("signin", 403, problem="That is not the password.")
+    throttle.forgive(visit.client)
+    response = visit.redirect("/held")
+    response.set_cookie(
+        _COOKIE,
+        _session_signer(vault, password).dumps(os.urandom(16).hex()),
+        path=visit.settings.web.root or "/",
+        secure=(visit.settings.web.url or "").lower().startswith("https:"),
+        httponly=True,
+        samesite="Strict",
+    )
+    return response
+
+
+def sign_out(visit: Visit, vault: Vault) -> web.Response:
+    """Ends every session, so that a copied cookie dies too."""
+    vault.index.renew_secret(_SECRET)
+    return visit.redirect("/")
+
+
+def password_of(settings: Web) -> bytes:
+    """Raises ValueError, with the fix, if there is no usable one."""
+    if not settings.password_file:
+        raise ValueError("web.password_file is not set")
+    try:
+        password = settings.password_file.read_text("utf-8-sig").strip()
+    except (OSError, UnicodeError) as error:
+        reason = describe(error) if isinstance(error, OSError) else "it is not UTF-8"
+        raise ValueError(f"web.password_file: {reason}") from None
+    if len(password) < SHORTEST_PASSWORD or "\n" in password:
+        raise ValueError(f"web.password_file must hold one line of {SHORTEST_PASSWORD} characters or more")
+    return password.encode()
+
+
+def _session(visit: Visit, vault: Vault) -> str:
+    """The session's token for forms, or nothing if there is no session."""
+    try:
+        sessions = _session_signer(vault, password_of(visit.settings.web))
+        return str(sessions.loads(visit.cookies.get(_COOKIE, ""), max_age=_SESSION_SECONDS))
+    except (BadData, ValueError):
+        return ""
+
+
+def _session_signer(vault: Vault, password: bytes) -> URLSafeTimedSerializer:
+    """A new password ends the old one's sessions."""
+    return signer(vault.index.secret(_SECRET) + password, "session")

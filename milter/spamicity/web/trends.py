@@ -1,0 +1,92 @@
+"""Plots of the last two weeks: volume, scores and corrections."""
+
+from bisect import bisect
+from collections import Counter, defaultdict
+from datetime import date, datetime, timedelta
+from itertools import pairwise
+
+from aiohttp import web
+
+from spamicity.bayes.costs import Action
+from spamicity.bayes.lessons import Trust
+from spamicity.learning.plot import Axis, Series, bar_plot, score_histogram
+from spamicity.quarantine.vault import Vault
+from spamicity.rendering import when
+from spamicity.settings.schema import Settings
+from spamicity.status import status_of
+from spamicity.store.history import History, id_at
+from spamicity.store.ledger import Ledger
+from spamicity.web.visit import PATIENCE, Visit
+
+_DAYS = 14
+_SAMPLE_AN_HOUR = 100
+_CORRECTIONS = {
+    "good mail rescued": ("ham", "is_spam = 0"),
+    "missed spam reported": ("spam", "is_spam = 1 AND source <> 'quarantine'"),
+    "held spam confirmed": ("plain", "is_spam = 1 AND source = 'quarantine'"),
+}
+
+Heights = defaultdict[str, dict[float, float]]
+
+
+class Traffic:
+    """Messages by action. Each hour's total is exact, and a busy hour is split as its first verdicts were."""
+
+    def __init__(self, history: History, midnights: list[float]) -> None:
+        self.by_day: Heights = defaultdict(lambda: defaultdict(float))
+        self.by_score: Heights = defaultdict(lambda: defaultdict(float))
+        self.total = 0
+        self.is_sampled = False
+        for day, (start, end) in enumerate(pairwise(midnights)):
+            for hour in pairwise([*range(int(start), int(end), 3600), end]):
+                self._add_hour(history, day, [id_at(each) for each in hour])
+
+    def _add_hour(self, history: History, day: int, ids: list[int]) -> None:
+        rows = "FROM verdicts WHERE id >= ? AND id < ?"
+        sample = history.run(
+            f"SELECT action, ROUND(score - 0.5) {rows} ORDER BY id LIMIT {_SAMPLE_AN_HOUR}", ids
+        )
+        total = len(sample)
+        if total == _SAMPLE_AN_HOUR:
+            [(total,)] = history.run(f"SELECT COUNT(*) {rows}", ids)
+            self.is_sampled = True
+        self.total += total
+        for (action, score), count in Counter(sample).items():
+            self.by_day[action][day] += count * total / len(sample)
+            if score is not None:
+                self.by_score[action][score] += count * total / len(sample)
+
+
+def plots(visit: Visit, vault: Vault) -> web.Response:
+    days = [date.today() + timedelta(offset) for offset in range(1 - _DAYS, 2)]
+    midnights = [datetime(day.year, day.month, day.day).timestamp() for day in days]
+    with History(visit.settings, PATIENCE) as history:
+        traffic = Traffic(history, midnights)
+    corrections = _corrections(visit.settings, midnights)
+    status = status_of(visit.settings)
+    ticks = [(day + 0.5, when(midnights[day], "%-d %b")) for day in range(_DAYS - 1, -1, -3)]
+    calendar = Axis("", 0, _DAYS, ticks)
+    return visit.page(
+        "trends",
+        days=_DAYS,
+        status=status,
+        traffic=traffic,
+        corrected={name: sum(heights.values()) for name, _, heights in corrections},
+        volume=bar_plot("Messages a day, by action", calendar, "messages", _by_action(traffic.by_day)),
+        scores=score_histogram(_by_action(traffic.by_score), status.bounds),
+        corrections=bar_plot("Corrections a day", calendar, "corrections", corrections),
+    )
+
+
+def _by_action(heights: Heights) -> list[Series]:
+    return [(name, name, heights[name]) for name in map(str, Action) if name in heights]
+
+
+def _corrections(settings: Settings, midnights: list[float]) -> list[Series]:
+    query = "SELECT learned_at FROM lessons WHERE learned_at >= ? AND trust >= ? AND retired_by IS NULL AND "
+    series: list[Series] = []
+    with Ledger(settings, PATIENCE) as ledger:
+        for name, (tone, condition) in _CORRECTIONS.items():
+            rows = ledger.run(query + condition, [midnights[0], int(Trust.REPORTED)])
+            series.append((name, tone, {**Counter(float(bisect(midnights, at) - 1) for (at,) in rows)}))
+    return series
