@@ -1,20 +1,27 @@
 """How an installation stands, for `status`, `doctor` and the web page."""
 
+import os
+
 from msgspec import Struct
 
 from spamicity.bayes.judge import Judge
+from spamicity.bayes.model import Model
+from spamicity.errors import SpamicityError
 from spamicity.learning.serving import serving_model
 from spamicity.message.tokenset import COMPILED
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
+from spamicity.store import replica
 from spamicity.store.database import exists
-from spamicity.store.held import Filter
+from spamicity.store.held import Filter, HeldIndex
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import HELD, LEDGER
+from spamicity.store.snapshot import read_snapshot
 
-_ONE_SIDED_RUN = (
-    200  # So many of the latest lessons, all of one class, mean that the other's supply has stopped.
-)
+UNCOMPILED = "not compiled, so scanning is far slower: reinstall with a C compiler and Python's headers"
+
+# So many of the latest lessons, all of one class, mean that the other's supply has stopped.
+_ONE_SIDED_RUN = 200
 
 
 class Status(Struct):
@@ -36,7 +43,23 @@ class Status(Struct):
 
 
 def status_of(settings: Settings) -> Status:
-    model = serving_model(settings)
+    return _status(settings, serving_model(settings))
+
+
+def stored_status(settings: Settings) -> Status:
+    """Unlike `status_of`, it repairs nothing, and the snapshot does not stand in for a lost database."""
+    if not exists(settings, LEDGER):
+        return status_of(settings)
+    with Ledger(settings) as ledger, ledger.reading():
+        state = ledger.state()
+        if not state.follows(settings.model):
+            raise SpamicityError("the model was made with other settings or tokens; spamicity rebuild")
+        saved = read_snapshot(settings.state_dir)
+        model, _ = (saved and replica.caught_up(ledger, saved)) or replica.summed(ledger, state)
+    return _status(settings, model)
+
+
+def _status(settings: Settings, model: Model) -> Status:
     judge = Judge(model, settings.costs, settings.stages)
     status = Status(
         str(settings.state_dir),
@@ -55,9 +78,15 @@ def status_of(settings: Settings) -> Status:
             status.database = ledger.engine.name if settings.database else None
             _add_recent_lessons(status, ledger)
     if exists(settings, HELD):
-        with Vault(settings) as vault:
-            status.held = vault.index.count(Filter())
+        status.held = _held(settings)
     return status
+
+
+def _held(settings: Settings) -> int:
+    arrivals = Maildir(settings.state_dir).arrivals
+    ids = os.listdir(arrivals) if arrivals.is_dir() else []
+    with HeldIndex(settings) as index, index.reading():
+        return index.count(Filter()) + len(ids) - len(index.get_many(ids))
 
 
 def _add_recent_lessons(status: Status, ledger: Ledger) -> None:

@@ -9,7 +9,7 @@ from argparse import ArgumentParser, Namespace
 
 from spamicity.cli.options import local_time, print_json
 from spamicity.settings.load import load_settings
-from spamicity.status import Status, status_of
+from spamicity.status import UNCOMPILED, Status, status_of
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -39,7 +39,5 @@ def _lines(status: Status) -> dict[str, str]:
         "stage": f"{status.stage}: {status.stage_reason}",
         "actions": (bounds or "all mail passes") + (" (shadow mode: none is taken)" if status.shadow else ""),
         "quarantine": f"{status.held} messages await review",
-        "code": "compiled"
-        if status.compiled
-        else "not compiled, so about 20 times slower: reinstall with a C compiler",
+        "code": "compiled" if status.compiled else UNCOMPILED,
     } | ({"advice": status.advice} if status.advice else {})

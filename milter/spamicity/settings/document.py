@@ -7,7 +7,7 @@ import yaml
 
 from spamicity.errors import SpamicityError
 
-_WORDS_IN_ANY_CASE = frozenset(("kind", "method", "format"))
+_WORDS_IN_ANY_CASE = frozenset(("kind", "method", "format", "tls"))
 
 
 class _Loader(yaml.SafeLoader):
@@ -29,13 +29,22 @@ def _is_blank(node: yaml.Node) -> bool:
     return node.tag.endswith(":null") and node.value == ""
 
 
+def _likely_fix(error: yaml.MarkedYAMLError) -> str:
+    if "; " in str(error.problem):
+        return ""
+    if "'\\t'" in str(error.problem):
+        return "; indent with spaces"
+    return "; near it, check the indentation and the plain space after each colon, and quote odd values"
+
+
 def parse_document(raw: bytes, path: Path) -> Any:
     try:
         document = yaml.load(raw, _Loader)
     except yaml.MarkedYAMLError as error:
         line = f"line {error.problem_mark.line + 1}: " if error.problem_mark else ""
-        fix = "; indent with spaces" if "'\\t'" in str(error.problem) else ""
-        raise SpamicityError(f"{path}: {line}{error.problem}{fix}") from None
+        raise SpamicityError(f"{path}: {line}{error.problem}{_likely_fix(error)}") from None
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise SpamicityError(f"{path}: not YAML in UTF-8: {str(error).splitlines()[0]}") from None
-    return {} if document is None else document
+    if document is not None and not isinstance(document, dict):
+        raise SpamicityError(f"{path}: expected lines of `key: value`, with a space after each colon")
+    return document or {}

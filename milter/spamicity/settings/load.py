@@ -3,15 +3,23 @@
 import os
 from functools import partial
 from pathlib import Path
+from reprlib import repr as brief
 from typing import Any
 
 import msgspec
 
 from spamicity.errors import SpamicityError
 from spamicity.settings.schema import Settings
+from spamicity.settings.values import Address, Subnet
 
 DEFAULT_PATH = Path("/etc/spamicity/spamicity.yaml")
 SIZE_LIMIT = 16 * 1024 * 1024
+
+_EXAMPLES: dict[type, str] = {
+    Path: "/var/lib/spamicity",
+    Address: "inet:127.0.0.1:7830",
+    Subnet: "192.0.2.0/24",
+}
 
 
 def settings_path(given: Path | None) -> Path:
@@ -40,7 +48,7 @@ def load_settings(given: Path | None = None) -> Settings:
 
 def _from_text(settings_file: Path, kind: type, value: Any) -> Any:
     if not isinstance(value, str) or not value.strip():
-        raise ValueError(f"expected {kind.__name__.lower()} text, got {value!r}")
+        raise ValueError(f"expected text such as {_EXAMPLES.get(kind, 'a name')}, got {brief(value)}")
     if kind is Path:
         # Cron and systemd start us in other folders than a shell does.
         return settings_file.absolute().parent / os.path.expanduser(value)

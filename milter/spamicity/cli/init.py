@@ -1,0 +1,87 @@
+"""Write the settings, make the state folder, and print the lines for your MTA, Dovecot and cron.
+It overwrites nothing: if the settings exist, it prints the lines for them.
+
+examples:
+  spamicity init
+  spamicity init --sendmail
+  spamicity -c ~/trial/spamicity.yaml init --state-dir ~/trial/state
+"""
+
+import os
+import shlex
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+import yaml
+
+from spamicity import files
+from spamicity.errors import SpamicityError, describe
+from spamicity.layout import ADD_USER, DATA, SERVICE_USER, STATE_DIR, account, user_name
+from spamicity.mta.choice import add_mta_options, chosen_mta
+from spamicity.mta.instructions import Installation, instructions
+from spamicity.mta.postfix import Postfix
+from spamicity.settings.load import DEFAULT_PATH, load_settings, settings_path
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_mta_options(parser)
+    parser.add_argument(
+        "--state-dir",
+        type=Path,
+        metavar="DIR",
+        help=f"for new settings (default: {STATE_DIR} for root, else `state` beside them)",
+    )
+    parser.add_argument(
+        "--user",
+        metavar="NAME",
+        help=f"who owns a new state folder (default: {SERVICE_USER} for root, else you)",
+    )
+
+
+def run(args: Namespace) -> None:
+    path = settings_path(args.config).absolute()
+    is_root = os.geteuid() == 0
+    owner = account(args.user or SERVICE_USER) if args.user or is_root else None
+    if args.user and not (owner and (is_root or owner.pw_uid == os.geteuid())):
+        raise SpamicityError(f"--user: there is no user {args.user}, or you are not root")
+    wanted = args.state_dir and args.state_dir.absolute()
+    if os.path.lexists(path):
+        print(f"Kept the settings in {path}.")
+    else:
+        _write_settings(path, wanted or (STATE_DIR if is_root else path.with_name("state")))
+        print(f"Wrote the settings to {path}.")
+    settings = load_settings(path)
+    state_dir = settings.state_dir
+    if wanted not in (None, state_dir):
+        raise SpamicityError(f"{path} has state_dir: {state_dir}; edit it there, or leave out --state-dir")
+    is_new = not state_dir.is_dir()
+    files.make_folder(state_dir)
+    if is_new and owner:
+        os.chown(state_dir, owner.pw_uid, owner.pw_gid)
+    user = user_name(state_dir.stat().st_uid)
+    print(f"{'Made' if is_new else 'Kept'} the state folder {state_dir}, owned by {user}.")
+
+    first = []
+    if user == "root" and not args.user:  # The daemon reads strangers' mail, so it should not be root.
+        user = SERVICE_USER
+        first = [*([] if owner else [ADD_USER]), f"chown -R {user}: {shlex.quote(str(state_dir))}"]
+    site = Installation(settings, None if path == DEFAULT_PATH else path, user, first)
+    for number, (title, lines) in enumerate(instructions(site, chosen_mta(args) or Postfix()), 1):
+        print(f"\n{number}. {title}\n", *(f"    {line}" for line in lines), sep="\n")
+
+
+def _write_settings(path: Path, state_dir: Path) -> None:
+    line = yaml.safe_dump({"state_dir": str(state_dir)}, allow_unicode=True, width=1 << 20)
+    example = (DATA / "config/spamicity.yaml").read_text(encoding="utf-8")
+    umask = os.umask(0o022)  # The daemon's user must be able to read it.
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with files.durably(path, path.with_name(f".{path.name}.{os.getpid()}")) as file:
+            os.fchmod(file.fileno(), 0o644)
+            file.write(example.replace(f"state_dir: {STATE_DIR}\n", line).encode())
+    except PermissionError as error:
+        raise SpamicityError(f"{path}: {error.strerror}; run as root, or name another file with -c") from None
+    except OSError as error:
+        raise SpamicityError(f"the settings were not written: {describe(error)}") from None
+    finally:
+        os.umask(umask)

@@ -1,0 +1,1 @@
+"""The checks of `doctor`. Each only looks, and yields findings that name their fix."""

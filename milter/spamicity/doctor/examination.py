@@ -1,0 +1,48 @@
+"""Every check, in the order of the report."""
+
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+
+from spamicity.doctor import hookup, host, learning, route
+from spamicity.doctor.findings import Finding, Patient, critical
+from spamicity.errors import SpamicityError, describe
+from spamicity.mta.wiring import Mta
+from spamicity.settings.load import load_settings, settings_path
+
+CHECKS: dict[str, Callable[[Patient], Iterator[Finding]]] = {
+    "settings": host.settings_file,
+    "ownership": host.ownership,
+    "socket": hookup.socket_as_seen,
+    "order": hookup.milter_order,
+    "default-action": hookup.default_action,
+    "message": route.test_message,
+    "release": route.release_route,
+    "stage": learning.model_stage,
+    "age": learning.model_age,
+    "feedback": learning.feedback,
+    "unreviewed": learning.unreviewed_mail,
+    "disk": host.disk_space,
+    "compiled": host.compiled_code,
+}
+
+
+def examine(config: Path | None, mta: Mta | None, skipped: Collection[str]) -> Iterator[tuple[str, Finding]]:
+    try:
+        patient = Patient(settings_path(config), load_settings(config), mta)
+    except (SpamicityError, OSError) as error:
+        yield "settings", _fault(error, "correct it, or write a new file with `spamicity init`")
+        return
+    faults = set()
+    for name, check in CHECKS.items():
+        try:
+            if name not in skipped:
+                yield from ((name, finding) for finding in check(patient))
+        except (SpamicityError, OSError) as error:
+            if describe(error) not in faults:  # A lost database stops several checks, but is one fault.
+                faults.add(describe(error))
+                yield name, _fault(error, "put that right, and run `doctor` again")
+
+
+def _fault(error: Exception, otherwise: str) -> Finding:
+    problem, _, fix = describe(error).partition("; ")
+    return critical(problem, fix or otherwise)

@@ -1,0 +1,126 @@
+"""Checks that talk to the daemon and to the release listener. Neither is left with a message."""
+
+import re
+import socket
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+from io import BufferedIOBase
+
+from spamicity.doctor.findings import Finding, Patient, critical, fine, warning
+from spamicity.errors import SpamicityError, describe
+from spamicity.marks import SHADOW_HEADER
+from spamicity.mta.wiring import reachable
+from spamicity.protocols.mail import PROBE_ID
+from spamicity.protocols.milter_client import submit
+from spamicity.quarantine.release import connect
+from spamicity.settings.values import Address
+from spamicity.text import readable
+
+_TIMEOUT = 10
+_MESSAGE = (
+    b"From: doctor@example.org\nTo: postmaster@example.com\nSubject: A test\n\nIs the filter at work?\n"
+)
+_START = "systemctl start spamicity; if it stops again, see journalctl -u spamicity"
+_READ_LOG = "see why in journalctl -u spamicity"
+
+
+def test_message(patient: Patient) -> Iterator[Finding]:
+    settings = patient.settings
+    for address, check in (settings.milter.listen, _milter), (settings.spamd.listen, _spamd):
+        if not address:
+            continue
+        try:
+            with _line(reachable(address)) as line:
+                finding = check(patient, line)
+        except PermissionError:
+            finding = critical(f"you may not use {address}", "run `doctor` as the daemon's user or root")
+        except (ConnectionRefusedError, FileNotFoundError):
+            finding = critical(f"nothing listens on {address}", _START)
+        except (OSError, SpamicityError) as error:
+            finding = critical(
+                f"{address}: {describe(error)}", "see what has that socket with `ss -lp`", _START
+            )
+        yield finding
+
+
+def _milter(patient: Patient, line: BufferedIOBase) -> Finding:
+    reply = submit(line, _MESSAGE, PROBE_ID, "doctor@example.org", "postmaster@example.com")
+    verdict = reply.headers.get(SHADOW_HEADER.decode(), "")
+    if not reply.headers:
+        return warning(
+            "a test message from 192.0.2.1 was not scanned",
+            "narrow trusted_networks, and see with `ss -lp` that the socket is Spamicity's",
+        )
+    if not (found := re.search(r"score=(\S+) .*stage=(\w+)", verdict)):
+        return critical("the daemon could not scan a test message", _READ_LOG)
+    with suppress(SpamicityError, OSError):  # The model's own check reports these.
+        if found[2] != patient.status.stage:
+            return warning(
+                f"the daemon's model is at stage {found[2]}, but ours is at {patient.status.stage}",
+                f"have it use {patient.config}, and: systemctl reload spamicity",
+            )
+    return fine(f"the daemon scored a test message {found[1]}")
+
+
+def _spamd(patient: Patient, line: BufferedIOBase) -> Finding:
+    line.write(b"PING SPAMC/1.5\r\n\r\n")
+    line.flush()
+    if b"PONG" not in line.readline(200):
+        raise SpamicityError("the other end is no spamd")
+    return fine("the spamd socket answers")
+
+
+@contextmanager
+def _line(address: Address) -> Iterator[BufferedIOBase]:
+    if address.path:
+        connection = socket.socket(socket.AF_UNIX)
+    else:
+        connection = socket.create_connection((address.host, address.port), _TIMEOUT)
+    with connection:
+        if address.path:
+            connection.settimeout(_TIMEOUT)
+            connection.connect(address.path)
+        with connection.makefile("rwb") as line:
+            yield line
+
+
+def release_route(patient: Patient) -> Iterator[Finding]:
+    settings, mta = patient.settings, patient.mta
+    route, ours = settings.release.smtp, settings.milter.listen
+    if not ours:
+        return  # Only the milter holds mail.
+    entrance = next((each for each in patient.entrances if each.answers_at(route)), None)
+    if mta and entrance and any(hook.leads_to(ours) for hook in entrance.hooks):
+        text = f"the release listener {entrance.name} has our milter, so released mail would be held again"
+        yield critical(text, mta.unhook, mta.reload)
+        return
+    try:
+        refusal = _refusal(route)
+    except OSError as error:
+        if settings.quarantine.method == "hold" and not entrance:
+            yield fine("mail is held in the MTA's queue, so no release listener is needed")
+            return
+        lines = [*([] if entrance else mta.release_lines(route)), mta.reload] if mta else ["spamicity init"]
+        yield critical(f"held mail cannot be released: {route.host_port}: {describe(error)}", *lines)
+        return
+    if refusal:
+        yield critical(
+            f"{route.host_port} refuses mail from this host: {refusal}",
+            "lift that listener's restrictions, such as TLS, logins and access lists",
+        )
+    elif entrance:
+        yield fine(f"{route.host_port} takes mail, and does not have our milter")
+    else:
+        yield fine(f"{route.host_port} takes mail; it is another MTA's, so its milters are unknown")
+
+
+def _refusal(route: Address) -> str | None:
+    """Offers an envelope, but no message."""
+    with closing(connect(route)) as smtp:
+        name = (smtp.ehlo_resp or b"").split(maxsplit=1)[:1] or [b"localhost"]
+        for command in "MAIL FROM:<>", f"RCPT TO:<postmaster@{name[0].decode('ascii', 'ignore')}>":
+            code, text = smtp.docmd(command)
+            if code >= 400 and not text.startswith(b"5.1.1"):  # An unknown user is no fault of the route.
+                return f"{code} {readable(text)}"
+        smtp.quit()
+    return None

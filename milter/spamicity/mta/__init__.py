@@ -1,0 +1,1 @@
+"""The MTAs' own settings: the lines that they need, and what they have now."""

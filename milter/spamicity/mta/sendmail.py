@@ -1,0 +1,78 @@
+"""Sendmail's settings, read from its sendmail.cf."""
+
+import re
+from functools import cached_property
+from pathlib import Path
+
+from spamicity.mta.wiring import Entrance, Hook, address_or_none, port_number, reachable
+from spamicity.settings.values import Address
+
+USUAL_CF = Path("/etc/mail/sendmail.cf")
+
+_ACTIONS = {"R": "reject", "T": "tempfail", "4": "shutdown"}
+
+
+class Sendmail:
+    name = "Sendmail"
+    reload = "make -C /etc/mail && systemctl restart sendmail"
+    fail_open = "remove F= from our MAIL_FILTER line in sendmail.mc"
+    unhook = (
+        "in sendmail.mc, declare ours with MAIL_FILTER, not INPUT_MAIL_FILTER, "
+        "and name it only in the other listeners' InputMailFilters"
+    )
+
+    def __init__(self, cf: Path = USUAL_CF) -> None:
+        self._cf = cf
+
+    @property
+    def user(self) -> str:
+        return next(reversed(self._option("RunAsUser")), "root").partition(":")[0]
+
+    def entrances(self) -> list[Entrance]:
+        declared = {
+            name.strip(): _hook(_fields(rest))
+            for name, rest in re.findall(r"^X([^,\n]+),(.*)", self._text, re.MULTILINE)
+        }
+        # A listener with no list of its own gets this one.
+        common = next(reversed(self._option("InputMailFilters")), "")
+        entrances = []
+        for fields in map(_fields, self._option("DaemonPortOptions") or [""]):
+            names = re.findall(r"[^\s,;]+", fields.get("I", common))
+            port = port_number(fields.get("P", "25"))
+            host = fields.get("A", "").removeprefix("IPv6:")
+            hooks = [declared[name] for name in names if name in declared]
+            entrances.append(Entrance(fields.get("N", f"port {port}"), host, port, hooks))
+        return entrances
+
+    def milter_lines(self, listener: Address) -> list[str]:
+        target = reachable(listener)
+        family = "inet6" if ":" in target.host else "inet"
+        spelling = str(target) if target.path else f"{family}:{target.port}@{target.host}"
+        return [
+            f"MAIL_FILTER(`spamicity', `S={spelling}, T=C:30s;S:30s;R:30s;E:5m')dnl",
+            "dnl In place of your line for port 25. Other milters go first: clamav;opendkim;spamicity",
+            "DAEMON_OPTIONS(`Name=MTA, Port=smtp, InputMailFilters=spamicity')dnl",
+        ]
+
+    def release_lines(self, route: Address) -> list[str]:
+        family = "Family=inet6, " if ":" in route.host else ""
+        return [f"DAEMON_OPTIONS(`Name=release, {family}Addr={route.host}, Port={route.port}')dnl"]
+
+    @cached_property
+    def _text(self) -> str:
+        return re.sub(r"\n[ \t]+", " ", self._cf.read_text(errors="replace"))
+
+    def _option(self, name: str) -> list[str]:
+        return re.findall(rf"^O +{name} *= *(.*?) *$", self._text, re.MULTILINE | re.IGNORECASE)
+
+
+def _fields(text: str) -> dict[str, str]:
+    """Sendmail goes by the first letter of each name."""
+    pairs = (field.strip().partition("=") for field in text.split(","))
+    return {name[0].upper(): value.strip() for name, _, value in pairs if name}
+
+
+def _hook(fields: dict[str, str]) -> Hook:
+    written = fields.get("S", "")
+    action = next((action for flag, action in _ACTIONS.items() if flag in fields.get("F", "")), "accept")
+    return Hook(written, address_or_none(written), action)
