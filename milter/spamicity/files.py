@@ -21,10 +21,11 @@ def make_folder(path: Path) -> Path:
     return path
 
 
-def create(path: Path) -> BinaryIO:
+def create(path: Path, inherit_owner: bool = True) -> BinaryIO:
     """A new file for writing. It is an error if the name is taken, be it by a link."""
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
-    _inherit_owner(descriptor, path.parent)
+    if inherit_owner:
+        _inherit_owner(descriptor, path.parent)
     return open(descriptor, "wb")
 
 
@@ -36,9 +37,9 @@ def touch(path: Path) -> None:
 
 
 @contextmanager
-def durably(path: Path, draft: Path) -> Iterator[BinaryIO]:
+def durably(path: Path, draft: Path, inherit_owner: bool = True) -> Iterator[BinaryIO]:
     """Write to `draft`, which becomes `path` only once it is whole and on the disk."""
-    file = create(draft)
+    file = create(draft, inherit_owner)
     try:
         with file:
             yield file
@@ -65,6 +66,20 @@ def locked(path: Path) -> Iterator[None]:
             yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough while a forked child has the file.
+
+
+@contextmanager
+def in_use(folder: Path, alone: bool = False) -> Iterator[None]:
+    """The daemon says so while it runs, which lets a command that must be `alone` notice it."""
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+        except BlockingIOError:
+            raise SpamicityError(f"{folder}: a daemon is using it; stop that first") from None
+        yield
+    finally:
+        os.close(descriptor)
 
 
 def _inherit_owner(target: Path | int, folder: Path) -> None:

@@ -8,6 +8,7 @@ from spamicity import log
 from spamicity.errors import describe
 
 PATIENCE = 5.0  # Seconds that a chore waits for a lock. It is tried again soon anyway.
+_RETRY_WITHIN = 30.0
 
 
 class Closable(Protocol):
@@ -45,7 +46,7 @@ class Chore(threading.Thread):
 
     def run(self) -> None:
         self._attempt()
-        while not self._stopping.wait(self._every):
+        while not self._stopping.wait(min(self._every, _RETRY_WITHIN) if self.problem else self._every):
             self._attempt()
 
     def stop(self, one_last_time: bool = False) -> None:

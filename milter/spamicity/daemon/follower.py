@@ -1,32 +1,49 @@
 """Keeps a worker's model current. A model is never changed while it serves: a newer one takes its place."""
 
+import time
+
 from spamicity.daemon.chores import PATIENCE, Line
 from spamicity.scan import Scanner
 from spamicity.settings.schema import Settings
 from spamicity.store.ledger import Ledger
-from spamicity.store.replica import LONGEST_TAIL, caught_up
+from spamicity.store.replica import LONGEST_TAIL, caught_up, summed
 from spamicity.store.snapshot import Snapshot, read_snapshot, snapshot_path
 
 # Past this it waits for the keeper's snapshot, which all workers share.
 _MOST_ENTRIES = 4 * LONGEST_TAIL
+# Seconds. By then the disk is likely refusing the snapshot, so it works the model out for itself.
+_WAIT_FOR_SNAPSHOT = 120
 
 
 class Follower:
-    def __init__(self, settings: Settings, first: Snapshot | None = None) -> None:
+    def __init__(self, settings: Settings, unsaved: Snapshot | None = None) -> None:
         self._settings = settings
         self._ledger = Line(lambda: Ledger(settings, PATIENCE))
         self._file: tuple[int, int, int] | None = None
         self._mapped_inode: int | None = None
         self._snapshot: Snapshot | None = None
+        self._waiting_since: float | None = None
         self.scanner: Scanner | None = None
-        self._serve(first)
         self._follow_file()
+        if unsaved:
+            self._serve(unsaved)
 
     def refresh(self) -> None:
         self._follow_file()
         with self._ledger as ledger:
-            if self._snapshot and (newer := caught_up(ledger, self._snapshot, _MOST_ENTRIES)):
+            newer = self._snapshot and caught_up(ledger, self._snapshot, _MOST_ENTRIES)
+            if newer := newer or self._without_keeper(ledger):
                 self._serve(newer)
+
+    def _without_keeper(self, ledger: Ledger) -> Snapshot | None:
+        if self._waiting_since is None:
+            self._waiting_since = time.monotonic()
+            saved = read_snapshot(self._settings.state_dir)  # We may have passed it over for an unsaved one.
+            return saved and caught_up(ledger, saved, _MOST_ENTRIES)
+        if time.monotonic() - self._waiting_since < _WAIT_FOR_SNAPSHOT:
+            return None
+        with ledger.reading():
+            return summed(ledger, ledger.state())
 
     def _follow_file(self) -> None:
         try:
@@ -44,6 +61,7 @@ class Follower:
             self._serve(None)  # The very file that we score from was overwritten.
 
     def _serve(self, snapshot: Snapshot | None) -> None:
+        self._waiting_since = None
         if snapshot is not self._snapshot:
             self._snapshot = snapshot
             self.scanner = Scanner(snapshot.model, self._settings) if snapshot else None

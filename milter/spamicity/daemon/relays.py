@@ -1,6 +1,7 @@
 """Mail that another of our MX hosts passes on."""
 
 import hmac
+import re
 from typing import IO
 
 from spamicity.message.canonical import HEAD_LIMIT
@@ -10,11 +11,16 @@ from spamicity.protocols.mail import bare
 from spamicity.quarantine.envelope import recipient_key
 from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
 
+# It would push the true address out of the part that is read, and the relay's own would count instead.
+_OVERLONG_HELO = re.compile(rb"received:\s*from\s+\S{256}", re.IGNORECASE)
+
 
 def real_client(message: IO[bytes], relays: tuple[Network, ...]) -> bytes | None:
     """The first client that is no relay. Only relays wrote the Received lines down to it."""
     for name, field in split_fields(message.read(HEAD_LIMIT))[0]:
         if name == b"received":
+            if _OVERLONG_HELO.match(field):
+                return b"unknown"
             client = client_of(field)
             if client is None or not is_within(client[2], relays):
                 return client[2] if client else None

@@ -10,7 +10,8 @@ import signal
 import socket
 import time
 import traceback
-from collections.abc import Callable, Coroutine
+from collections.abc import Callable, Coroutine, Iterator
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple, NoReturn
 
@@ -62,6 +63,7 @@ class Supervisor:
         self._unsaved: Snapshot | None = None
         self._announced = self._stopping = False
         self._next_start = 0.0
+        self._use_of_folder = ExitStack()
         self._signals, self._signal_writer = socket.socketpair()
 
     def run(self) -> None:
@@ -86,8 +88,11 @@ class Supervisor:
         if not self._workers:  # A port in use should show before a long rebuild, not after it.
             log.use_format(settings.log.format)
             self._listeners.open(settings)
-        unsaved = prepare_state(settings)
+        with _reassuring_systemd():
+            unsaved = prepare_state(settings)
         self._sockets = self._listeners.open(settings)
+        self._use_of_folder.close()
+        self._use_of_folder.enter_context(files.in_use(settings.state_dir))
         self._settings, self._unsaved, self._announced = settings, unsaved, False
         log.use_format(settings.log.format)
 
@@ -203,6 +208,18 @@ class Supervisor:
             traceback.print_exc()
         finally:
             os._exit(status)
+
+
+@contextmanager
+def _reassuring_systemd() -> Iterator[None]:
+    """A rebuild may outlast both the watchdog and the time that a start or a reload is given."""
+    interval = min(_RESTART_PAUSE, systemd.watchdog_interval() or _RESTART_PAUSE)
+    signal.signal(signal.SIGALRM, lambda *_: systemd.notify("WATCHDOG=1", "EXTEND_TIMEOUT_USEC=60000000"))
+    signal.setitimer(signal.ITIMER_REAL, interval, interval)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
 
 
 def _place(listener: socket.socket) -> str:

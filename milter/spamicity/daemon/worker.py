@@ -5,6 +5,7 @@ import os
 import signal
 import socket
 from collections.abc import Callable
+from contextlib import suppress
 from typing import NamedTuple
 
 from spamicity.daemon.counters import Counters
@@ -37,7 +38,8 @@ class Life:
         self.every(2, assignment.counters.beat)
 
     def ready(self) -> None:
-        self._assignment.lifeline.send(b"!")
+        with suppress(BrokenPipeError):  # The supervisor was killed, and we are about to follow.
+            self._assignment.lifeline.send(b"!")
 
     def every(self, seconds: float, work: Callable[[], object]) -> None:
         work()

@@ -33,7 +33,7 @@ class Maildir:
         files.make_folder(self.arrivals)
         for shelf in Shelf:
             folder = files.make_folder(self.root / shelf)
-            for part in "tmp", "new", "cur":
+            for part in "new", "cur", "tmp":  # `hold` takes the last as a sign of the others.
                 files.make_folder(folder / part)
 
     def hold(self, envelope: Envelope, content: IO[bytes], server_name: bytes) -> None:
@@ -48,7 +48,8 @@ class Maildir:
         with suppress(OSError):  # The mail is safe, and the next full survey finds it anyway.
             files.touch(self.arrivals / envelope.id)
 
-    def find(self, id: str) -> Path | None:
+    def find(self, id: str, thorough: bool = True) -> Path | None:
+        """Only a thorough search, which lists every file, finds one with unusual flags."""
         if not ID.fullmatch(id):
             return None
         usual = (
@@ -56,7 +57,7 @@ class Maildir:
             for shelf in Shelf
             for name in (f"new/{id}", f"cur/{id}:2,", f"cur/{id}:2,S")
         )
-        if path := next((path for path in usual if path.exists()), None):
+        if (path := next((path for path in usual if path.exists()), None)) or not thorough:
             return path
         return next((Path(path) for _, name, path in self.listing() if name == id), None)
 

@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from spamicity.quarantine.survey import remove_purged
 from spamicity.quarantine.vault import Vault
+from spamicity.store.database import Row
 
 _DAY = 86400
 
@@ -22,11 +23,27 @@ def purge(vault: Vault, keep_days: float, unseen_too: bool = False, spare: Colle
         ids = [id for (id,) in index.run(query, [time.time() - keep_days * _DAY]) if id not in spare]
         index.remove(ids)
         index.run_many("INSERT INTO held_purged VALUES (?) ON CONFLICT DO NOTHING", [(id,) for id in ids])
-    purged = set(ids)
+    _remove_own_files(vault, set(ids))
+    return len(ids)
+
+
+class Sweeper:
+    """Removes this host's files of the messages that another host purged."""
+
+    def __init__(self) -> None:
+        self._swept: list[Row] = [(0, None)]
+
+    def sweep(self, vault: Vault) -> None:
+        # The rows of a host that is away stay, and are no reason to list our folder again.
+        waiting = vault.index.run("SELECT COUNT(*), MAX(id) FROM held_purged")
+        if waiting != self._swept:
+            _remove_own_files(vault, {id for (id,) in vault.index.run("SELECT id FROM held_purged")})
+            self._swept = waiting
+
+
+def _remove_own_files(vault: Vault, purged: set[str]) -> None:
     paths: dict[str, list[str]] = {}
-    for _, name, path in vault.maildir.listing():
+    for _, name, path in vault.maildir.listing() if purged else []:
         if name in purged:
             paths.setdefault(name, []).append(path)
-    with index.writing():
-        remove_purged(vault, paths)
-    return len(ids)
+    remove_purged(vault, paths)

@@ -14,6 +14,7 @@ from spamicity.quarantine.envelope import Envelope, recipient_key
 from spamicity.quarantine.vault import Vault
 from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
 from spamicity.settings.values import Address
+from spamicity.store.database import StoreError
 from spamicity.store.held import State
 from spamicity.store.ledger import Ledger
 from spamicity.text import readable
@@ -30,20 +31,21 @@ class ReleaseFailed(SpamicityError):
 
 def release(vault: Vault, id: str, recipient: str, reviewer: str) -> bool:
     """False if it had been released to them before. Whatever goes wrong, the message stays held."""
-    route = vault.settings.release.smtp
-    # The turn lasts until the MTA has the message, so two who release it at once deliver it once.
-    with vault.index.writing(), vault.open(id) as (envelope, file):
-        if vault.message(id).copies[recipient] is State.RELEASED:
-            return False
-        vault.index.review(id, recipient, State.RELEASED, reviewer)
-        proof = _proof(vault, file, recipient)
-        address = next(each for each in envelope.recipients if recipient_key(each) == recipient)
-        try:
-            _send(route, envelope, address, VOUCHER_HEADER + b": " + proof + b"\r\n", file)
-        except (OSError, ReleaseFailed) as error:
-            raise ReleaseFailed(
-                f"{id} is still held for {recipient}: {route.host_port}: {describe(error)}"
-            ) from None
+    is_delivered = False
+    try:
+        # The turn lasts until the MTA has the message, so two who release it at once deliver it once.
+        with vault.index.writing():
+            if vault.message(id).copies[recipient] is State.RELEASED:
+                return False
+            vault.index.review(id, recipient, State.RELEASED, reviewer)
+            _deliver(vault, id, recipient)
+            is_delivered = True
+    except StoreError as error:
+        if not is_delivered:
+            raise
+        raise ReleaseFailed(
+            f"{id} was delivered to {recipient}, but is still listed as held: {error}"
+        ) from None
     vault.shelve(id)
     return True
 
@@ -52,6 +54,19 @@ def connect(route: Address) -> smtplib.SMTP:
     smtp = smtplib.SMTP(route.host, route.port, socket.gethostname(), _TIMEOUT)
     smtp.ehlo()
     return smtp
+
+
+def _deliver(vault: Vault, id: str, recipient: str) -> None:
+    route = vault.settings.release.smtp
+    with vault.open(id) as (envelope, file):
+        header = VOUCHER_HEADER + b": " + _proof(vault, file, recipient) + b"\r\n"
+        address = next(each for each in envelope.recipients if recipient_key(each) == recipient)
+        try:
+            _send(route, envelope, address, header, file)
+        except (OSError, ReleaseFailed) as error:
+            raise ReleaseFailed(
+                f"{id} is still held for {recipient}: {route.host_port}: {describe(error)}"
+            ) from None
 
 
 def _proof(vault: Vault, file: IO[bytes], recipient: str) -> bytes:
@@ -81,7 +96,12 @@ def _send(route: Address, envelope: Envelope, recipient: bytes, header: bytes, f
             if len(pending) > _BLOCK:
                 smtp.send(pending)
                 pending = b""
-        _ask(smtp, pending + b".", 2)
+        try:
+            _ask(smtp, pending + b".", 2)
+        except OSError as error:
+            raise ReleaseFailed(
+                f"{describe(error)} at the message's end, so it may have been delivered"
+            ) from None
         with suppress(OSError):
             smtp.quit()
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Self
@@ -12,7 +12,7 @@ from spamicity.errors import SpamicityError, describe
 from spamicity.message.canonical import HEAD_LIMIT
 from spamicity.message.fields import first_value, split_fields
 from spamicity.message.subject import decoded
-from spamicity.quarantine.envelope import Envelope, read_envelope, recipient_key
+from spamicity.quarantine.envelope import ID, Envelope, read_envelope, recipient_key
 from spamicity.quarantine.maildir import Maildir, Shelf
 from spamicity.settings.schema import Settings
 from spamicity.store.database import PATIENCE
@@ -55,9 +55,8 @@ class Vault:
     @contextmanager
     def open(self, id: str) -> Iterator[tuple[Envelope, IO[bytes]]]:
         """The envelope, and the file at the start of the message. It may be another host's."""
-        path = self.maildir.find(id)
-        with path.open("rb") if path else TemporaryFile() as file:
-            if not path:
+        with self._own_file(id) or TemporaryFile() as file:
+            if file.writable():
                 file.writelines(self.index.content(id))
                 if not file.tell():
                     raise NotHeld(f"the file of {id} is gone from {self.maildir.root}")
@@ -65,7 +64,8 @@ class Vault:
             yield read_envelope(file), file
 
     def index_arrivals(self) -> None:
-        ids = os.listdir(self.maildir.arrivals) if self.maildir.arrivals.is_dir() else []
+        names = os.listdir(self.maildir.arrivals) if self.maildir.arrivals.is_dir() else []
+        ids = sorted(filter(ID.fullmatch, names))
         for start in range(0, len(ids), _INDEXED_AT_ONCE):
             batch = ids[start : start + _INDEXED_AT_ONCE]
             with self.index.writing():
@@ -95,8 +95,21 @@ class Vault:
     def shelve(self, id: str) -> None:
         """Once no recipient's copy waits, move the file out of the postmaster's way."""
         shelf = shelf_of(set(self.message(id).copies.values()))
-        if shelf is not Shelf.HELD and (path := self.maildir.find(id)):
-            self.maildir.move([path], id, shelf)
+        if shelf is not Shelf.HELD and (path := self._find(id)):
+            with suppress(OSError):  # The review stands, and the next survey moves the file.
+                self.maildir.move([path], id, shelf)
+
+    def _find(self, id: str) -> Path | None:
+        # A shared database has a copy, and most of its messages were never here.
+        return self.maildir.find(id, thorough=not self.settings.database)
+
+    def _own_file(self, id: str) -> IO[bytes] | None:
+        while path := self._find(id):
+            with suppress(FileNotFoundError):  # It was moved just now.
+                return path.open("rb")
+            if path.is_symlink():
+                break
+        return None
 
 
 def shelf_of(states: set[State]) -> Shelf:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
+from pathlib import Path
 from typing import Any, Protocol, Self
 
 from spamicity.errors import SpamicityError
@@ -21,7 +22,11 @@ class StoreError(SpamicityError):
 
 
 class Unavailable(StoreError):
-    """The database is down or locked; later may do."""
+    """The database is down or locked, or its disk is full or read-only; later may do."""
+
+
+class Damaged(StoreError):
+    pass
 
 
 class NewerFormat(StoreError):
@@ -35,6 +40,9 @@ class Engine(Protocol):
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
+    def stream(self, sql: str) -> Generator[Row, None, None]:
+        """Row by row, for any number of them. No other query may run until the last."""
+
     def begin_reading(self) -> None: ...
     def begin_writing(self, take_turns: bool) -> None: ...
     def has_table(self, table: str) -> bool: ...
@@ -119,20 +127,32 @@ def marks(count: int) -> str:
 def exists(settings: Settings, area: Area) -> bool:
     """Commands that only read ask first, so that they create nothing."""
     try:
-        return bool(settings.database or (settings.state_dir / f"{area.name}.db").stat())
+        return bool(settings.database or file_of(settings, area).stat())
     except FileNotFoundError:
         return False
+
+
+def file_of(settings: Settings, area: Area) -> Path:
+    return settings.state_dir / f"{area.name}.db"
+
+
+def check_url(url: str) -> None:
+    """Raises what would keep us from any server, without calling one."""
+    try:
+        from spamicity.store.postgresql import options_of
+    except ImportError:
+        raise StoreError(
+            '`database` needs the driver: install Spamicity with the "postgresql" extra'
+        ) from None
+    options_of(url)
 
 
 def _engine(settings: Settings, area: Area, patience: float) -> Engine:
     if settings.database is None:
         from spamicity.store.sqlite import SQLite
 
-        return SQLite(settings.state_dir / f"{area.name}.db", patience)
-    try:
-        from spamicity.store.postgresql import PostgreSQL
-    except ImportError:
-        raise StoreError(
-            '`database` needs the driver: install Spamicity with the "postgresql" extra'
-        ) from None
+        return SQLite(file_of(settings, area), patience)
+    check_url(settings.database)
+    from spamicity.store.postgresql import PostgreSQL
+
     return PostgreSQL(settings.database, area.name, patience)

@@ -1,8 +1,8 @@
 """Past verdicts, with the clues that they had when they were made."""
 
-import os
 import time
 from collections.abc import Sequence
+from random import getrandbits
 
 from msgspec import Struct, msgpack
 from msgspec.structs import astuple
@@ -13,7 +13,9 @@ from spamicity.store.schema import HISTORY
 
 CLUES_KEPT = 10
 _DAY = 86400
-_IDS_A_SECOND = 1_000_000 << 12
+_RANDOM_BITS = 10  # They keep hosts apart within a microsecond. With more, ids would overflow this century.
+_IDS_A_SECOND = 1_000_000 << _RANDOM_BITS
+_EXPIRED_AT_ONCE = 10_000
 
 
 class Record(Struct, frozen=True, gc=False):
@@ -44,7 +46,7 @@ class Record(Struct, frozen=True, gc=False):
 
 def new_id() -> int:
     """Ids sort by time, and let a batch be sent twice without being stored twice."""
-    return time.time_ns() // 1000 << 12 | os.getpid() & 0xFFF
+    return time.time_ns() // 1000 << _RANDOM_BITS | getrandbits(_RANDOM_BITS)
 
 
 def id_at(seconds: float) -> int:
@@ -67,7 +69,13 @@ class History(Database):
         return [Record(*row) for row in self.run(query, [self._oldest_id(), *parameters, most])]
 
     def expire(self) -> None:
-        self.run("DELETE FROM verdicts WHERE id < ?", [self._oldest_id()])
+        """In small turns, so that new verdicts never wait long."""
+        kept_from, start = self._oldest_id(), 0
+        step = "SELECT MAX(id) FROM (SELECT id FROM verdicts WHERE id > ? AND id < ? ORDER BY id LIMIT ?) old"
+        while end := self.run(step, [start, kept_from, _EXPIRED_AT_ONCE])[0][0]:
+            with self.writing():
+                self.run("DELETE FROM verdicts WHERE id > ? AND id <= ?", [start, end])
+            start = end
 
     def _oldest_id(self) -> int:
         return max(0, id_at(time.time() - self._keep_days * _DAY))

@@ -1,45 +1,52 @@
 """The engine for several hosts. PostgreSQL does all the locking."""
 
 import re
-from collections.abc import Iterable, Sequence
+import time
+from collections.abc import Generator, Iterable, Sequence
 from functools import lru_cache
+from typing import Any, TypeVar
 from zlib import crc32
 
 import psycopg
+from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
 from spamicity.store.database import Row, StoreError, Unavailable
 
+Result = TypeVar("Result")
+
 _TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA"}
 # Without these, a server that vanished would be waited for until TCP gives up.
 _DEFAULTS = {
+    "application_name": "spamicity",
     "connect_timeout": "3",
     "tcp_user_timeout": "15000",
     "keepalives_idle": "10",
     "keepalives_interval": "2",
 }
+# Likewise, a host that vanished during its turn would keep all the others waiting for two hours.
+_SESSION = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5"
+_SLOWEST_QUERY = 10.0  # Seconds, beyond the wait for a lock.
 
 
 class PostgreSQL:
     def __init__(self, url: str, area: str, patience: float) -> None:
-        try:
-            options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
-        except psycopg.Error:
-            options = {"host": "@"}
-        # An unescaped "@" or "/" moves part of the password into fields that errors quote.
-        if any("@" in options.get(part, "") for part in ("host", "port", "dbname")):
-            raise StoreError(
-                "`database` is not a valid URL; percent-encode any @ / % or space in its password"
-            )
+        options = options_of(url)
         self.name = (
             f"postgresql://{options.get('host', '')}:{options.get('port', 5432)}/{options.get('dbname', '')}"
         )
         self._turn = crc32(f"spamicity {area}".encode())
+        conninfo = make_conninfo("", **_DEFAULTS | options | {"client_encoding": "UTF8"})
         try:
-            self._connection = psycopg.connect(make_conninfo("", **_DEFAULTS | options), autocommit=True)
+            self._connection = _Connection.connect(conninfo, autocommit=True)
+            self._connection.longest_silence = patience + _SLOWEST_QUERY
+            self._connection.execute(f"{_SESSION}; SET lock_timeout = {max(1, round(patience * 1000))}")
         except psycopg.Error as error:
             raise self._explained(error) from None
-        self.run(f"SET lock_timeout = {max(1, round(patience * 1000))}")
+        # In another encoding, one foreign subject would hold up all the rows behind it.
+        if (encoding := self._connection.info.parameter_status("server_encoding")) != "UTF8":
+            self.close()
+            raise StoreError(f"{self.name}: its encoding is {encoding}; create it with ENCODING 'UTF8'")
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         try:
@@ -51,6 +58,12 @@ class PostgreSQL:
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         try:
             self._connection.cursor().executemany(_translated(sql), rows)
+        except psycopg.Error as error:
+            raise self._explained(error) from None
+
+    def stream(self, sql: str) -> Generator[Row, None, None]:
+        try:
+            yield from self._connection.cursor().stream(_translated(sql), binary=True)
         except psycopg.Error as error:
             raise self._explained(error) from None
 
@@ -72,8 +85,51 @@ class PostgreSQL:
         self._connection.close()
 
     def _explained(self, error: psycopg.Error) -> StoreError:
-        kind = Unavailable if isinstance(error, psycopg.OperationalError) else StoreError
-        return kind(f"{self.name}: {str(error).partition(chr(10))[0]}")
+        cause = str(error).partition("\n")[0].rpartition("failed: ")[2].replace("FATAL:  ", "")
+        if isinstance(error, psycopg.errors.LockNotAvailable):
+            return Unavailable(f"{self.name}: locked by another process")
+        # A server that is being failed over to is read-only for a while.
+        if isinstance(error, psycopg.OperationalError | psycopg.errors.ReadOnlySqlTransaction):
+            return Unavailable(f"{self.name}: unavailable ({cause})")
+        return StoreError(f"{self.name}: {cause}")
+
+
+def options_of(url: str) -> dict[str, str]:
+    try:
+        options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
+        # An unescaped "@" or "/" moves part of the password into fields that errors quote.
+        is_astray = any("@" in value for name, value in options.items() if name not in ("user", "password"))
+        if not is_astray and re.fullmatch(r"[\d,]*", options.get("port", "")):
+            return options
+    except (psycopg.Error, UnicodeError):
+        pass
+    raise StoreError(
+        "`database` is not a valid URL; write postgresql://USER:PASSWORD@HOST/NAME, "
+        "and percent-encode any @ / % or space in the password"
+    )
+
+
+class _Connection(psycopg.Connection[Row]):
+    """A frozen server's kernel still answers TCP's keepalives, so only its silence gives it away."""
+
+    longest_silence = _SLOWEST_QUERY
+
+    def wait(self, gen: PQGen[Result], *arguments: Any, **options: Any) -> Result:
+        return super().wait(self._watched(gen), *arguments, **options)
+
+    def _watched(self, steps: PQGen[Result]) -> PQGen[Result]:
+        try:
+            wanted = next(steps)
+            last_heard = time.monotonic()
+            while (ready := (yield wanted)) or time.monotonic() - last_heard < self.longest_silence:
+                wanted = steps.send(ready)
+                if ready:
+                    last_heard = time.monotonic()
+        except StopIteration as end:
+            result: Result = end.value
+            return result
+        self.pgconn.finish()
+        raise psycopg.OperationalError(f"no answer in {self.longest_silence:.0f} seconds")
 
 
 @lru_cache(maxsize=512)

@@ -1,11 +1,15 @@
 """The default engine: one file for each area."""
 
+import os
 import sqlite3
-from collections.abc import Iterable, Sequence
+from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 
 from spamicity import files
-from spamicity.store.database import Row, StoreError, Unavailable
+from spamicity.store.database import Damaged, Row, StoreError, Unavailable
+
+_DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
+_FEW_BLOCKS = 16
 
 
 class SQLite:
@@ -37,6 +41,12 @@ class SQLite:
         except sqlite3.Error as error:
             raise self._explained(error) from None
 
+    def stream(self, sql: str) -> Generator[Row, None, None]:
+        try:
+            yield from iter(self._connection.execute(sql).fetchone, None)
+        except sqlite3.Error as error:
+            raise self._explained(error) from None
+
     def begin_reading(self) -> None:
         self.run("BEGIN")
 
@@ -58,7 +68,13 @@ class SQLite:
         if code in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
             return Unavailable(f"{self.name}: locked by another process")
         if code in (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB):
-            return StoreError(f"{self.name}: damaged ({error}); restore a backup")
-        if code == sqlite3.SQLITE_CANTOPEN:
+            return Damaged(f"{self.name}: damaged ({error}); restore a backup")
+        if code in _DISK_FAULTS:  # SQLite's own words for these do not name the cause.
+            disk = os.statvfs(os.path.dirname(self.name))
+            if disk.f_flag & os.ST_RDONLY:
+                return Unavailable(f"{self.name}: its disk is read-only")
+            if code == sqlite3.SQLITE_FULL or (disk.f_blocks and disk.f_bavail < _FEW_BLOCKS):
+                return Unavailable(f"{self.name}: its disk is full")
+        if code in (sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY):
             return StoreError(f"{self.name}: cannot be opened; run as the state folder's owner")
         return StoreError(f"{self.name}: {error}")
