@@ -1,0 +1,1 @@
+"""Moving a whole installation: to a backup, from one, or between the engines."""
