@@ -7,6 +7,7 @@ examples:
   spamicity report ham --by alice@example.com --socket /run/spamicity/reports.sock < wanted.eml
 """
 
+import os
 import re
 import smtplib
 import sys
@@ -14,8 +15,6 @@ from argparse import ArgumentParser, Namespace
 from urllib.parse import quote
 
 from spamicity.errors import SpamicityError, describe
-from spamicity.settings.feedback import LARGEST_REPORT
-from spamicity.settings.values import Address
 
 _TIMEOUT = 8  # Dovecot kills its hook after 10 seconds.
 
@@ -23,37 +22,41 @@ _TIMEOUT = 8  # Dovecot kills its hook after 10 seconds.
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("label", type=str.lower, choices=("spam", "ham"), help="what the message is")
     parser.add_argument("--by", required=True, metavar="WHO", help="who says so")
-    parser.add_argument(
-        "--socket", type=Address, metavar="ADDRESS", help="default: the setting reports.listen"
-    )
+    parser.add_argument("--socket", metavar="ADDRESS", help="the daemon's (default: reports.listen)")
 
 
 def run(args: Namespace) -> None:
-    address = args.socket or _configured_socket(args)
-    message = sys.stdin.buffer.read(LARGEST_REPORT + 1)
-    if len(message) > LARGEST_REPORT:
-        raise SpamicityError(f"not reported: a message may have at most {LARGEST_REPORT >> 20} MiB")
+    # A user waits for the hook, so with a plain path it imports nothing of the settings.
+    host, port = (args.socket, 0) if (args.socket or "").startswith("/") else _address(args)
     try:
-        with smtplib.LMTP(
-            address.path or address.host, address.port, "localhost", timeout=_TIMEOUT
-        ) as daemon:
+        with smtplib.LMTP(host, port, "localhost", timeout=_TIMEOUT) as daemon:
             _expect_ok(daemon.ehlo())
+            limit = int(daemon.esmtp_features["size"])
+            message = re.sub(rb"\r?\n", b"\r\n", sys.stdin.buffer.read(limit + 1))
+            if len(message) > limit:
+                raise SpamicityError(f"not reported: a message may have at most {limit >> 20} MiB")
             _expect_ok(daemon.docmd("XREPORTER", quote(args.by, errors="replace")))
             _expect_ok(daemon.mail(""))
             _expect_ok(daemon.rcpt(f"{args.label}@localhost"))
-            _expect_ok(daemon.data(re.sub(rb"\r?\n", b"\r\n", message)))
+            _expect_ok(daemon.data(message))
     except OSError as error:
+        place = f"{host}:{port}" if port else host
         raise SpamicityError(
-            f"not reported: no answer from the daemon at {address}: {describe(error)}"
+            f"not reported: no answer from the daemon at {place}: {describe(error)}"
         ) from None
 
 
-def _configured_socket(args: Namespace) -> Address:
+def _address(args: Namespace) -> tuple[str, int]:
     from spamicity.settings.load import load_settings
+    from spamicity.settings.values import Address
 
-    if address := load_settings(args.config).reports.listen:
-        return address
-    raise SpamicityError("reports.listen is not set; set it to unix:/run/spamicity/reports.sock")
+    try:
+        address = Address(args.socket) if args.socket else load_settings(args.config).reports.listen
+    except ValueError as error:
+        raise SpamicityError(f"--socket: {error}") from None
+    if not address:
+        raise SpamicityError("reports.listen is not set; set it to unix:/run/spamicity/reports.sock")
+    return os.path.abspath(address.path) if address.path else address.host, address.port
 
 
 def _expect_ok(reply: tuple[int, bytes]) -> None:

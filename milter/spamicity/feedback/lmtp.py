@@ -23,11 +23,11 @@ from spamicity.feedback.folders import account_name
 from spamicity.feedback.forwarded import attached_messages, login_of
 from spamicity.feedback.inbox import MOVED, InboxFull, spool_report
 from spamicity.message.hops import is_within
-from spamicity.settings.feedback import LARGEST_REPORT
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import networks
 from spamicity.text import printable
 
+SIZE_LIMIT = 64 * 1024 * 1024
 MOST_ATTACHMENTS = 100
 
 _IS_SPAM = {"spam": True, "ham": False}
@@ -47,13 +47,13 @@ async def serve(settings: Settings, sock: socket.socket) -> AsyncIterator[None]:
 
 
 class _Connection(LMTP):
-    line_length_limit = LARGEST_REPORT  # Spam keeps to no standard.
+    line_length_limit = SIZE_LIMIT  # Spam keeps to no standard.
 
     def __init__(self, settings: Settings, loop: asyncio.AbstractEventLoop) -> None:
         self.desk = _Desk(settings)
         super().__init__(
             self.desk,
-            data_size_limit=LARGEST_REPORT,
+            data_size_limit=SIZE_LIMIT,
             enable_SMTPUTF8=True,
             hostname=socket.gethostname(),
             ident="Spamicity",

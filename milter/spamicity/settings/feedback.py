@@ -9,8 +9,6 @@ from msgspec import Meta
 from spamicity.settings.listeners import Listener
 from spamicity.settings.values import Days, Section, Subnet
 
-LARGEST_REPORT = 64 * 1024 * 1024
-
 
 class ImapAccount(Section, frozen=True):
     host: Annotated[str, Meta(description="The IMAP server.")]

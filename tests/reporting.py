@@ -1,0 +1,76 @@
+"""The shipped Dovecot files, and the manual's Postfix lines, set up for a private installation."""
+
+import shutil
+import subprocess
+from contextlib import contextmanager
+
+from installation import ROOT
+from servers.dovecot import MAIL_USER, Dovecot
+from servers.postfix import Postfix
+
+
+def with_reports(site, **reports):
+    listen = f"unix:{site.folder}/reports.sock"
+    return site.configure(reports={"listen": listen, "agents": ["postfix", MAIL_USER], **reports})
+
+
+def public_command(site):
+    """`spamicity` for other users, who may have no access to our Python. The hook needs no libraries."""
+    command = site.folder / "bin/spamicity"
+    if not command.exists():
+        skipped = shutil.ignore_patterns("data", "__pycache__", "*.so", "*.c")
+        shutil.copytree(ROOT / "milter/spamicity", site.folder / "lib/spamicity", ignore=skipped)
+        command.parent.mkdir()
+        command.write_text(
+            f'#!/bin/sh\nPYTHONPATH={site.folder}/lib exec /usr/bin/python3 -m spamicity "$@"\n'
+        )
+        command.chmod(0o755)
+    return command
+
+
+@contextmanager
+def dovecot_for(site, users=None):
+    scripts = shutil.copytree(ROOT / "config/dovecot", site.folder / "dovecot")
+    places = {
+        "/etc/dovecot/spamicity": str(scripts),
+        "/usr/local/bin/spamicity": str(public_command(site)),
+        "/run/spamicity": str(site.folder),
+    }
+    for path in scripts.iterdir():
+        text = path.read_text()
+        for shipped, private in places.items():
+            text = text.replace(shipped, private)
+        path.write_text(text)
+    with Dovecot(users, config=f"!include {scripts}/dovecot-2.3.conf") as dovecot:
+        for script in scripts.glob("*.sieve"):
+            dovecot.compile_sieve(script)
+        yield dovecot
+
+
+def postfix_for(site, dovecot, sink=None):
+    route = f"spamicity:unix:{site.folder}/reports.sock"
+    main_cf = f"""
+smtpd_sasl_authenticated_header = yes
+transport_maps = inline:{{ spam@example.com={route}, ham@example.com={route} }}
+spamicity_destination_recipient_limit = 1
+""".lstrip()
+    return Postfix(
+        site.milter,
+        sink and sink.port,
+        release_port=site.release_port,
+        lmtp_port=dovecot.lmtp_port,
+        auth_socket=dovecot.auth_socket,
+        main_cf=main_cf,
+        master_cf="spamicity unix - - n - - lmtp",
+    )
+
+
+def move(dovecot, user, text, source, target):
+    with dovecot.imap(user, source) as client:
+        [uid] = client.uid("SEARCH", "TEXT", f'"{text}"')[1][0].split()
+        assert client.uid("MOVE", uid, target)[0] == "OK"
+
+
+def report_as(account, site, *arguments, message):
+    command = [public_command(site), "report", *arguments, f"--socket={site.folder}/reports.sock"]
+    return subprocess.run(command, input=message, capture_output=True, user=account, cwd="/", check=False)
