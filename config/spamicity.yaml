@@ -65,11 +65,11 @@ release:
 
 # For spamc, Exim and Haraka. spamicity-spamd.socket gives spamd's own port, 783, instead.
 #spamd:
-#  listen: inet:127.0.0.1:7833
+#  listen: inet:127.0.0.1:7835
 
 # Serves /metrics and /health.
 #metrics:
-#  listen: inet:127.0.0.1:7834
+#  listen: inet:127.0.0.1:7833
 
 # One ledger and quarantine for several hosts. With a password here, keep this file from other users.
 #database: postgresql://spamicity@db.example.com/spamicity

@@ -88,7 +88,7 @@ def test_a_sound_sendmail_site_is_clean(trained, sink):
     sendmail = Sendmail(trained.milter, sink.port, release_port=trained.release_port, milter_flags="T=R:30s")
     with trained.serving(), sendmail:
         output = trained.run("doctor", "--sendmail", sendmail.config_path)
-    assert f"SPAMICITY OK: {len(CHECKS)} checks" in output
+    assert f"SPAMICITY OK: {len(CHECKS) - 1} checks" in output  # One is for Postfix alone.
     assert sink.messages == []
 
 
@@ -148,7 +148,7 @@ def test_postfix_does_not_call_us(site, postfix):
     passes(site, "socket", *postfix.option)
     postfix.command("postconf", "-P", f"127.0.0.1:{postfix.smtp_port}/inet/smtpd_milters=")
     names(site, "socket", "critical", "it calls no milter", "master.cf", *postfix.option)
-    names(site, "socket", "critical", "main.cf", "doctor", "--postfix", site.folder)
+    names(site, "socket", "critical", "master.cf: No such file", "doctor", "--postfix", site.folder)
 
 
 def test_a_unix_socket_and_a_chrooted_smtpd(trained, postfix, sink):
@@ -200,6 +200,21 @@ def test_default_action(site, postfix):
     names(site, "default-action", "warning", "tempfail", "default_action=accept", *postfix.option)
 
 
+def test_local_mail(site, postfix):
+    postfix.set("non_smtpd_milters = $smtpd_milters")
+    names(site, "local-mail", "warning", "outgoing mail", "non_smtpd_milters", *postfix.option)
+    passes(site.configure(trusted_networks=["127.0.0.0/8"]), "local-mail", *postfix.option)
+
+
+def test_port_25_is_what_counts_behind_postscreen_too(site, postfix):
+    """This Postfix is never reloaded, so it does not open these listeners."""
+    postfix.command("postconf", "-M", "smtpd/pass = smtpd pass - - n - - smtpd")
+    postfix.command("postconf", "-M", "submission/inet = submission inet n - n - - smtpd -o smtpd_milters=")
+    passes(site, "socket", *postfix.option)
+    postfix.command("postconf", "-P", "smtpd/pass/smtpd_milters=")
+    names(site, "socket", "critical", "smtpd/pass does not call", "master.cf", *postfix.option)
+
+
 def test_sendmails_faults(site, sink):
     other = f"inet:{free_port()}@127.0.0.1"
     mc = f"MAIL_FILTER(`other', `S={other}')"
@@ -227,7 +242,9 @@ def test_the_test_message(trained, sink):
         names(trained, "message", "warning", "at stage mature", "systemctl reload")
     with trained.configure(trusted_networks=["0.0.0.0/0"]).serving():
         names(trained, "message", "warning", "not scanned", "trusted_networks")
-    trained.configure(milter={"listen": f"inet:127.0.0.1:{sink.port}"})
+    with trained.configure(milter={"listen": None}, spamd={"listen": trained.milter}).serving():
+        passes(trained, "message")
+    trained.configure(milter={"listen": f"inet:127.0.0.1:{sink.port}"}, spamd={})
     names(trained, "message", "critical", "is no milter", "ss -lp")
 
 
@@ -235,6 +252,8 @@ def test_the_release_route(site, postfix):
     service = f"127.0.0.1:{site.release_port}/inet"
     postfix.command("postconf", "-PX", f"{service}/smtpd_milters")
     names(site, "release", "critical", "has our milter", "-o smtpd_milters=", *postfix.option)
+    postfix.command("postconf", "-P", f"{service}/receive_override_options=no_milters")
+    passes(site, "release", *postfix.option)
 
     site.configure(release={"smtp": f"127.0.0.1:{(port := free_port())}"})
     fix = names(site, "release", "critical", "Connection refused", "postconf", *postfix.option)
@@ -259,8 +278,19 @@ def test_the_models_stage(site):
 
 def test_a_damaged_ledger_is_one_fault(trained):
     (trained.state_dir / "ledger.db").write_bytes(b"damaged" * 1000)
-    done = trained.attempt("doctor", "--skip", "socket", "order", "default-action", "message", "release")
+    done = trained.attempt(
+        "doctor", "--skip", "socket", "order", "default-action", "local-mail", "message", "release"
+    )
     assert (done.returncode, done.out.count("restore a backup")) == (2, 1)
+
+
+def test_a_shared_database_and_its_loss(site, postgresql):
+    site.configure(database=postgresql.create_database()).train_on_fixtures()
+    passes(site, "stage")
+    passes(site, "unreviewed")
+    site.configure(database=f"postgresql://me:secret@127.0.0.1:{free_port()}/mail")
+    assert "secret" not in str(findings(site, "stage"))
+    names(site, "stage", "critical", "unavailable", "start the database")
 
 
 def test_age_and_feedback_that_has_stopped(trained):

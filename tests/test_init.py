@@ -110,7 +110,13 @@ def test_the_lines_for_systemd_point_every_service_at_other_places(site):
         changes = Path(units, folder, "local.conf").read_text()
         assert f"SPAMICITY_CONFIG={site.config}" in changes
         assert f'ReadWritePaths="{site.state_dir}"' in changes
-    assert (units / "spamicity-retrain.timer").is_file()
+    for name in (
+        "spamicity.service",
+        "spamicity-retrain.service",
+    ):  # At this level, `verify` shows what it read.
+        verify = [require("systemd-analyze", root=False), "verify", units / name]
+        done = subprocess.run(verify, capture_output=True, text=True, env={"SYSTEMD_LOG_LEVEL": "debug"})
+        assert f"Environment: SPAMICITY_CONFIG={site.config}" in done.stdout
 
 
 def test_the_sieve_rule_compiles(site):

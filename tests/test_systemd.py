@@ -7,6 +7,7 @@ import shlex
 import signal
 import socket
 import subprocess
+import tempfile
 import time
 from contextlib import contextmanager
 from functools import cache
@@ -14,7 +15,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from installation import HOLD_ALL_SPAM, ROOT, SPAMICITY, fixture_mail, unseen
+from installation import HOLD_ALL_SPAM, ROOT, SPAMICITY, fixture_mail, numbered, unseen
 from servers.mta import Mta
 from servers.process import children_of, free_port, is_listening, output_of, require, running
 
@@ -126,6 +127,9 @@ def assert_fits_sandbox(trace, unit):
     assert set(re.findall(r"socket(?:pair)?\((AF_\w+)", trace)) <= set(
         values(unit, "RestrictAddressFamilies")[0].split()
     )
+    written = re.findall(r'open(?:at)?\([^"]*"(/[^"]*)", O_(?:WRONLY|RDWR)', trace)
+    writable = tempfile.gettempdir(), "/dev/shm/", "/dev/null"  # The state folder is in the first.
+    assert [path for path in written if not path.startswith(writable) and "__pycache__" not in path] == []
     assert "PROT_WRITE|PROT_EXEC" not in trace
     assert not re.search(r"mprotect\(.*PROT_EXEC", trace)
 
@@ -157,8 +161,8 @@ def traced_daemon(site):
 def test_the_sandboxes_allow_all_that_the_daemon_and_its_jobs_do(trained, sink):
     junk = trained.folder / "Junk/cur"
     junk.mkdir(parents=True)
-    for number, raw in enumerate([*fixture_mail("spam"), unseen("spam-ru")]):
-        (junk / str(number)).write_bytes(raw)
+    for number, raw in enumerate(fixture_mail("spam") * 12):  # Enough to be read in parallel.
+        (junk / str(number)).write_bytes(numbered(raw, number))
     group = grp.getgrgid(os.getgid()).gr_name
     trained.configure(
         costs=HOLD_ALL_SPAM,

@@ -22,6 +22,7 @@ UNCOMPILED = "not compiled, so scanning is far slower: reinstall with a C compil
 
 # So many of the latest lessons, all of one class, mean that the other's supply has stopped.
 _ONE_SIDED_RUN = 200
+_PATIENCE = 5.0  # Monitoring wants an answer sooner than a training does.
 
 
 class Status(Struct):
@@ -50,7 +51,7 @@ def stored_status(settings: Settings) -> Status:
     """Unlike `status_of`, it repairs nothing, and the snapshot does not stand in for a lost database."""
     if not exists(settings, LEDGER):
         return status_of(settings)
-    with Ledger(settings) as ledger, ledger.reading():
+    with Ledger(settings, _PATIENCE) as ledger, ledger.reading():
         state = ledger.state()
         if not state.follows(settings.model):
             raise SpamicityError("the model was made with other settings or tokens; spamicity rebuild")

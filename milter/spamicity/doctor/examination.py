@@ -8,6 +8,9 @@ from spamicity.doctor.findings import Finding, Patient, critical
 from spamicity.errors import SpamicityError, describe
 from spamicity.mta.wiring import Mta
 from spamicity.settings.load import load_settings, settings_path
+from spamicity.store.database import Unavailable
+
+_WAKE_DATABASE = "start the database, end what locks it, or correct the `database` setting"
 
 CHECKS: dict[str, Callable[[Patient], Iterator[Finding]]] = {
     "settings": host.settings_file,
@@ -15,6 +18,7 @@ CHECKS: dict[str, Callable[[Patient], Iterator[Finding]]] = {
     "socket": hookup.socket_as_seen,
     "order": hookup.milter_order,
     "default-action": hookup.default_action,
+    "local-mail": hookup.local_mail,
     "message": route.test_message,
     "release": route.release_route,
     "stage": learning.model_stage,
@@ -40,7 +44,11 @@ def examine(config: Path | None, mta: Mta | None, skipped: Collection[str]) -> I
         except (SpamicityError, OSError) as error:
             if describe(error) not in faults:  # A lost database stops several checks, but is one fault.
                 faults.add(describe(error))
-                yield name, _fault(error, "put that right, and run `doctor` again")
+                is_away = isinstance(error, Unavailable)
+                yield (
+                    name,
+                    _fault(error, _WAKE_DATABASE if is_away else "put that right, and run `doctor` again"),
+                )
 
 
 def _fault(error: Exception, otherwise: str) -> Finding:

@@ -7,9 +7,12 @@ from pathlib import Path
 
 from spamicity.doctor.access import first_barrier
 from spamicity.doctor.findings import Finding, Patient, critical, fine, warning
+from spamicity.message.hops import is_within
 from spamicity.mta.postfix import Postfix
 from spamicity.mta.wiring import Entrance, Hook, Mta, address_or_none
-from spamicity.settings.values import Address
+from spamicity.settings.values import Address, networks
+
+_USE = os.R_OK | os.W_OK
 
 
 def socket_as_seen(patient: Patient) -> Iterator[Finding]:
@@ -28,7 +31,11 @@ def socket_as_seen(patient: Patient) -> Iterator[Finding]:
         yield critical(f"{mta.name} has no SMTP listener for incoming mail", "give it one on port 25")
     elif len(lacking) == len(entrances) or any(each.is_public for each in lacking):
         yield _not_called(mta, max(lacking, key=lambda each: each.is_public), ours)
-    elif ours.path and os.path.exists(ours.path) and (barrier := first_barrier(mta.user, Path(ours.path), 6)):
+    elif (
+        ours.path
+        and os.path.exists(ours.path)
+        and (barrier := first_barrier(mta.user, Path(ours.path), _USE))
+    ):
         is_socket = barrier.is_socket()
         yield critical(
             f"{mta.name}'s user {mta.user} may not use {barrier}",
@@ -97,6 +104,22 @@ def default_action(patient: Patient) -> Iterator[Finding]:
         yield warning(f"while the daemon is down, no mail is delivered ({min(stopping)})", *fix)
     else:
         yield fine("while the daemon is down, mail is delivered unfiltered")
+
+
+def local_mail(patient: Patient) -> Iterator[Finding]:
+    """`non_smtpd_milters = $smtpd_milters` is common, and takes in our milter unasked."""
+    mta, ours = patient.mta, patient.settings.milter.listen
+    if not (ours and isinstance(mta, Postfix)):
+        return
+    is_trusted = is_within(b"127.0.0.1", networks(patient.settings.trusted_networks))
+    if is_trusted or not any(hook.leads_to(ours) for hook in mta.local_hooks()):
+        yield fine("mail from the sendmail command is not scanned")
+    else:
+        yield warning(
+            "mail from the sendmail command is scanned, so your own outgoing mail may be tagged or held",
+            "list only your other milters in non_smtpd_milters",
+            mta.reload,
+        )
 
 
 def _incoming(patient: Patient) -> list[Entrance]:

@@ -56,7 +56,7 @@ def _milter(patient: Patient, line: BufferedIOBase) -> Finding:
     with suppress(SpamicityError, OSError):  # The model's own check reports these.
         if found[2] != patient.status.stage:
             return warning(
-                f"the daemon's model is at stage {found[2]}, but ours is at {patient.status.stage}",
+                f"the daemon is at stage {found[2]}, but these settings give {patient.status.stage}",
                 f"have it use {patient.config}, and: systemctl reload spamicity",
             )
     return fine(f"the daemon scored a test message {found[1]}")

@@ -16,7 +16,8 @@ USUAL_QUEUE = Path("/var/spool/postfix")
 
 _LIST_ITEM = re.compile(r"\{[^}]*\}|[^\s,]+")
 _OWN_ACTION = re.compile(r"default_action\s*=\s*(\w+)")
-_PARAMETERS = ("smtpd_milters", "milter_default_action", "queue_directory", "mail_owner")
+_PER_SERVICE = ("smtpd_milters", "milter_default_action", "receive_override_options")
+_PARAMETERS = (*_PER_SERVICE, "non_smtpd_milters", "queue_directory", "mail_owner")
 
 
 def postconf_path() -> str | None:
@@ -47,15 +48,19 @@ class Postfix:
         for service, kind, _, _, chroot, _, _, program, *_ in map(str.split, self._ask("-M")):
             if program != "smtpd" or kind not in ("inet", "pass"):
                 continue
-            milters, action = (
-                self._overrides.get(f"{service}/{kind}/{name}", self._main[name]) for name in _PARAMETERS[:2]
+            milters, action, options = (
+                self._overrides.get(f"{service}/{kind}/{name}", self._main[name]) for name in _PER_SERVICE
             )
             host, _, port = service.rpartition(":")
-            hooks = [self._hook(item, action, chroot == "y") for item in _LIST_ITEM.findall(milters)]
+            hooks = [] if "no_milters" in options else self._hooks(milters, action, chroot == "y")
             # A `pass` service gets its connections from postscreen, on port 25.
             number = 25 if kind == "pass" else port_number(port)
             entrances.append(Entrance(f"{service}/{kind}", host.strip("[]"), number, hooks))
         return entrances
+
+    def local_hooks(self) -> list[Hook]:
+        """The milters of mail from the `sendmail` command."""
+        return self._hooks(self._main["non_smtpd_milters"], self._main["milter_default_action"], False)
 
     def overrides_milters(self, entrance: Entrance) -> bool:
         return f"{entrance.name}/smtpd_milters" in self._overrides
@@ -73,6 +78,9 @@ class Postfix:
         if listener.path and Path(listener.path).is_relative_to(self.queue):
             return f"unix:{Path(listener.path).relative_to(self.queue)}"
         return str(reachable(listener))
+
+    def _hooks(self, milters: str, action: str, chrooted: bool) -> list[Hook]:
+        return [self._hook(item, action, chrooted) for item in _LIST_ITEM.findall(milters)]
 
     def _hook(self, item: str, action: str, chrooted: bool) -> Hook:
         written = next(iter(_LIST_ITEM.findall(item.strip("{}"))), "")

@@ -1,0 +1,118 @@
+"""The README's Postfix steps, word for word, on a private copy of this Debian host.
+
+It has its own mounts, processes and loopback, and no other network. Postfix is the host's, with its stock
+settings. Two things differ for a real user: pip reads a folder of wheels, and ./systemctl plays systemd.
+"""
+
+import re
+import shutil
+import signal
+from pathlib import Path
+
+import pytest
+
+from installation import ROOT, fixture_mail, unseen
+from servers.process import children_of, output_of, require, running, scratch_folder, wait_for
+
+pytestmark = pytest.mark.install
+
+BOOT = """\
+for folder in /etc /opt /var /usr/local /home; do
+    mkdir -p "changes$folder" "work$folder"
+    layers="lowerdir=$folder,upperdir=$PWD/changes$folder,workdir=$PWD/work$folder"
+    mount -t overlay -o "$layers" overlay "$folder"
+done
+mount -t tmpfs -o mode=755 tmpfs /run
+ip link set lo up
+hostname mail.example.com
+touch booted
+exec sleep infinity
+"""
+MAIL_SERVER = """\
+useradd --create-home alice
+cp -r Maildir ~alice/ && chown -R alice: ~alice && chmod 700 ~alice
+install "$0" /usr/local/bin/systemctl
+postconf -e myhostname=mail.example.com mydestination=example.com,mail.example.com inet_protocols=ipv4 \\
+    inet_interfaces=127.0.0.1 home_mailbox=Maildir/ mailbox_command=
+postfix start
+"""
+SEND = """\
+import smtplib, sys
+raw = sys.stdin.buffer.read().replace(b"\\n", b"\\r\\n")
+with smtplib.SMTP("127.0.0.1", 25) as client:
+    client.sendmail("sender@example.org", ["alice@example.com"], raw)
+"""
+
+
+@pytest.fixture
+def host(repository, offline):
+    """Runs a script as root on the private host, in a fresh clone."""
+    require("postfix")
+    with scratch_folder() as folder:
+        for label, mailbox in ("ham", "Maildir/cur"), ("spam", "Maildir/.Junk/cur"):
+            (folder / mailbox).mkdir(parents=True)
+            for number, raw in enumerate(fixture_mail(label)):
+                (folder / mailbox / f"{number}:2,S").write_bytes(raw)
+        shutil.copytree(repository, folder / "clone", symlinks=True)
+        unshare = ["unshare", "--mount", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
+        boot = [*unshare, "sh", "-ec", BOOT]
+        with running(
+            boot, (folder / "booted").exists, folder / "log", signal.SIGKILL, cwd=folder, env=offline
+        ) as up:
+            [first] = children_of(up.pid)
+            enter = ["nsenter", f"--target={first}", "--mount", "--net", "--uts", "--pid"]
+
+            def run(script, *arguments, inside=folder / "clone", **options):
+                script = f"cd {inside}\n{script}"
+                return output_of(*enter, "bash", "-ec", script, *arguments, env=offline, **options)
+
+            run(MAIL_SERVER, Path(__file__).with_name("systemctl"), inside=folder)
+            yield run
+            run("postfix stop")
+
+
+def blocks(page, heading):
+    """The code in one section."""
+    section = (ROOT / page).read_text().partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+    return re.findall(r"```\w+\n(.*?)```", section, re.DOTALL)
+
+
+def test_the_postfix_steps_end_in_filtered_mail_and_a_clean_doctor(host):
+    steps = "".join(blocks("README.md", "Postfix in ten minutes"))
+    output = host(steps)
+    assert steps.splitlines()[-1].startswith("spamicity doctor")
+    assert "SPAMICITY OK" in output
+    for printed in re.findall(r"^    ((?:postconf|systemctl) .*)", output, re.MULTILINE):
+        assert printed in steps, "`init` and the README disagree"
+
+    def delivered(name):
+        host("rm -f ~alice/Maildir/new/*")
+        host('python3 -c "$0"', SEND, input=unseen(name).decode())
+        return wait_for(lambda: host("cat ~alice/Maildir/new/* 2>/dev/null || true"))
+
+    assert re.search(r"^X-Spam-Status: No, score=", delivered("ham"), re.MULTILINE)
+    assert re.search(r"^X-Spam-Flag: YES", delivered("sure-spam"), re.MULTILINE)
+    assert (
+        host("stat -c %U /var/lib/spamicity /proc/$(pgrep -of 'spamicity serv[e]')").split()
+        == ["spamicity"] * 2
+    )
+    assert host("systemd-analyze verify /etc/systemd/system/spamicity* 2>&1") == ""
+
+    # Alice's home is closed to others, yet the unit's one capability lets `retrain` read it.
+    host("""echo 'retrain: {spam: ["/home/{user}/Maildir/.Junk"]}' >> /etc/spamicity/spamicity.yaml""")
+    host("install -m 600 -o alice fixtures/unseen/spam-ru.eml ~alice/Maildir/.Junk/cur/missed:2,S")
+    host("systemctl start spamicity-retrain.service spamicity-digest.service spamicity-purge.service")
+    assert f"{len(fixture_mail('spam')) + 1} lessons" in host("spamicity status | grep ^spam:")
+    assert host("spamicity doctor --quiet") == ""
+
+    # The manual's way to a unix socket, which Debian's chrooted smtpd must reach.
+    settings, commands = blocks("docs/postfix.md", "A unix socket")
+    host(
+        "sed -i '/^milter:/,+1d' /etc/spamicity/spamicity.yaml; cat >> /etc/spamicity/spamicity.yaml",
+        input=settings,
+    )
+    host(commands)
+    assert "does not call unix:" in host("spamicity doctor || true")
+    host("postconf -e 'smtpd_milters = { unix:spamicity/milter.sock, default_action=accept }'")
+    host("postfix stop; postfix start; spamicity doctor")
+    assert "X-Spam-Status: No, score=" in delivered("ham")
