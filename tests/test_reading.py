@@ -130,6 +130,12 @@ def test_what_delivery_adds_changes_neither_tokens_nor_identity(raw):
     assert canonical(delivered, SITE) == canonical(raw, SITE)
 
 
+@pytest.mark.parametrize("lines", [30_000, 400_000])
+def test_nor_does_it_change_an_oversize_message(lines):
+    raw = MIXED + b"".join(b"--b\nA: b\n\n" * (n % 5000 == 0) + b"line %d\n" % n for n in range(lines))
+    assert canonical((DELIVERY + raw + b"\n\n").replace(b"\n", b"\r\n"), SITE) == canonical(raw, SITE)
+
+
 def test_a_quoted_tag_is_no_token_even_inside_an_encoded_word():
     plain = tokens_of("Subject: Re: Grüße\n\ntext".encode())
     assert tokens_of(b"Subject: =?utf-8?q?Re:_[SPAM]_Gr=C3=BC=C3=9Fe?=\n\ntext") == plain

@@ -35,12 +35,14 @@ def lesson_content(source: Source, site: Site) -> bytes | SpamicityError:
 
 
 def _checked(name: str, site: Site, message: bytes | IO[bytes]) -> bytes:
-    start = message if isinstance(message, bytes) else message.read(8)
+    start = message if isinstance(message, bytes) else message.read(2000)
     for magic, problem in _OTHER_FORMATS.items():
         if start.startswith(magic):
             raise SpamicityError(problem)
     if start[:2] == b"\xff\xfe" and start[3:8:2] == b"\0\0\0":
         raise SpamicityError("in UTF-16; save it as UTF-8")
+    if b"\n" not in start[:2000] and start[:2000].count(b"\r") > 2 and b":" in start[:100]:
+        raise SpamicityError("its lines end in CR alone; convert it with tr '\\r' '\\n'")
     if not isinstance(message, bytes):
         message.seek(0)
     content = canonical(message, site)

@@ -84,6 +84,8 @@ def read_index(index: Path) -> list[tuple[bool, Source]]:
             if not os.path.isfile(path):
                 raise SpamicityError(f"{index}: line {number}: {path}: no such file")
             labelled.append((label.lower() == "spam", Source(path, path)))
+    if not labelled:
+        raise SpamicityError(f"{index}: it lists no messages")
     return labelled
 
 

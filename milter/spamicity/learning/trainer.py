@@ -165,7 +165,7 @@ class Trainer:
                 batch=self.batch, learned_at=now,
                 source=printable(teaching.source), reporter=printable(teaching.reporter).lower(),
             )  # fmt: skip
-            outcomes[Outcome.KNOWN] += (entry.identity, entry.reporter) in offered
+            outcomes[Outcome.KNOWN] += offered.pop((entry.identity, entry.reporter), None) is not None
             offered[entry.identity, entry.reporter] = entry  # A person's last word counts.
             yield entry.identity, teaching.content
 
@@ -178,7 +178,12 @@ class Trainer:
             self.ledger.unbury(identities)
         tombstones = set() if explicit else self.ledger.tombstones(identities)
         latest = {entry.identity: entry for entry in earlier}
-        said = {(entry.identity, entry.reporter): entry.is_spam for entry in earlier}
+        backers: dict[bytes, set[str]] = {}  # Who has given each message's label since it last changed.
+        for entry in earlier:
+            if entry.is_spam == latest[entry.identity].is_spam:
+                backers.setdefault(entry.identity, set()).add(entry.reporter)
+            else:
+                backers.pop(entry.identity, None)
         certain = {(entry.identity, entry.is_spam) for entry in earlier if entry.trust == Trust.CERTAIN}
         admitted = []
         outcome: Outcome | None
@@ -188,7 +193,7 @@ class Trainer:
             if tombstones & {(entry.identity, ""), (entry.identity, entry.reporter)}:
                 outcome = Outcome.REFUSED
             elif last and last.is_spam == entry.is_spam:
-                repeated = said.get((entry.identity, entry.reporter)) == entry.is_spam
+                repeated = entry.reporter in backers.get(entry.identity, ())
                 outcome = Outcome.KNOWN if repeated or guessed else None
             elif last and not explicit and entry.trust != Trust.CERTAIN:
                 outcome = Outcome.REFUSED if guessed or (last.identity, last.is_spam) in certain else None
@@ -198,24 +203,27 @@ class Trainer:
                 outcomes[outcome] += 1
             else:
                 admitted.append(entry)
+                if last and last.is_spam != entry.is_spam:
+                    backers.pop(entry.identity, None)
                 latest[entry.identity] = entry
         self.ledger.drop_unused_contents([each for each in identities if each not in latest])
         return admitted
 
     def _record(self, entries: list[Entry], changes: list[Entry], lessons: dict[bytes, Entry]) -> None:
-        # Hosts add entries by `seq`, so it follows the order of learning.
-        changing = {id(entry) for entry in changes}
-        ordered = [entry for entry in entries if id(entry) not in changing] + changes
-        for seq, entry in enumerate(ordered, self._state.last_seq + 1):
+        # In the order given: an order that depended on other entries would outlast their undoing.
+        for seq, entry in enumerate(entries, self._state.last_seq + 1):
             entry.seq = seq
         model = self.model
-        self._state = replace(self._state, last_seq=ordered[-1].seq)
+        self._state = replace(self._state, last_seq=entries[-1].seq)
         if is_due(lessons_after(model.lessons, changes, lessons), self._state.at_last_replay):
-            self.ledger.append(ordered)
+            self.ledger.append(entries)
             self.rebuild()
         else:
+            unpruned = model.tallies
             learn_in_turn(model, changes, lessons, self._hashes_of)
-            self.ledger.append(ordered)
+            self.ledger.append(entries)
+            if model.tallies is not unpruned:  # Other hosts add by `seq`, and would prune other tokens.
+                self.rebuild()
 
     def _calibrate(self) -> None:
         self.model.calibration = calibrate(self._state.recipe, self.ledger.recent_filed())

@@ -7,14 +7,13 @@ copy in a mailbox are the same lesson.
 import re
 from collections.abc import Iterator
 from io import BytesIO
-from itertools import chain
 from typing import IO, NamedTuple
 
 import cython
 
 from spamicity.message.excerpt import BODY_LIMIT, excerpt
 from spamicity.message.fields import Field, split_fields
-from spamicity.message.hops import Network, client_of, from_clause, is_public, is_within
+from spamicity.message.hops import Network, outside_client
 from spamicity.message.subject import untagged
 
 HEAD_LIMIT = 256 * 1024
@@ -26,7 +25,6 @@ _ADDED_NAMES = frozenset(
     x-haraka-uuid x-sieve bcc resent-bcc content-length lines status x-status x-keywords x-uid x-imap
     x-imapbase x-mozilla-status x-mozilla-status2 x-mozilla-keys x-bogosity""".split()
 )
-_VERDICT_PREFIXES = (b"x-spam", b"x-rspamd")
 
 
 class Site(NamedTuple):
@@ -39,45 +37,49 @@ class Site(NamedTuple):
 def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
     """LF line ends, and at most HEAD_LIMIT + BODY_LIMIT bytes whatever the message's size."""
     start: bytes
-    later: Iterator[bytes] | None = None
+    file: IO[bytes] | None = None
     if isinstance(message, bytes) and len(message) <= BODY_LIMIT:
         start = message.replace(b"\r", b"")
     else:
-        later = _blocks(BytesIO(message) if isinstance(message, bytes) else message)
-        start = next(later, b"")
+        file = BytesIO(message) if isinstance(message, bytes) else message
+        start = _filled(b"", file)
     preamble = _PREAMBLE.match(start)
     fields, head_end = split_fields(start[:HEAD_LIMIT], preamble.end() if preamble else 0)
     body: bytes = start[head_end:]
-    if later is not None and len(body) > BODY_LIMIT:
-        body = excerpt(chain([body], later))
-    return _head(fields, site) + body.strip(b"\n") + b"\n"
+    if file is not None:
+        body = _filled(body, file)
+        if len(body) > _BLOCK or len(body.rstrip(b"\n")) > BODY_LIMIT:
+            body = excerpt(_blocks(body, file))
+    return b"".join([*_head(fields, site), b"\n", body.strip(b"\n"), b"\n"])
 
 
-def _blocks(file: IO[bytes]) -> Iterator[bytes]:
-    """Blocks of one size after CRLF became LF, so that an excerpt does not depend on line ends."""
-    pending = b""
-    while block := file.read(_BLOCK):
-        pending += block.replace(b"\r", b"")
-        if len(pending) >= _BLOCK:
-            yield pending[:_BLOCK]
-            pending = pending[_BLOCK:]
-    yield pending
+def _filled(pending: bytes, file: IO[bytes]) -> bytes:
+    """More than a block without its CRs, unless the file ends first."""
+    while len(pending) <= _BLOCK and (more := file.read(_BLOCK)):
+        pending += more.replace(b"\r", b"")
+    return pending
+
+
+def _blocks(pending: bytes, file: IO[bytes]) -> Iterator[bytes]:
+    """Counted from the body's start, so that an excerpt depends neither on headers nor on line ends."""
+    while len(pending) > _BLOCK:
+        yield pending[:_BLOCK]
+        pending = _filled(pending[_BLOCK:], file)
+    yield pending.rstrip(b"\n")
 
 
 @cython.cfunc
-def _head(fields: list[Field], site: Site) -> bytes:
+def _head(fields: list[Field], site: Site) -> list[bytes]:
     """Received lines count from the first public client on: those above it are our site's own."""
-    kept: list[bytes] = []
-    border = b""
+    kept: list[bytes] = [b""]
     name: bytes
     field: bytes
     for name, field in fields:
-        if name == b"received" and not border:
-            client = client_of(field)
-            if client and is_public(client[2]) and not is_within(client[2], site.relays):
-                border = from_clause(*client) + b"\n"
-        elif name not in _ADDED_NAMES and not name.startswith(_VERDICT_PREFIXES):
-            if name == b"subject":
-                field = untagged(field, site.subject_tag)
-            kept.append(field if field.endswith(b"\n") or not field else field + b"\n")
-    return border + b"".join(kept) + b"\n"
+        if name == b"received" and not kept[0]:
+            if client := outside_client(field, site.relays):
+                kept[0] = client + b"\n"
+        elif name == b"subject":
+            kept.append(untagged(field, site.subject_tag))
+        elif name not in _ADDED_NAMES and not name.startswith((b"x-spam", b"x-rspamd")):
+            kept.append(field if field.endswith(b"\n") else field + b"\n")
+    return kept

@@ -4,21 +4,52 @@ import re
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
 
-Network = IPv4Network | IPv6Network
+import cython
 
-_FROM_CLAUSE = re.compile(rb"received:\s*from\s+(\S+)([^;]*)", re.IGNORECASE)
-_BY = re.compile(rb"\sby\s")
+Network = IPv4Network | IPv6Network
+Client = tuple[bytes, bytes, bytes]  # HELO, name and address.
+
+_FROM_CLAUSE = re.compile(rb"received:\s*from\s+(\S+)(.*)", re.IGNORECASE | re.DOTALL)
 _ADDRESS = re.compile(rb"[\[(](?:IPv6:)?(\d+\.[\d.]{5,11}|[\da-fA-F]*:[\da-fA-F:.]+)[\])]")
 _NAME = re.compile(rb"[(@]([\w.-]*\w)\.?\s+$")
-_LONGEST_CLAUSE = 600
+_LONGEST_CLAUSE = cython.declare(cython.int, 600)
 
 
-def client_of(received: bytes) -> tuple[bytes, bytes, bytes] | None:
-    """The HELO, name and address in a Received field, if it names an address."""
-    clause = _FROM_CLAUSE.match(received, 0, _LONGEST_CLAUSE)
-    if not clause:
+def client_of(received: bytes) -> Client | None:
+    """Who handed the message over, if the Received field names their address."""
+    return _client_in(_before_by(received))
+
+
+def outside_client(received: bytes, relays: tuple[Network, ...]) -> bytes | None:
+    """The field's from-clause in one spelling, if it names a public client that is no relay of ours."""
+    found = _public_client_in(_before_by(received))
+    return found[1] if found and not (relays and is_within(found[0], relays)) else None
+
+
+@cython.cfunc
+def _before_by(received: bytes) -> bytes:
+    """What is left has no id or date, so that a client's next message is found in the cache."""
+    end: cython.int = min(len(received), _LONGEST_CLAUSE)
+    words: cython.int = 0
+    at: cython.int
+    for at in range(10, end - 2):
+        if received[at - 1] <= 32 < received[at]:
+            words += 1  # The first two are "from" and the HELO, which may be any word.
+            if (
+                words > 2
+                and received[at] == ord("b")
+                and received[at + 1] == ord("y")
+                and received[at + 2] <= 32
+            ):
+                return received[:at]
+    return received[:end]
+
+
+def _client_in(clause: bytes) -> Client | None:
+    found = _FROM_CLAUSE.match(clause)
+    if not found:
         return None
-    helo, comment = clause[1], _BY.split(clause[2], 1)[0]
+    helo, comment = found[1], found[2].partition(b";")[0]
     # Exim writes a nameless client's address where the others write its HELO.
     address = _ADDRESS.search(comment) or _ADDRESS.match(helo)
     if not address:
@@ -27,8 +58,14 @@ def client_of(received: bytes) -> tuple[bytes, bytes, bytes] | None:
     return helo, name[1] if name else b"unknown", address[1]
 
 
+@lru_cache(maxsize=4096)
+def _public_client_in(clause: bytes) -> tuple[bytes, bytes] | None:
+    client = _client_in(clause)
+    return (client[2], from_clause(*client)) if client and _is_public(client[2]) else None
+
+
 def from_clause(helo: bytes, name: bytes, address: bytes) -> bytes:
-    return b"Received: from %b (%b [%b])" % (helo, name, address)
+    return b"".join((b"Received: from ", helo, b" (", name, b" [", address, b"])"))
 
 
 def is_within(address: bytes, networks: tuple[Network, ...]) -> bool:
@@ -38,8 +75,7 @@ def is_within(address: bytes, networks: tuple[Network, ...]) -> bool:
         return False
 
 
-@lru_cache(maxsize=4096)
-def is_public(address: bytes) -> bool:
+def _is_public(address: bytes) -> bool:
     try:
         return ip_address(address.decode()).is_global
     except ValueError:

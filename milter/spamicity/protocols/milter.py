@@ -20,13 +20,14 @@ ENVELOPE_LIMIT = 4 * 1024 * 1024  # Of one message's recipients, and again of it
 
 _ADD_HEADERS, _DROP_RECIPIENTS, _CHANGE_HEADERS, _HOLD, _SET_MACROS = 0x1, 0x8, 0x10, 0x20, 0x100
 _ACTIONS = _ADD_HEADERS | _DROP_RECIPIENTS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
-_LEADING_SPACE = 0x100000
+_LEADING_SPACE = cython.declare(cython.uint, 0x100000)
 _NO_REPLY = {
     ord("C"): 0x1000, ord("H"): 0x2000, ord("M"): 0x4000, ord("R"): 0x8000, ord("T"): 0x10000,
     ord("U"): 0x20000, ord("L"): 0x80, ord("N"): 0x40000, ord("B"): 0x80000,
 }  # fmt: skip
 _NO_END_OF_HEADERS, _NO_UNKNOWN, _NO_DATA = 0x40, 0x100, 0x200
-_STEPS = sum(_NO_REPLY.values()) | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DATA | _LEADING_SPACE
+_NO_REPLIES = cython.declare(cython.uint, sum(_NO_REPLY.values()))
+_STEPS = _NO_REPLIES | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DATA | _LEADING_SPACE
 # By stage: connect, mail, end of message, end of headers. Sendmail 8.17 needs the last for the third.
 _MACRO_LISTS = b"\0\0\0\0j\0\0\0\0\2i {auth_authen}\0\0\0\0\5i\0\0\0\0\6i\0"
 _HOST_CHARACTERS = bytes(
@@ -99,6 +100,7 @@ class Session:
         size: cython.Py_ssize_t = len(data)
         at: cython.Py_ssize_t
         length: cython.Py_ssize_t
+        command: cython.uchar
         while not self.closed and not self._arrived and self._at + 4 <= size:
             at = self._at
             length = (
@@ -113,7 +115,9 @@ class Session:
             if self._lacking > 0:
                 break
             self._at = at + 4 + length
-            if self._handle(data[at + 4], data[at + 5 : self._at]):
+            command = data[at + 4]
+            self._handle(command, data, at + 5)
+            if command == ord("E"):
                 return self._mail()
         if self._at == size:
             self._input, self._at = b"", 0  # An idle connection holds no memory.
@@ -161,17 +165,25 @@ class Session:
         self.reset()
 
     @cython.cfunc
-    def _handle(self, command: cython.uchar, data: bytes) -> cython.bint:
-        """True at the end of a message."""
+    def _handle(self, command: cython.uchar, packets: bytes, start: cython.Py_ssize_t) -> None:
         if command == ord("O"):
-            self._negotiate(data)
+            self._negotiate(packets[start : self._at])
         elif not self._negotiated:
             raise ProtocolError("a command before negotiation; is this peer an MTA?")
         elif command == ord("L"):
-            self._add_header(data)
+            self._add_header(packets, start, self._at - 1)
         elif command == ord("D"):
-            self._note_macros(data)
-        elif command == ord("B") or command == ord("E"):
+            # Postfix repeats its lists before every header and chunk.
+            if start < self._at and packets[start] not in b"LB":
+                self._note_macros(packets[start : self._at])
+        else:
+            self._handle_step(command, packets[start : self._at])
+        if self._steps & _NO_REPLIES != _NO_REPLIES and _NO_REPLY.get(command, 0) & ~self._steps:
+            self._output.append(_CONTINUE)
+
+    @cython.cfunc
+    def _handle_step(self, command: cython.uchar, data: bytes) -> None:
+        if command == ord("B") or command == ord("E"):
             self._add_body(data)
         elif command == ord("R"):
             self._recipients.append(data.partition(b"\0")[0])
@@ -190,10 +202,6 @@ class Session:
             self.closed = True
         elif command not in b"TNU":
             raise ProtocolError(f"unknown command {bytes([command])!r}")
-        no_reply: cython.uint = _NO_REPLY.get(command, 0)
-        if no_reply and not self._steps & no_reply:
-            self._output.append(_CONTINUE)
-        return command == ord("E")
 
     @cython.cfunc
     def _negotiate(self, data: bytes) -> None:
@@ -208,8 +216,6 @@ class Session:
 
     @cython.cfunc
     def _note_macros(self, data: bytes) -> None:
-        if not data or data[0] in b"LB":  # Postfix repeats its lists before every header and chunk.
-            return
         words: list[bytes] = data[1:].split(b"\0")
         macros = {words[at].strip(b"{}"): words[at + 1] for at in range(0, len(words) - 1, 2)}
         if data[0] == ord("M"):
@@ -237,13 +243,14 @@ class Session:
         self._coming_macros = {}
 
     @cython.cfunc
-    def _add_header(self, data: bytes) -> None:
-        name: bytes
-        value: bytes
-        name, separator, value = data[: len(data) - 1].partition(b"\0")
-        if not separator or data[len(data) - 1] or self._in_body:
+    def _add_header(self, packets: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
+        name_end: cython.Py_ssize_t = start
+        while name_end < end and packets[name_end]:
+            name_end += 1
+        if name_end >= end or packets[end] or self._in_body:
             raise ProtocolError("a malformed or misplaced header packet")
-        if name[:1] in (b"X", b"x", b"S", b"s"):
+        name, value = packets[start:name_end], packets[name_end + 1 : end]
+        if name_end - start > 6 and packets[start + 2] in b"SsBb":  # As in X-Spam- and Subject.
             lower = name.lower().rstrip()
             if is_forged(lower):
                 if lower not in self._forged:
@@ -251,8 +258,11 @@ class Session:
                 self._forged[lower] = self._forged.get(lower, 0) + 1
             elif lower == b"subject" and self._subject is None:
                 self._subject = value
-        self._head += (name, b":" if self._steps & _LEADING_SPACE else b": ", value, b"\n")
-        self._count(len(data) + 1)
+        self._head.append(name)
+        self._head.append(b":" if self._steps & _LEADING_SPACE else b": ")
+        self._head.append(value)
+        self._head.append(b"\n")
+        self._count(end - start + 2)
 
     @cython.cfunc
     def _add_body(self, data: bytes) -> None:
@@ -268,7 +278,7 @@ class Session:
         if not self._pieces and self._spool is None:
             self._pieces.append(from_clause(self._helo, self._client_name, self._client_address) + b"\r\n")
         head: bytes = b"".join(self._head)
-        if 13 in head:
+        if b"\r" in head:
             head = head.replace(b"\r\n", b"\n")
         self._pieces.append(head.replace(b"\n", b"\r\n"))  # Folds arrive with a bare LF.
         self._head.clear()
