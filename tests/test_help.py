@@ -35,8 +35,8 @@ def test_every_commands_help_has_examples_that_parse(command, capsys):
 )
 def test_bash_completes(tmp_path, typed, offered):
     (tmp_path / "inbox.mbox").touch()
-    script = f"""source <({SPAMICITY} completion bash)
+    script = f"""{output_of(SPAMICITY, "completion", "bash")}
         COMP_WORDS=(spamicity {typed}) COMP_CWORD={len(typed.split())}
         _shtab_spamicity
         echo "${{COMPREPLY[@]}}" """
-    assert output_of("bash", "-c", script, cwd=tmp_path).split() == offered
+    assert output_of("bash", input=script, cwd=tmp_path).split() == offered

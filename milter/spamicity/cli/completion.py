@@ -5,7 +5,7 @@ examples:
   spamicity completion zsh > /usr/local/share/zsh/site-functions/_spamicity
 """
 
-from argparse import ArgumentParser, Namespace
+from argparse import ArgumentParser, Namespace, _SubParsersAction
 
 import shtab
 
@@ -26,7 +26,7 @@ def run(args: Namespace) -> None:
 
 def _mark_paths(parser: ArgumentParser) -> None:
     for action in parser._actions:
-        if isinstance(action.choices, dict):
+        if isinstance(action, _SubParsersAction):
             for command in action.choices.values():
                 _mark_paths(command)
         elif action.metavar in _PATHS:
