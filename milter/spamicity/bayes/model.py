@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from functools import cache
 from typing import NamedTuple
 
 from spamicity.bayes import weighted
-from spamicity.bayes.calibration import Calibration
+from spamicity.bayes.calibration import Calibration, prior_odds
 from spamicity.bayes.lessons import Lesson, Trust
-from spamicity.bayes.recipe import Recipe
+from spamicity.bayes.recipe import Recipe, stop_list
 from spamicity.bayes.tallies import Tallies
-from spamicity.message.tokens import tokenize
-from spamicity.message.tokenset import TokenSet
+from spamicity.bayes.textbook import Textbook
+from spamicity.message.tokens import tokenize, tokenize_words
+from spamicity.message.tokenset import Grain, TokenSet
+
+_LESSONS_FOR_EACH_STALE = 50
 
 
 class Evidence(NamedTuple):
@@ -30,6 +34,8 @@ class Model:
         self.lessons = [0, 0]  # Ham, spam.
         self.pruned = False
         self.calibration = Calibration()
+        self._textbook: Textbook | None = None
+        self._changes = 0  # To the tallies, since `_textbook` was made of them.
 
     def fork(self) -> Model:
         """A model that can learn while this one goes on serving."""
@@ -38,29 +44,55 @@ class Model:
         return twin
 
     def tokenize(self, content: bytes) -> TokenSet:
-        return tokenize(content, self.key)
+        recipe = self.recipe
+        if recipe.kind == "weighted":
+            return tokenize(content, self.key)
+        stop_words = _stop_hashes(recipe.stop_words, self.key) if recipe.stop_words else None
+        return tokenize_words(content, self.key, recipe.kind == "multinomial", stop_words)
 
     def weigh(self, hashes: memoryview) -> Evidence:
-        raw_score, _, shares = weighted.weigh(self.tallies.gather(hashes), *self.lessons)
-        calibration = self.calibration
-        return Evidence(calibration.apply(raw_score), calibration.offset, calibration.slope, shares)
+        counts = self.tallies.gather(hashes)
+        if self.recipe.kind == "weighted":
+            score, _, shares = weighted.weigh(hashes, counts)
+            return Evidence(score, 0.0, 1.0, shares)
+        ratio, absent, shares = self.textbook().weigh(counts)
+        scale = self.calibration.scale(ratio)
+        base = self.calibration.offset + self.prior
+        return Evidence(base + scale * ratio, base + scale * absent, scale, shares)
+
+    @property
+    def prior(self) -> float:
+        return prior_odds(self.recipe, *self.lessons)
+
+    def textbook(self, stale_by: int = 0) -> Textbook:
+        """Making one reads all the tallies, so a caller in a loop may accept one that is lessons behind."""
+        if self._textbook is None or self._changes > stale_by:
+            self._textbook = Textbook(self.recipe, self.tallies.plain_counts(), *self.lessons)
+            self._changes = 0
+        return self._textbook
 
     def learn(self, lesson: Lesson, hashes: memoryview) -> None:
         """Count the lesson, and note its weight and held-out score on it."""
-        lesson.held_out, leaning, _ = weighted.weigh(self.tallies.gather(hashes), *self.lessons)
-        doubt = lesson.trust != Trust.CERTAIN
-        lesson.weight = weighted.lesson_weight(lesson.held_out, leaning, lesson.is_spam, doubt)
+        counts = self.tallies.gather(hashes)
+        if self.recipe.kind == "weighted":
+            is_correction = lesson.trust >= Trust.REPORTED
+            lesson.held_out, lesson.weight = weighted.assess(hashes, counts, lesson.is_spam, is_correction)
+        else:
+            textbook = self.textbook(stale_by=sum(self.lessons) // _LESSONS_FOR_EACH_STALE)
+            lesson.held_out, lesson.weight = textbook.weigh(counts)[0], 0
         self.add(hashes, lesson.is_spam, lesson.weight)
 
     def add(self, hashes: memoryview, is_spam: bool, weight: int) -> None:
         self.tallies.count(hashes, is_spam, 1, weight)
         self.lessons[is_spam] += 1
+        self._changes += 1
         if self.tallies.size > self.recipe.max_tokens:
             self._prune()
 
     def subtract(self, hashes: memoryview, is_spam: bool, weight: int) -> None:
         self.tallies.count(hashes, is_spam, -1, -weight)
         self.lessons[is_spam] -= 1
+        self._changes += 1
 
     def _prune(self) -> None:
         """Free a quarter or more. The cut depends on counts alone, so every host makes the same one."""
@@ -70,3 +102,15 @@ class Model:
             next(least for least in range(2, 257) if sum(sizes[least:]) <= room)
         )
         self.pruned = True
+
+
+@cache
+def _stop_hashes(languages: tuple[str, ...], key: int) -> frozenset[int]:
+    hashes = set()
+    for language in languages:
+        for entry in stop_list(language):
+            words = TokenSet(key, 2, repeats=True)
+            words.add_words("", entry, 2, Grain.WORDS)
+            if len(words.hashes) == 1:  # An entry that we cut into several words says nothing of each.
+                hashes.add(words.hashes[0])
+    return frozenset(hashes)

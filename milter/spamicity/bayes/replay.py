@@ -13,12 +13,16 @@ AnyLesson = TypeVar("AnyLesson", bound=Lesson)
 # Yields the token hashes of the given lessons, in order.
 HashSource = Callable[[Sequence[Lesson]], Iterable[memoryview]]
 
-_GROWTH = 1.5
+_SHIFT = 1.7
+_FEW = 8
 
 
 def is_due(lessons: Sequence[int], at_last_replay: Sequence[int]) -> bool:
-    """Replays come at geometric steps, so together they cost a few times the last one."""
-    return any(now > then * _GROWTH for now, then in zip(lessons, at_last_replay, strict=True))
+    """Whether one class has outgrown the other since. It takes growth by a factor, so replays are rare."""
+    shift = (
+        (lessons[1] + _FEW) / (lessons[0] + _FEW) * (at_last_replay[0] + _FEW) / (at_last_replay[1] + _FEW)
+    )
+    return max(shift, 1 / shift) >= _SHIFT
 
 
 def interleaved(lessons: Sequence[AnyLesson]) -> list[AnyLesson]:

@@ -32,13 +32,13 @@ def standing(model: Model, stages: Stages, hold_bound: float | None) -> Standing
     ham, spam = model.lessons
     if lacking := _lacking(model, stages.tag_after, stages.tag_after):
         return Standing(Stage.LEARNING, f"nothing is tagged until it has {lacking}", 0.0)
-    caution = max(0.0, 2.0 * (stages.tag_after / min(ham, spam) - 0.1))
+    caution = max(0.0, 5.0 * (stages.tag_after / min(ham, spam) - 0.1))
     if lacking := _lacking(model, stages.quarantine_after, stages.quarantine_after // 3):
         return Standing(Stage.TAGGING, f"nothing is held until it has {lacking}", caution)
     if model.calibration.held_out_ham < stages.quarantine_after // 2:
         reason = "nothing is held until it is checked on ordinary ham: use `train --ham` on a whole folder"
         return Standing(Stage.TAGGING, reason, caution)
-    if hold_bound is not None and model.calibration.ham_ceiling >= hold_bound:
+    if hold_bound is not None and model.calibration.ham_ceiling + model.prior >= hold_bound:
         reason = "nothing is held, as some held-out ham scored too high: `evaluate` lists likely wrong labels"
         return Standing(Stage.TAGGING, reason, caution)
     return Standing(Stage.MATURE, "it has enough lessons and passed the held-out check", caution)

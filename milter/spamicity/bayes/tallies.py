@@ -4,6 +4,8 @@
 A slot is 24 bytes: the token's hash (zero if empty), then plain ham, plain spam, weighted ham and
 weighted spam as 32-bit counts. A table may lie over a `base`, which it reads but never changes:
 that is how processes share one snapshot and still add the newest lessons to it.
+
+An even hash is that of an unseen word. It reads the counts of its visible twin, and is never counted.
 """
 
 from __future__ import annotations
@@ -76,6 +78,19 @@ class Tallies:
                 sizes[min(255, table._counts[6 * slot + 2] + table._counts[6 * slot + 3])] += 1
         return list(sizes)
 
+    def plain_counts(self) -> memoryview:
+        """The plain ham and spam counts of every token in turn, in no particular order."""
+        table: Tallies = self if self._base is None else self.packed()
+        view = memoryview(bytearray(8 * table._taken + 8)).cast("I")
+        found: cython.uint[::1] = view
+        at: cython.Py_ssize_t = 0
+        slot: cython.ulonglong
+        for slot in range(table._slots):
+            found[at] = table._counts[6 * slot + 2]
+            found[at + 1] = table._counts[6 * slot + 3]
+            at += 2 * (found[at] | found[at + 1] != 0)
+        return view[:at]
+
     def gather(self, hashes: cython.ulonglong[::1]) -> memoryview:
         """The four counts of each token in turn."""
         size: cython.Py_ssize_t = len(hashes)
@@ -101,6 +116,8 @@ class Tallies:
         if 4 * (self._taken + size) > 3 * self._slots:
             self._grow(size)
         for at in range(size):
+            if not hashes[at] & 1:
+                continue
             cell = 6 * self._own_slot(hashes[at]) + 2
             self.size -= self._counts[cell] > 0 or self._counts[cell + 1] > 0
             self._add(cell + is_spam, plain)
@@ -136,7 +153,7 @@ class Tallies:
                 touched |= self._keys[3 * ((hashes[at] >> 32) * self._slots >> 32)]
             self._touched = touched
         for at in range(len(hashes)):
-            slot = self._find(hashes[at])
+            slot = self._find(hashes[at] | 1)
             if self._keys[3 * slot]:
                 for cell in range(4):
                     found[4 * at + cell] = self._counts[6 * slot + 2 + cell]

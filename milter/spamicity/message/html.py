@@ -1,11 +1,12 @@
 """What a reader sees of an HTML part, what is hidden from them, and where it links."""
 
-import re
-from functools import lru_cache
 from typing import NamedTuple
 
 import cython
 from selectolax.lexbor import LexborHTMLParser, LexborNode
+
+from spamicity.message.styles import LONGEST_STYLE, Look, restyled, simple_rules
+from spamicity.message.taming import ALIAS, tamed
 
 Attributes = dict[str, str | None]
 
@@ -17,15 +18,11 @@ _BREAKING = frozenset(
     select table td textarea th tr ul""".split()
 )
 _LINKING = frozenset(("href", "src", "action", "background"))
-_HIDING = re.compile(
-    r"(?<![\w-])(?:display\s*:\s*none|visibility\s*:\s*hidden|opacity\s*:\s*0(?:\.0*)?(?![.\d]))"
-)
-_FONT_SIZE = re.compile(r"font-size\s*:\s*(?:([01](?:\.\d*)?p[xt]|0(?![.\d]))|\w)")
-_LONGEST_STYLE = 2000
-
-_SEEN = cython.declare(cython.int, 0)
-_TINY = cython.declare(cython.int, 1)  # A descendant can set a readable size again.
-_HIDDEN = cython.declare(cython.int, 2)
+# The attributes that are older spellings of a style.
+_AS_STYLE = {"color": "color:", "text": "color:", "bgcolor": "background:", "background": "background:url("}
+_MOST_CLASSES = 10
+_MOST_STYLING = 500_000  # Characters. Past it, only the end of each style is read.
+_PLAIN = Look()
 
 
 class Page(NamedTuple):
@@ -35,61 +32,76 @@ class Page(NamedTuple):
     markup: dict[str, Attributes]  # Each tag, with all the attributes that it has anywhere.
 
 
-def read_html(source: str) -> Page:
+def read_html(source: str, parts: int = 1) -> Page:
+    """`parts` is the number of HTML parts in the message."""
     visible: list[str] = []
     hidden: list[str] = []
     links: list[str] = []
     markup: dict[str, Attributes] = {}
-    # For each open element: the element, the state outside it, and whether its end breaks a word.
-    open_elements: list[tuple[LexborNode, int, bool]] = []
-    state: cython.int = _SEEN
-    inner: cython.int
+    document = LexborHTMLParser(tamed(source, parts))
+    sheets = document.tags("style")
+    rules = simple_rules("".join([sheet.text() for sheet in sheets])) if sheets else {}
+    # For each open element: the element, the look and legibility outside it, and whether it ends a word.
+    open_elements: list[tuple[LexborNode, Look, bool, bool]] = []
+    look = _PLAIN
+    legible: cython.bint = True
+    legible_within: cython.bint
     breaks: cython.bint
-    node = LexborHTMLParser(source).root
+    tag: str
+    styling_left: cython.int = _MOST_STYLING // parts
+    node = document.root
     while node is not None or open_elements:
         breaks = False
         if node is None:
-            node, state, breaks = open_elements.pop()
+            node, look, legible, breaks = open_elements.pop()
         elif (text := node.text_content) is not None:
-            (hidden if state else visible).append(text)
+            (visible if legible else hidden).append(text)
         elif (tag := node.tag or "") not in _UNREAD:
+            if tag.startswith(ALIAS):
+                tag = tag[len(ALIAS) :]
             attributes: Attributes = node.attributes
-            inner = _HIDDEN if tag == "title" else _state_within(attributes, state, links)
             known: Attributes = markup.setdefault(tag, attributes)
             if attributes:
                 known.update(attributes)
-            breaks = tag in _BREAKING and inner != _HIDDEN
+            style = _style(tag, attributes, rules, links)
+            styling_left -= len(style)
+            style = style if styling_left > 0 else style[-40:]
+            within, legible_within = restyled(look, style) if style else (look, legible)
+            breaks = tag in _BREAKING and not within[0]
             if (child := node.first_child) is not None:
-                if breaks or inner != state:
-                    (hidden if inner else visible).append("\n" if breaks or inner else "")
-                open_elements.append((node, state, breaks))
-                node, state = child, inner
+                if breaks or (legible and not legible_within):
+                    (visible if legible_within else hidden).append("\n")
+                open_elements.append((node, look, legible, breaks))
+                node, look, legible = child, within, legible_within
                 continue
         if breaks:
-            (hidden if state else visible).append("\n")
+            (visible if legible else hidden).append("\n")
         node = node.next
     return Page("".join(visible), "".join(hidden), links, markup)
 
 
 @cython.cfunc
-def _state_within(attributes: Attributes, state: cython.int, links: list[str]) -> cython.int:
+def _style(tag: str, attributes: Attributes, rules: dict[str, str], links: list[str]) -> str:
+    """The declarations that hold for an element, the strongest last. Its links are noted on the way."""
+    older = named = inline = ""
     name: str
     value: str | None
     for name, value in attributes.items():
         if name == "hidden":
-            state = _HIDDEN
-        elif value and name in _LINKING:
+            older += "display:none;"
+        elif not value:
+            continue
+        elif name == "style":
+            inline = value
+        elif name in _AS_STYLE:
+            older += f"{_AS_STYLE[name]}{value[:30]};"
+        elif rules and name in ("class", "id"):
+            for each in value.lower().split(None, _MOST_CLASSES):
+                named += rules.get(("#" if name == "id" else ".") + each, "")
+        if value and name in _LINKING:
             links.append(value)
-        elif value and name == "style" and state != _HIDDEN:
-            styled = _state_by_style(value[:_LONGEST_STYLE])
-            state = state if styled is None else styled
-    return state
-
-
-@lru_cache(maxsize=2048)
-def _state_by_style(style: str) -> int | None:
-    style = style.lower()
-    if _HIDING.search(style):
-        return _HIDDEN
-    size = _FONT_SIZE.search(style)
-    return size and (_TINY if size[1] else _SEEN)
+    if tag == "title":
+        return "display:none"
+    if tag == "a" and "href" in attributes:
+        older += "color:#00e;"
+    return (older + rules.get(tag, "") + named + inline)[-LONGEST_STYLE:]

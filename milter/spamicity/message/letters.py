@@ -11,6 +11,7 @@ OTHER = 8  # Digits, marks and the letters of other alphabets.
 SINGLE = 16  # A word by itself: a CJK character, a currency sign, an emoji.
 INVISIBLE = 32
 STYLED = 64  # Full-width, mathematical or circled; comes with the kind of its plain twin.
+SIGN = 128  # Punctuation; comes with GAP.
 
 _SCRIPTS = {
     "LATIN": LATIN,
@@ -29,10 +30,10 @@ def classify(character: str) -> tuple[int, str]:
         plain = character
     folded = plain.casefold() if len(plain.casefold()) == 1 else plain.lower()[0]
     category = unicodedata.category(plain)
-    if category in ("Sc", "So") or plain in "!%":
+    if category in ("Sc", "So"):
         return SINGLE, folded
     if category[0] not in "LMN":
-        return GAP, plain
+        return GAP | (SIGN if category[0] in "PS" else 0), plain
     kind = _SCRIPTS.get(_script(plain), OTHER)
     return kind | (STYLED if kind == LATIN and plain != character and character > "\xff" else 0), folded
 

@@ -1,8 +1,12 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False
-"""Cuts text into words and collects their keyed 64-bit hashes, without making a string of any."""
+"""Cuts text into words and collects their keyed 64-bit hashes, without making a string of any.
+
+The two lowest bits of a hash say where its token stood: see SEEN and HEAD.
+"""
 
 from __future__ import annotations
 
+from enum import IntEnum
 from mmap import MAP_PRIVATE, mmap
 
 import cython
@@ -11,10 +15,15 @@ from spamicity.message import letters
 
 COMPILED = cython.compiled
 
+SEEN = 1  # Clear on a word that the reader is not shown. With it set, the hash is the visible word's.
+HEAD = 2  # Set on what is not the text: headers, links, markup and parts.
+
 _MASK = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
 _ODD = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
 _LONGEST_WORD = cython.declare(cython.int, 30)
 _LONGEST_SHAPE = cython.declare(cython.int, 60)
+_STEM_LENGTH = cython.declare(cython.int, 5)
+_LINE_BREAK = cython.declare(cython.uint, 10)
 
 _GAP = cython.declare(cython.uint, letters.GAP)
 _LATIN = cython.declare(cython.uint, letters.LATIN)
@@ -22,10 +31,21 @@ _MIXED = cython.declare(cython.uint, letters.LATIN | letters.LOOKALIKE_SCRIPT)
 _SINGLE = cython.declare(cython.uint, letters.SINGLE)
 _INVISIBLE = cython.declare(cython.uint, letters.INVISIBLE)
 _STYLED = cython.declare(cython.uint, letters.STYLED)
+_SIGN = cython.declare(cython.uint, letters.SIGN)
 
 # In place of an end offset, for tokens that are not words.
 _WHOLE = cython.declare(cython.int, 0)
 _SHAPE = cython.declare(cython.int, -1)
+_STEM = cython.declare(cython.int, -2)
+
+
+class Grain(IntEnum):
+    """How finely text is cut. Each adds to the one before."""
+
+    WORDS = 0
+    PAIRS = 1
+    SIGNS = 2  # Punctuation counts as words, and line breaks stand in pairs.
+    STEMS = 3  # The start of each long word, which its other forms and misspellings share.
 
 
 @cython.final
@@ -77,7 +97,9 @@ def _stir(state: cython.ulonglong, value: cython.ulonglong) -> cython.ulonglong:
 class TokenSet:
     """A message's tokens in the order met. Each remembers where it stood, so that it can be named."""
 
+    place = cython.declare(cython.uint, visibility="public")  # The low bits of the tokens that come next.
     _key: cython.ulonglong
+    _stop_words: frozenset[int] | None
     _repeats: cython.bint
     _count: cython.int
     _room: cython.int
@@ -88,9 +110,13 @@ class TokenSet:
     _hash_view: memoryview
     _sources: list[str]  # A field's name, then its text, and so on.
 
-    def __init__(self, key: int, room: int, repeats: bool) -> None:
+    def __init__(
+        self, key: int, room: int, repeats: bool = False, stop_words: frozenset[int] | None = None
+    ) -> None:
         """Tokens past the first `room` (below 65,536) are dropped. `repeats` keeps every occurrence."""
+        self.place = SEEN
         self._key = key
+        self._stop_words = stop_words
         self._repeats = repeats
         self._count = 0
         self._room = room
@@ -114,7 +140,13 @@ class TokenSet:
         text: str = self._sources[source + 1]
         if end == _SHAPE:
             return f"{field} shape:{_shape(text)}"
-        spelling = _spell(text[self._places[3 * position + 1] : end]) if end else text[:100].lower()
+        start: cython.int = self._places[3 * position + 1]
+        if end == _STEM:
+            spelling = _folded(text[start : start + _STEM_LENGTH]) + "…"
+        else:
+            spelling = _spell(text[start:end].replace("\n", " ¶ ")) if end else text[:100].lower()
+        if not self._hashes[position] & 1:
+            field = "unseen"
         return f"{field}:{spelling}" if field else spelling
 
     def add(self, field: str, text: str) -> None:
@@ -122,7 +154,7 @@ class TokenSet:
         self._keep(_hash(self._seed(field, 1), text), self._note(field, text), 0, _WHOLE)
 
     def add_shape(self, field: str, text: str) -> None:
-        """The start of `text` as one token, with each run of letters as "a" and of digits as "9"."""
+        """The start of `text` as one token, with runs of capitals, letters and digits as "A", "a" and "9"."""
         state: cython.ulonglong = self._seed(field, 2)
         last: cython.uint = 0
         at: cython.int
@@ -132,39 +164,60 @@ class TokenSet:
             last = mark
         self._keep(state, self._note(field, text), 0, _SHAPE)
 
-    def add_words(self, field: str, text: str, most: cython.int) -> None:
-        """The first `most` words of `text`, and each adjacent pair of them."""
+    def add_words(self, field: str, text: str, most: cython.int, grain: cython.int) -> bool:
+        """Cut `text` until it has given about `most` new tokens. Returns whether it was read to its end."""
         source: cython.int = self._note(field, text)
         seed: cython.ulonglong = self._seed(field, 3)
         size: cython.int = len(text)
+        enough: cython.int = min(self._count + most, self._room)
+        pairs: cython.bint = grain >= 1
+        signs: cython.bint = grain >= 2
+        stems: cython.bint = grain >= 3
         at: cython.int = 0
         previous: cython.ulonglong = 0
         previous_start: cython.int = 0
+        least_spaced: cython.int = 4
         word: cython.ulonglong
+        stem: cython.ulonglong
         entry: cython.uint
         kinds: cython.uint
         start: cython.int
-        while at < size and most > 0:
+        end: cython.int
+        while at < size and self._count < enough:
             entry = _alphabet.entry(ord(text[at]))
             start = at
             at += 1
-            if entry & (_GAP | _INVISIBLE):
+            if entry & (_GAP | _INVISIBLE) and not (signs and (entry & _SIGN or entry >> 8 == _LINE_BREAK)):
                 continue
-            word, kinds = _step(seed, entry >> 8), entry
-            while at < size and not kinds & _SINGLE:
+            word, kinds, stem = _step(seed, entry >> 8), entry, 0
+            while at < size and not kinds & (_GAP | _SINGLE):
                 entry = _alphabet.entry(ord(text[at]))
                 if entry & (_GAP | _SINGLE):
                     break
+                if at - start == _STEM_LENGTH:
+                    stem = word
                 kinds |= entry
                 word = _step(word, entry >> 8)
                 at += 1
+            plain = None
             if at - start > _LONGEST_WORD or kinds & (_STYLED | _INVISIBLE) or kinds & _MIXED == _MIXED:
-                word = _hash(seed, self._plain(text[start:at], kinds))
-            self._keep(word, source, start, at)
-            if previous:
+                plain = self._plain(text[start:at], kinds)
+            elif at - start == 1 and kinds & _LATIN:
+                end = _end_of_spaced(text, start)
+                if end - start >= 2 * least_spaced - 1:
+                    plain, at, least_spaced = _folded(text[start:end:2]), end, 2
+                    self.add("disguise", "spaced-out letters")
+            if plain is not None:
+                word = _hash(seed, plain)
+                stem = _hash(seed, plain[:_STEM_LENGTH]) if len(plain) > _STEM_LENGTH else 0
+            if kinds >> 8 != _LINE_BREAK or not kinds & _GAP:
+                self._keep(word, source, start, at)
+            if stems and stem:
+                self._keep(_stir(stem, 5), source, start, _STEM)
+            if pairs and previous:
                 self._keep(_stir(_stir(previous, 4), word), source, previous_start, at)
             previous, previous_start = word, start
-            most -= 1
+        return at == size
 
     @cython.cfunc
     def _plain(self, word: str, kinds: cython.uint) -> str:
@@ -198,11 +251,13 @@ class TokenSet:
         count: cython.int = self._count
         if count == self._room:
             return False
-        token: cython.ulonglong = _stir(state, self._key) | 1  # Zero marks an empty slot in the tallies.
+        token: cython.ulonglong = _stir(state, self._key) >> 2 << 2 | self.place
+        if self._stop_words is not None and token in self._stop_words:
+            return False
         if not self._repeats:
             slot: cython.uint = token >> 40 & self._index_mask
             while self._index[slot]:
-                if self._hashes[self._index[slot] - 1] == token:
+                if self._hashes[self._index[slot] - 1] | 1 == token | 1:
                     return False
                 slot = slot + 1 & self._index_mask
             self._index[slot] = count + 1
@@ -212,6 +267,22 @@ class TokenSet:
         self._places[3 * count + 2] = end
         self._count = count + 1
         return True
+
+
+@cython.cfunc
+def _end_of_spaced(text: str, start: cython.int) -> cython.int:
+    """Where the lone letters end that follow one another at one and the same gap, as in "f.r.e.e"."""
+    size: cython.int = min(len(text), start + 2 * _LONGEST_WORD)
+    end: cython.int = start + 1
+    while (
+        end + 1 < size
+        and ord(text[end]) == ord(text[start + 1]) != _LINE_BREAK
+        and _alphabet.entry(ord(text[end + 1])) & _LATIN
+        and (end + 2 == len(text) or _alphabet.entry(ord(text[end + 2])) & (_GAP | _SINGLE))
+        and _alphabet.entry(ord(text[end])) & _GAP
+    ):
+        end += 2
+    return end
 
 
 @cython.cfunc
@@ -226,6 +297,8 @@ def _hash(state: cython.ulonglong, text: str) -> cython.ulonglong:
 @cython.inline
 @cython.exceptval(check=False)
 def _shape_mark(code: cython.uint) -> cython.uint:
+    if ord("A") <= code <= ord("Z"):
+        return ord("A")
     return ord("9") if ord("0") <= code <= ord("9") else code if _alphabet.entry(code) & _GAP else ord("a")
 
 

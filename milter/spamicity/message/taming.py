@@ -1,0 +1,87 @@
+# cython: boundscheck=False
+"""Keeps HTML within what the parser reads quickly. Its text always stays.
+
+An HTML5 parser takes time by the square of the nesting depth, of the attributes of one element, and
+of the formatting elements left open.
+"""
+
+import re
+
+import cython
+
+ALIAS = "x-"  # Before a tag's name, it makes an element that the parser neither merges nor opens again.
+
+_MOST_TAGS = 5000
+_FEW_TAGS = 300
+_FEW_GAPS = 5000
+_FEW_COPIES = 300_000  # Each tag may open all the formatting elements again, attributes and all.
+_MOST_GAPS_IN_A_TAG = cython.declare(cython.int, 500)
+_NEVER = cython.declare(cython.int, 2**30)
+
+_COSTLY = r"(?=(?:[abisu]|big|body|code|em|font|html|nobr|small|strike|strong|tt)[\s/>])"
+_COSTLY_START = re.compile("<" + _COSTLY, re.IGNORECASE)
+_COSTLY_END = re.compile("</" + _COSTLY, re.IGNORECASE)
+_INLINE_DATA = re.compile(r";base64,[\w+/=\n]*", re.ASCII)
+_TAG = re.compile(r"<(?:[a-zA-Z/!][^<>]*>?)?")
+
+
+def tamed(source: str, parts: int) -> str:
+    """`parts` is the number of HTML parts in the message, which share the limits."""
+    tags, gaps, crowded_at = _survey(source)
+    if crowded_at < len(source):
+        source = _INLINE_DATA.sub("", source)
+        tags, gaps, crowded_at = _survey(source)
+        source = _flattened_from(crowded_at, source)
+    if tags * parts > _MOST_TAGS:
+        source = _flattened_from(len(source) - len(source.split("<", _MOST_TAGS // parts)[-1]) - 1, source)
+    if tags * parts > _FEW_TAGS or gaps * parts > _FEW_GAPS or tags * gaps * parts > _FEW_COPIES:
+        source = _COSTLY_END.sub("</" + ALIAS, _COSTLY_START.sub("<" + ALIAS, source))
+    return source
+
+
+def _flattened_from(start: int, source: str) -> str:
+    start = max(0, start)
+    return source[:start] + _TAG.sub(" ", source[start:])
+
+
+@cython.cfunc
+def _survey(source: str) -> tuple[int, int, int]:
+    """The number of tags, of gaps that could part attributes, and where the first crowded tag starts.
+
+    Whether a "<" or a quote counts depends on comments and the like, so this follows every reading at once.
+    Each state holds the gaps counted when the oldest tag that may be in that state began.
+    """
+    tags: cython.int = 0
+    gaps: cython.int = 0
+    in_tag: cython.int = _NEVER
+    in_double: cython.int = _NEVER
+    in_single: cython.int = _NEVER
+    start: cython.Py_ssize_t = 0
+    last: cython.uint = 0  # The latest character that is no space.
+    code: cython.uint
+    at: cython.Py_ssize_t
+    for at in range(len(source)):
+        code = ord(source[at])
+        if code > ord(">"):
+            last = code
+            continue
+        oldest: cython.int = min(in_tag, in_double, in_single)
+        if code == ord("<"):
+            tags += 1
+            start = at if oldest == _NEVER else start
+            if at + 1 < len(source) and (
+                ord("a") <= ord(source[at + 1]) | 32 <= ord("z") or source[at + 1] == "/"
+            ):
+                in_tag = min(in_tag, gaps)
+        elif code == ord(">"):
+            in_tag = _NEVER
+        elif code == ord('"'):
+            in_tag, in_double = min(in_tag, in_double), in_tag if last == ord("=") else _NEVER
+        elif code == ord("'"):
+            in_tag, in_single = min(in_tag, in_single), in_tag if last == ord("=") else _NEVER
+        if oldest != _NEVER and (code in (34, 39, 47) or (code <= 32 and last == ord(source[at - 1]))):
+            gaps += 1
+            if gaps - oldest > _MOST_GAPS_IN_A_TAG:
+                return tags, gaps, start
+        last = code if code > 32 else last
+    return tags, gaps, len(source)
