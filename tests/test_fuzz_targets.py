@@ -1,14 +1,12 @@
-"""The fuzz targets on their seeds, and on each input that once broke one."""
+"""The fuzz targets on their seeds, which needs no atheris."""
 
 import pytest
 
 from fuzz.targets import TARGETS
 
-FINDINGS = {}
-
 
 @pytest.mark.parametrize("name", TARGETS)
-def test_seeds_and_findings(name):
+def test_seeds(name):
     target, seeds = TARGETS[name]
-    for data in [*seeds, *FINDINGS.get(name, [])]:
+    for data in seeds:
         target(data)

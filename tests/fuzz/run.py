@@ -2,7 +2,7 @@
 
     python tests/fuzz/run.py milter|spamd|marks|tokens [libFuzzer options, such as -max_total_time=300]
 
-Its corpus and any crashing input go to build/fuzz/. Keep each finding in tests/test_fuzz_targets.py.
+Its corpus and any crashing input go to build/fuzz/. Add each finding to the seeds in targets.py.
 """
 
 import sys
