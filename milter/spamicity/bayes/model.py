@@ -50,12 +50,13 @@ class Model:
         stop_words = _stop_hashes(recipe.stop_words, self.key) if recipe.stop_words else None
         return tokenize_words(content, self.key, recipe.kind == "multinomial", stop_words)
 
-    def weigh(self, hashes: memoryview) -> Evidence:
+    def weigh(self, hashes: memoryview, exact: bool = True) -> Evidence:
+        """A loop that changes the tallies at every turn is much faster if it need not be `exact`."""
         counts = self.tallies.gather(hashes)
         if self.recipe.kind == "weighted":
             score, _, shares = weighted.weigh(hashes, counts)
             return Evidence(score, 0.0, 1.0, shares)
-        ratio, absent, shares = self.textbook().weigh(counts)
+        ratio, absent, shares = self.textbook(exact).weigh(counts)
         scale = self.calibration.scale(ratio)
         base = self.calibration.offset + self.prior
         return Evidence(base + scale * ratio, base + scale * absent, scale, shares)
@@ -64,9 +65,11 @@ class Model:
     def prior(self) -> float:
         return prior_odds(self.recipe, *self.lessons)
 
-    def textbook(self, stale_by: int = 0) -> Textbook:
-        """Making one reads all the tallies, so a caller in a loop may accept one that is lessons behind."""
-        if self._textbook is None or self._changes > stale_by:
+    def textbook(self, exact: bool = True) -> Textbook:
+        """Making one reads all the tallies. Unless `exact`, its totals may be 2% of the lessons behind."""
+        if self._textbook is None or self._changes > (
+            0 if exact else sum(self.lessons) // _LESSONS_FOR_EACH_STALE
+        ):
             self._textbook = Textbook(self.recipe, self.tallies.plain_counts(), *self.lessons)
             self._changes = 0
         return self._textbook
@@ -78,8 +81,7 @@ class Model:
             is_correction = lesson.trust >= Trust.REPORTED
             lesson.held_out, lesson.weight = weighted.assess(hashes, counts, lesson.is_spam, is_correction)
         else:
-            textbook = self.textbook(stale_by=sum(self.lessons) // _LESSONS_FOR_EACH_STALE)
-            lesson.held_out, lesson.weight = textbook.weigh(counts)[0], 0
+            lesson.held_out, lesson.weight = self.textbook(exact=False).weigh(counts)[0], 0
         self.add(hashes, lesson.is_spam, lesson.weight)
 
     def add(self, hashes: memoryview, is_spam: bool, weight: int) -> None:

@@ -4,12 +4,18 @@ A lesson's weight depends on the lessons before it, so a long run of one class t
 """
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from spamicity.bayes.lessons import Lesson
 from spamicity.bayes.model import Model
 
-AnyLesson = TypeVar("AnyLesson", bound=Lesson)
+
+class _Labelled(Protocol):
+    @property
+    def is_spam(self) -> bool: ...
+
+
+AnyLesson = TypeVar("AnyLesson", bound=_Labelled)
 # Yields the token hashes of the given lessons, in order.
 HashSource = Callable[[Sequence[Lesson]], Iterable[memoryview]]
 

@@ -1,0 +1,165 @@
+"""Measure the mistakes that these settings would make on your own mail. The stored model is not changed.
+
+Each message is scored, then learned. With no mail given, the ledger's lessons are used.
+
+examples:
+  spamicity evaluate --ham ~/Maildir --spam ~/Maildir/.Junk --report report.html
+  spamicity evaluate --index corpus/index --results results.txt
+  spamicity evaluate --split 0.7
+"""
+
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+from spamicity.bayes.costs import Action
+from spamicity.cli.options import add_labelled_mail, labelled_mail
+from spamicity.errors import SpamicityError
+from spamicity.learning.evaluation.figures import Rate, misordered, per_week, rates, warm_up_end
+from spamicity.learning.evaluation.samples import Sample, from_ledger, from_sources
+from spamicity.learning.evaluation.trial import Pupil, Result, by_date, online, split
+from spamicity.settings.load import load_settings
+from spamicity.settings.schema import Settings
+
+_WARM_UP = 200  # Of each class.
+_ENOUGH = {"ham": 1000, "spam": 300}  # With fewer, the usual rates of error cannot be told from none.
+_SUSPECT_FROM = 4.6  # Odds of 100 against the label.
+_SUSPECTS_SHOWN = 20
+
+
+def configure(parser: ArgumentParser) -> None:
+    add_labelled_mail(parser)
+    task = parser.add_mutually_exclusive_group()
+    task.add_argument(
+        "--split", type=_share, metavar="SHARE", help="learn this share of the mail, then score the rest"
+    )
+    task.add_argument(
+        "--mistakes-only", action="store_true", help="after the warm-up, learn only the mistakes, as reports"
+    )
+    parser.add_argument(
+        "--noise",
+        type=_share,
+        default=0.0,
+        metavar="SHARE",
+        help="give this share of lessons the wrong label",
+    )
+    parser.add_argument(
+        "--per-week", type=_volume, metavar="N", help="messages a week (default: as their dates say)"
+    )
+    parser.add_argument(
+        "--results", type=Path, metavar="FILE", help="write a line of LABEL SCORE VERDICT for each message"
+    )
+    parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a page with plots")
+
+
+def run(args: Namespace) -> None:
+    settings = load_settings(args.config)
+    for output in filter(None, (args.results, args.report)):
+        if not output.parent.is_dir():
+            raise SpamicityError(f"{output}: there is no folder {output.parent}")
+    samples = _samples(args, settings)
+    pupil = Pupil(settings, args.noise)
+    spam = sum(sample.is_spam for sample in samples)
+    scarcer = min(spam, len(samples) - spam)
+    if not scarcer:
+        raise SpamicityError(f"there is no {'ham' if spam else 'spam'} to evaluate on; it takes both")
+    print(f"{len(samples) - spam} ham and {spam} spam, with the {settings.model.kind} model.")
+    if args.split is None:
+        each_class = _WARM_UP if scarcer >= 2 * _WARM_UP else min(settings.stages.tag_after, scarcer // 2)
+        results = online(pupil, samples, each_class if args.mistakes_only else None)
+        warm_up = warm_up_end(results, each_class)
+        learned = "learned if it was a mistake" if args.mistakes_only else "learned"
+        print(f"Each was scored, then {learned}. Counting starts after {each_class} of each class.")
+    else:
+        results, warm_up = split(pupil, samples, args.split), 0
+        if not 0 < len(results) < len(samples):
+            raise SpamicityError(
+                f"--split {args.split:g} leaves nothing to {'learn' if results else 'score'}"
+            )
+        print(f"The first {len(samples) - len(results)} were learned, then the rest were scored.")
+    if args.results:
+        args.results.write_text("".join(map(_line, results)))
+    _print_mistakes(results[warm_up:], settings, _volumes(samples, args.per_week))
+    standing = pupil.judge.standing
+    print(f"The model ended at the stage `{standing.stage}`: {standing.reason}.")
+    _print_suspects(pupil, samples)
+    if args.report:
+        from spamicity.learning.report import write_report
+
+        write_report(args.report, results[warm_up:], settings.costs)
+        print(f"\nThe report is in {args.report}")
+
+
+def _samples(args: Namespace, settings: Settings) -> list[Sample]:
+    if not (args.index or args.ham or args.spam):
+        return by_date(from_ledger(settings))
+    if args.index and (args.ham or args.spam):
+        raise SpamicityError("give either --index, or --ham and --spam")
+    samples = from_sources(labelled_mail(args), settings)
+    return samples if args.index else by_date(samples)
+
+
+def _line(result: Result) -> str:
+    label, verdict = ("spam" if is_spam else "ham" for is_spam in (result.is_spam, result.label == "spam"))
+    return f"{label} {result.score!r} {verdict}\n"
+
+
+def _volumes(samples: Sequence[Sample], stated: float | None) -> list[float | None]:
+    """Ham and spam in a week."""
+    if stated is None:
+        return [per_week(samples, is_spam) for is_spam in (False, True)]
+    spam = stated * sum(sample.is_spam for sample in samples) / len(samples)
+    return [stated - spam, spam]
+
+
+def _print_mistakes(results: Sequence[Result], settings: Settings, volumes: Sequence[float | None]) -> None:
+    print(f"\n{'action':12}{'mistake':13}{'count':>15}{'share':>9}{'95% interval':>20}{'a week':>9}")
+    for action in settings.costs.bounds():
+        mistakes = zip(("ham flagged", "spam missed"), rates(results, action), volumes, strict=True)
+        for mistake, rate, volume in mistakes:
+            print(f"{action!s:12}{mistake:13}{_columns(rate, volume)}")
+    print("\nEach action counts the harsher ones in.")
+    if None in volumes:
+        print("The mail's dates do not tell how much comes in a week: give --per-week N.")
+    counted = rates(results, Action.TAG)
+    if all(rate.of for rate in counted):
+        print(f"1-AUC, the share of ham and spam pairs in the wrong order: {misordered(results):.4%}")
+    for (name, enough), rate in zip(_ENOUGH.items(), counted, strict=True):
+        if rate.of < enough:
+            print(
+                f"The evidence is thin: with {rate.of} {name} counted, even no mistake at all would leave "
+                f"room for {Rate(0, rate.of).interval[1]:.1%}. Aim for {enough} or more."
+            )
+
+
+def _columns(rate: Rate, volume: float | None) -> str:
+    low, high = rate.interval
+    weekly = "-" if volume is None else f"{rate.share * volume:.1f}"
+    return f"{f'{rate.wrong} of {rate.of}':>15}{rate.share:9.2%}{f'{low:.2%} to {high:.2%}':>20}{weekly:>9}"
+
+
+def _print_suspects(pupil: Pupil, samples: Sequence[Sample]) -> None:
+    against = [
+        (-score if sample.is_spam else score, sample) for sample, score in pupil.second_thoughts(samples)
+    ]
+    suspects = sorted((each for each in against if each[0] >= _SUSPECT_FROM), key=lambda each: -each[0])
+    if suspects:
+        print(f"\nLikely mislabelled, by the score that all the other lessons give ({len(suspects)} in all):")
+    for doubt, sample in suspects[:_SUSPECTS_SHOWN]:
+        label, score = ("spam", -doubt) if sample.is_spam else ("ham", doubt)
+        print(f"  filed as {label:4} {score:+7.1f}  {sample.name}")
+
+
+def _share(text: str) -> float:
+    with suppress(ValueError):
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= share <= 1:
+            return share
+    raise ArgumentTypeError(f"{text!r} is no share; write a number from 0 to 1, or a percentage such as 3%")
+
+
+def _volume(text: str) -> float:
+    if text.isdecimal() and 0 < float(text) < 1e12:
+        return float(text)
+    raise ArgumentTypeError(f"{text!r} is no number of messages")

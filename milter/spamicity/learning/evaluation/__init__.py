@@ -1,0 +1,1 @@
+"""How well the model would have done on labelled mail. Nothing here changes the stored model."""

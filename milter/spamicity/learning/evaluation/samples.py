@@ -1,0 +1,114 @@
+"""Labelled mail, read once and reduced to what a trial needs."""
+
+import mmap
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from email.utils import mktime_tz, parsedate_tz
+from functools import partial
+from tempfile import TemporaryFile
+from typing import NamedTuple
+
+from msgspec import Struct
+
+from spamicity import log
+from spamicity.bayes.lessons import Trust
+from spamicity.bayes.model import Model
+from spamicity.bayes.recipe import Recipe
+from spamicity.errors import SpamicityError
+from spamicity.learning.intake import lesson_content
+from spamicity.learning.sources import Source
+from spamicity.message.canonical import Site
+from spamicity.message.fields import first_value, split_fields
+from spamicity.message.identity import identity
+from spamicity.message.subject import decoded
+from spamicity.parallel import ordered_map
+from spamicity.progress import progress
+from spamicity.settings.schema import Settings
+from spamicity.store.database import exists
+from spamicity.store.ledger import Ledger
+from spamicity.store.replica import packed_hashes
+from spamicity.store.schema import LEDGER
+from spamicity.text import printable
+
+_KEY = 0x5EED5EED5EED5EED  # Any key gives the same scores.
+_CONTENTS_AT_ONCE = 2048
+
+
+class Sample(Struct, frozen=True, gc=False):
+    name: str
+    is_spam: bool
+    identity: bytes
+    sent_at: float | None
+    hashes: memoryview
+
+
+class _Digest(NamedTuple):
+    identity: bytes
+    sent_at: float | None
+    hashes: bytearray
+
+
+def blank_model(recipe: Recipe) -> Model:
+    return Model(recipe, _KEY)
+
+
+def from_sources(mail: Sequence[tuple[bool, Source]], settings: Settings) -> list[Sample]:
+    """One sample for each source, so that results line up with an index."""
+    read = partial(_read, blank_model(settings.model), settings.site)
+    digests = progress(ordered_map(read, [source for _, source in mail]), len(mail), "reading")
+    return _spooled(
+        (source.name, is_spam, digest) for (is_spam, source), digest in zip(mail, digests, strict=True)
+    )
+
+
+def from_ledger(settings: Settings) -> list[Sample]:
+    if not exists(settings, LEDGER):
+        raise SpamicityError("nothing has been learned yet: give --ham PATH and --spam PATH, or --index FILE")
+    with Ledger(settings) as ledger, ledger.reading():
+        return _spooled(_lessons(ledger, blank_model(settings.model)))
+
+
+def _lessons(ledger: Ledger, model: Model) -> Iterator[tuple[str, bool, _Digest]]:
+    latest = {entry.identity: entry for entry in ledger.entries("weight IS NOT NULL")}
+    # A guessed label is the model's own opinion, and would flatter it.
+    lessons = [entry for entry in latest.values() if entry.trust != Trust.GUESSED]
+    for start in range(0, len(lessons), _CONTENTS_AT_ONCE):
+        some = lessons[start : start + _CONTENTS_AT_ONCE]
+        contents = ledger.contents([entry.identity for entry in some])
+        digests = ordered_map(partial(_digest, model), contents)
+        for entry, content, digest in zip(some, contents, digests, strict=True):
+            fields, _ = split_fields(content)
+            sender, subject = (decoded(first_value(fields, name)[:200]) for name in (b"from", b"subject"))
+            yield f"{sender}: {subject}", entry.is_spam, digest
+
+
+def _read(model: Model, site: Site, source: Source) -> _Digest:
+    content = lesson_content(source, site)
+    if isinstance(content, SpamicityError):
+        log.warning(f"counted as an empty message: {content}")
+        content = b"\n\n"
+    return _digest(model, content)
+
+
+def _digest(model: Model, content: bytes) -> _Digest:
+    sent_at = None
+    with suppress(ValueError, OverflowError, IndexError):
+        date = parsedate_tz(first_value(split_fields(content)[0], b"date")[:100].decode("latin-1"))
+        sent_at = float(mktime_tz(date)) if date else None
+    return _Digest(identity(content), sent_at, packed_hashes(model, content))
+
+
+def _spooled(messages: Iterable[tuple[str, bool, _Digest]]) -> list[Sample]:
+    """The hashes, some kilobytes a message, go to a mapped file so that memory does not fill with them."""
+    with TemporaryFile() as spool:
+        notes = [
+            (name, is_spam, digest.identity, digest.sent_at, spool.tell(), spool.write(digest.hashes))
+            for name, is_spam, digest in messages
+        ]
+        spool.write(b"\0")  # An empty file cannot be mapped.
+        spool.flush()
+        memory = memoryview(mmap.mmap(spool.fileno(), 0))
+    return [
+        Sample(printable(name), is_spam, key, sent_at, memory[start : start + size].cast("Q"))
+        for name, is_spam, key, sent_at, start, size in notes
+    ]
