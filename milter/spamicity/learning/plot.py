@@ -1,6 +1,8 @@
 """Small SVG plots for inlining in a page. They have no colours of their own: report/base.css gives those."""
 
+from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
+from itertools import accumulate
 from math import ceil, floor, log10
 from typing import NamedTuple
 
@@ -125,8 +127,11 @@ class Plot:
 
 def score_histogram(series: Sequence[Series], bounds: dict[str, float]) -> Plot:
     """Each series gives the number of messages at each score. The outermost bars take the far tails."""
-    scores = sorted(score for _, _, counts in series for score in counts) or [0]
-    ends = [scores[len(scores) // 100], scores[-1 - len(scores) // 100], 0, *bounds.values()]
+    scores, weights = zip(
+        *sorted(each for _, _, counts in series for each in counts.items()) or [(0, 1)], strict=True
+    )
+    so_far = list(accumulate(weights))
+    ends = [0, *bounds.values(), *(scores[bisect(so_far, so_far[-1] * share)] for share in (0.01, 0.99))]
     x = whole_axis("score", min(ends) - 1, max(ends) + 1)
     width = max(1, round((x.ticks[1][0] - x.low) / 10))
     binned: list[Series] = [(name, tone, {}) for name, tone, _ in series]
