@@ -5,14 +5,19 @@ import socket
 import time
 from contextlib import contextmanager
 from http.client import HTTPConnection
+from io import BytesIO
 from urllib.parse import urlencode, urlsplit
 
 import pytest
 
-from browser import PASSWORD, hold, link_of, with_page
+from browser import PASSWORD, digest_part, hold, link_of, with_page
+from hazards import HAZARDS
 from installation import HOLD_ALL_SPAM, Installation, numbered, unseen
+from servers.postgresql import PostgreSQL
 from servers.process import scratch_folder, wait_for
 from servers.sink import Sink
+from spamicity.quarantine.envelope import Envelope, new_id
+from spamicity.quarantine.maildir import Maildir
 from spamicity.store.history import History, Record, id_at
 from spamicity.store.ledger import Ledger
 from spamicity.web.signin import GUESSES_A_CLIENT, GUESSES_IN_ALL, Throttle
@@ -304,3 +309,37 @@ def test_verdicts_are_searched_explained_and_plotted(stored):
         wait_for(lambda: "<b>1</b>good mail rescued" in client.ask("/trends").text)
         page = client.ask("/trends").text
         assert "<b>25,001</b>messages" in page and page.count('<svg class="plot"') == 3
+
+
+def test_every_hazardous_message_can_be_listed_and_previewed(site):
+    site.configure(verifier="mx.example.com")
+    maildir, ids = Maildir(site.state_dir), [new_id() for _ in HAZARDS]
+    for id, raw in zip(ids, HAZARDS.values(), strict=True):
+        envelope = Envelope(id, time.time(), b"\xff", 9, b"\xfe", [], [ANN.encode()])
+        maildir.hold(envelope, BytesIO(b"Received: from client\r\n" + raw), b"mx.example.com")
+    with served(site) as client:
+        link = link_of(site, ANN)
+        site.run("quarantine", "digest")
+        assert [id for id in ids if id not in digest_part(client.mta.wait().raw)] == []
+        for name, id in zip(HAZARDS, ids, strict=True):
+            assert client.ask(f"{link}/{id}").status == 200, name
+
+
+def test_while_the_database_is_away_the_page_says_so_and_then_recovers(site):
+    with PostgreSQL() as server:
+        hold(site.configure(database=server.create_database()), "waiting")
+        with served(site) as client:
+            link = link_of(site, ANN)
+            server.kill()
+            away = client.ask(link)
+            assert away.status == 503 and "No mail is lost" in away.text and "postgres" not in away.text
+            server.start()
+            assert "waiting" in client.ask(link).text
+
+
+def test_the_page_is_served_on_a_unix_socket(site):
+    path = site.folder / "web.sock"
+    with site.configure(web={"listen": f"unix:{path}"}).serving(), socket.socket(socket.AF_UNIX) as proxy:
+        proxy.connect(str(path))
+        proxy.sendall(b"GET / HTTP/1.0\r\n\r\n")
+        assert b"follow the link in your digest" in proxy.makefile("rb").read()

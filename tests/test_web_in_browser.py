@@ -115,7 +115,8 @@ def test_the_report_is_one_file_whose_figures_are_the_results(tmp_path, page):
     results = [Result(spam, score, Action(score >= tag), "<img src=x>") for spam, score in scored]
     flagged = sum(not spam and score >= tag for spam, score in scored)
     missed = sum(spam and score < tag for spam, score in scored)
-    write_report(tmp_path / "report.html", results, Costs())
+    warm_up = [Result(True, 0.0, Action.PASS, "young")] * 100
+    write_report(tmp_path / "report.html", warm_up + results, Costs(), len(warm_up))
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator(".figures b").all_inner_texts()[:2] == [str(flagged), str(missed)]
     row = page.locator("tr.current").first.locator("td").all_inner_texts()

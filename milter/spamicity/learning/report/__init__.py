@@ -11,8 +11,9 @@ from spamicity.rendering import render
 _WORST_SHOWN = 10
 
 
-def write_report(path: Path | str, results: Sequence[Result], costs: Costs) -> None:
-    """`results` are in delivery order."""
+def write_report(path: Path | str, results: Sequence[Result], costs: Costs, warm_up: int = 0) -> None:
+    """`results` are in delivery order. The first `warm_up` of them count only in the learning curve."""
+    learning, results = plots.learning_curve(results, warm_up), results[warm_up:]
     scores = Scores(results)
     mistakes = mistakes_by_action(results, costs)
     wrong = [each for each in results if each.is_spam == (each.action is Action.PASS)]
@@ -29,6 +30,7 @@ def write_report(path: Path | str, results: Sequence[Result], costs: Costs) -> N
         trade_off=plots.trade_off(scores, costs),
         histogram=plots.histogram(scores, costs),
         calibration=plots.calibration(results),
-        learning=plots.learning_curve(results),
+        learning=learning,
+        warm_up=warm_up,
     )
     Path(path).write_text(page, "utf-8")

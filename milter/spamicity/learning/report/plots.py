@@ -56,7 +56,7 @@ def calibration(results: Sequence[Result]) -> Plot:
     return plot
 
 
-def learning_curve(results: Sequence[Result]) -> Plot:
+def learning_curve(results: Sequence[Result], warm_up: int) -> Plot:
     ham, spam = (
         [0, *accumulate(int(each.is_spam == label == (each.action is Action.PASS)) for each in results)]
         for label in (False, True)
@@ -65,6 +65,7 @@ def learning_curve(results: Sequence[Result]) -> Plot:
     plot = Plot("Mistakes as mail arrived", x, whole_axis("mistakes so far", 0, max(ham[-1], spam[-1])))
     plot.line("spam missed", "spam", enumerate(spam))
     plot.line("ham flagged", "ham", enumerate(ham))
+    plot.bounds({"warm-up": warm_up} if warm_up else {})
     return plot
 
 
