@@ -309,6 +309,7 @@ def test_verdicts_are_searched_explained_and_plotted(stored):
         wait_for(lambda: "<b>1</b>good mail rescued" in client.ask("/trends").text)
         page = client.ask("/trends").text
         assert "<b>25,001</b>messages" in page and page.count('<svg class="plot"') == 3
+        assert "<title>pass: 25,000</title>" in page and "<title>quarantine: 1</title>" in page
 
 
 def test_every_hazardous_message_can_be_listed_and_previewed(site):

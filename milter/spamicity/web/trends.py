@@ -38,23 +38,24 @@ class Traffic:
         self.total = 0
         self.is_sampled = False
         for day, (start, end) in enumerate(pairwise(midnights)):
-            for hour in pairwise([*range(int(start), int(end), 3600), end]):
-                self._add_hour(history, day, [id_at(each) for each in hour])
+            hours = list(pairwise(map(id_at, [*range(int(start), int(end), 3600), end])))
+            self._add_day(history, day, hours)
 
-    def _add_hour(self, history: History, day: int, ids: list[int]) -> None:
-        rows = "FROM verdicts WHERE id >= ? AND id < ?"
-        sample = history.run(
-            f"SELECT action, ROUND(score - 0.5) {rows} ORDER BY id LIMIT {_SAMPLE_AN_HOUR}", ids
+    def _add_day(self, history: History, day: int, hours: list[tuple[int, int]]) -> None:
+        rows, ids = "FROM verdicts WHERE id >= ? AND id < ?", [id for hour in hours for id in hour]
+        [totals] = history.run("SELECT " + ", ".join([f"(SELECT COUNT(*) {rows})"] * len(hours)), ids)
+        self.total += sum(totals)
+        self.is_sampled |= max(totals) > _SAMPLE_AN_HOUR
+        samples = " UNION ALL ".join(
+            f"""SELECT {hour}, action, ROUND(score - 0.5), COUNT(*)
+            FROM (SELECT action, score {rows} ORDER BY id LIMIT {_SAMPLE_AN_HOUR}) sample GROUP BY 2, 3"""
+            for hour in range(len(hours))
         )
-        total = len(sample)
-        if total == _SAMPLE_AN_HOUR:
-            [(total,)] = history.run(f"SELECT COUNT(*) {rows}", ids)
-            self.is_sampled = True
-        self.total += total
-        for (action, score), count in Counter(sample).items():
-            self.by_day[action][day] += count * total / len(sample)
+        for hour, action, score, count in history.run(samples, ids):
+            messages = count * max(1, totals[hour] / _SAMPLE_AN_HOUR)
+            self.by_day[action][day] += messages
             if score is not None:
-                self.by_score[action][score] += count * total / len(sample)
+                self.by_score[action][score] += messages
 
 
 def plots(visit: Visit, vault: Vault) -> web.Response:
