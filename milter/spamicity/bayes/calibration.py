@@ -10,9 +10,10 @@ from spamicity.bayes.lessons import Lesson
 from spamicity.bayes.recipe import Recipe
 
 RECENT_LESSONS = 1000  # Of each class.
+TAG_AFTER = 30
 
 _LEAST_TO_FIT = 10  # Of each class.
-_LINEAR_RANGE = 10.0  # A textbook score past this grows with a message's length more than with its evidence.
+_LINEAR_RANGE = 4.0  # A textbook score past this grows with a message's length more than with its evidence.
 _LEAST_SLOPE = 0.001
 
 
@@ -74,6 +75,11 @@ def _platt(ham: list[float], spam: list[float]) -> tuple[float, float]:
         if abs(by_slope) + abs(by_offset) < 1e-6:
             break
     return (slope, offset) if slope > _LEAST_SLOPE else (_LEAST_SLOPE, 0.0)
+
+
+def caution(lessons: Sequence[int], tag_after: int = TAG_AFTER) -> float:
+    """What is added to every bound of a young model. It is gone at ten times `tag_after` of each class."""
+    return max(0.0, 2.4 * log(10 * tag_after / max(min(lessons), tag_after)))
 
 
 def prior_odds(recipe: Recipe, ham: int, spam: int) -> float:

@@ -5,11 +5,14 @@ from typing import Annotated, NamedTuple
 
 from msgspec import Meta, Struct
 
+from spamicity.bayes import calibration
 from spamicity.bayes.model import Model
 
 
 class Stages(Struct, frozen=True, forbid_unknown_fields=True):
-    tag_after: Annotated[int, Meta(ge=1, description="Lessons of each class before any mail is tagged.")] = 30
+    tag_after: Annotated[int, Meta(ge=1, description="Lessons of each class before any mail is tagged.")] = (
+        calibration.TAG_AFTER
+    )
     quarantine_after: Annotated[
         int, Meta(ge=1, description="Ham lessons, and a third as many spam, before any is held or rejected.")
     ] = 400
@@ -29,10 +32,9 @@ class Standing(NamedTuple):
 
 def standing(model: Model, stages: Stages, hold_bound: float | None) -> Standing:
     """`hold_bound` is the score from which the costs would keep mail from its recipient."""
-    ham, spam = model.lessons
     if lacking := _lacking(model, stages.tag_after, stages.tag_after):
         return Standing(Stage.LEARNING, f"nothing is tagged until it has {lacking}", 0.0)
-    caution = max(0.0, 5.0 * (stages.tag_after / min(ham, spam) - 0.1))
+    caution = calibration.caution(model.lessons, stages.tag_after)
     if lacking := _lacking(model, stages.quarantine_after, stages.quarantine_after // 3):
         return Standing(Stage.TAGGING, f"nothing is held until it has {lacking}", caution)
     if model.calibration.held_out_ham < stages.quarantine_after // 2:

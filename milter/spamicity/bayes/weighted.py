@@ -9,6 +9,8 @@ from __future__ import annotations
 import cython
 from cython.cimports.libc.math import exp, log, sqrt
 
+from spamicity.bayes.calibration import caution
+
 WEIGHT_UNIT = cython.declare(cython.double, 1024)  # Weights are whole multiples of 1 / WEIGHT_UNIT.
 
 # From the sums to calibrated log odds. They are fixed, as people's reports are no fair sample to fit them on.
@@ -30,7 +32,7 @@ _RARE_SMOOTHING = cython.declare(cython.double, 0.3)  # One wrong label must not
 _HAM_MARGIN = cython.declare(cython.double, -2.45)  # Past these scores a lesson teaches little.
 _SPAM_MARGIN = cython.declare(cython.double, 2.8)
 _HAM_GOAL = cython.declare(cython.double, -1)  # Where a person's correction must bring its own message.
-_SPAM_GOAL = cython.declare(cython.double, 5)
+_SPAM_GOAL = cython.declare(cython.double, 4.5)
 _HEAVIEST = cython.declare(cython.double, 32 * 1024)
 
 
@@ -103,7 +105,7 @@ def assess(hashes: memoryview, counts: memoryview, is_spam: bool, is_correction:
     if not is_correction:
         side: cython.double = 1 if is_spam else -1
         return score, round(weight * _logistic(4 + side * (0.27 * leaning + 0.67 * (score - _OFFSET))))
-    while weight < _HEAVIEST and not _corrects(hashes, counts, is_spam, round(weight)):
+    while len(hashes) and weight < _HEAVIEST and not _corrects(hashes, counts, is_spam, round(weight)):
         weight = min(1.5 * weight + 64, _HEAVIEST)
     return score, round(weight)
 
@@ -116,7 +118,7 @@ def _corrects(hashes: cython.ulonglong[::1], counts: memoryview, is_spam: cython
             after[4 * at + is_spam] += 1
             after[4 * at + 2 + is_spam] = min(after[4 * at + 2 + is_spam] + weight, 0xFFFFFFFF)
     score = weigh(hashes, after)[0]
-    return score >= _SPAM_GOAL if is_spam else score <= _HAM_GOAL
+    return score >= _SPAM_GOAL + caution(counts[:2]) if is_spam else score <= _HAM_GOAL
 
 
 @cython.cfunc

@@ -15,7 +15,7 @@ from spamicity.bayes.lessons import Trust
 from spamicity.bayes.model import Model
 from spamicity.bayes.recipe import Recipe
 from spamicity.errors import SpamicityError
-from spamicity.learning.intake import lesson_content
+from spamicity.learning.intake import EmptyMessage, lesson_content
 from spamicity.learning.sources import Source
 from spamicity.message.canonical import Site
 from spamicity.message.fields import first_value, split_fields
@@ -85,7 +85,8 @@ def _lessons(ledger: Ledger, model: Model) -> Iterator[tuple[str, bool, _Digest]
 def _read(model: Model, site: Site, source: Source) -> _Digest:
     content = lesson_content(source, site)
     if isinstance(content, SpamicityError):
-        log.warning(f"counted as an empty message: {content}")
+        if not isinstance(content, EmptyMessage):
+            log.warning(f"counted as an empty message: {content}")
         content = b"\n\n"
     return _digest(model, content)
 

@@ -1,0 +1,102 @@
+#!/usr/bin/env python3
+"""How accuracy depends on the way people train: few lessons, one class at a time, mistakes alone.
+
+accuracy_habits.py CORPUS...     each a folder with an `index`; prints Markdown tables
+"""
+
+import random
+import sys
+from pathlib import Path
+
+from spamicity.bayes.costs import Action
+from spamicity.bayes.lessons import Trust
+from spamicity.learning.evaluation.figures import rates, warm_up_end
+from spamicity.learning.evaluation.samples import Sample, from_sources
+from spamicity.learning.evaluation.trial import Pupil, Result, online
+from spamicity.learning.sources import read_index
+from spamicity.settings.schema import Settings
+from tables import heading, row
+
+SETTINGS = Settings()
+DRAWS = 10
+
+
+def cost(results: list[Result]) -> int:
+    ham, spam = rates(results, Action.TAG)
+    return 9 * ham.wrong + spam.wrong
+
+
+def summary(results: list[Result]) -> str:
+    ham, spam = rates(results, Action.TAG)
+    return f"{ham.share:.2%} / {1 - spam.share:.0%} / {rates(results, Action.QUARANTINE)[0].wrong}"
+
+
+def of_class(samples: list[Sample], is_spam: bool) -> list[Sample]:
+    return [sample for sample in samples if sample.is_spam == is_spam]
+
+
+def taught(*batches: list[Sample]) -> Pupil:
+    pupil = Pupil(SETTINGS)
+    for batch in batches:
+        pupil.teach(batch)
+    return pupil
+
+
+def young(samples: list[Sample], lessons: int, seed: int | None) -> list[Result]:
+    """Learn the first lessons of each class, or a random draw of them, and score 2,000 of the others."""
+    if seed is not None:
+        samples = random.Random(seed).sample(samples, len(samples))
+    batch = of_class(samples, False)[:lessons] + of_class(samples, True)[:lessons]
+    pupil, known = taught(batch), {sample.identity for sample in batch}
+    return [pupil.answer(sample) for sample in [s for s in samples if s.identity not in known][:2000]]
+
+
+def growing(samples: list[Sample]) -> list[Result]:
+    """From the first lesson until there are 300 of each class."""
+    results = online(Pupil(SETTINGS), samples[:2000])
+    return results[: warm_up_end(results, 300)]
+
+
+def orders(samples: list[Sample]) -> str:
+    """The cost on the second half, after the first half in one command, ham first, and spam first."""
+    first, rest = samples[: len(samples) // 2], samples[len(samples) // 2 :]
+    ham, spam = of_class(first, False), of_class(first, True)
+    pupils = taught(first), taught(ham, spam), taught(spam, ham)
+    return " / ".join(str(cost([pupil.answer(sample) for sample in rest])) for pupil in pupils)
+
+
+def mistakes_only(samples: list[Sample], lessons: int) -> list[Result]:
+    results = online(Pupil(SETTINGS), samples, lessons)
+    return results[warm_up_end(results, lessons) :]
+
+
+def turned(samples: list[Sample]) -> str:
+    """Of the mistakes on the second half, those that one report of each puts right."""
+    pupil = taught(samples[: len(samples) // 2])
+    outcomes = []
+    for sample in samples[len(samples) // 2 :]:
+        if (pupil.answer(sample).label == "spam") != sample.is_spam:
+            pupil.teach([sample], Trust.REPORTED)
+            outcomes.append((pupil.answer(sample).label == "spam") == sample.is_spam)
+    return f"{sum(outcomes)} of {len(outcomes)}"
+
+
+def main(folders: list[Path]) -> None:
+    corpora = [from_sources(read_index(folder), SETTINGS) for folder in folders]
+    names = [folder.name for folder in folders]
+    heading("Ham tagged / spam tagged / ham quarantined", "Lessons of each class", *names)
+    row("from none to 300, one by one", *(summary(growing(samples)) for samples in corpora))
+    for lessons in 30, 100, 300:
+        row(f"the first {lessons}", *(summary(young(samples, lessons, None)) for samples in corpora))
+        draws = [[young(samples, lessons, seed) for seed in range(DRAWS)] for samples in corpora]
+        worst = [max(each, key=lambda results: rates(results, Action.TAG)[0].share) for each in draws]
+        row(f"{lessons} at random, worst of {DRAWS}", *map(summary, worst))
+    for lessons in 30, 100, 300:
+        row(f"{lessons}, then mistakes only", *(summary(mistakes_only(each, lessons)) for each in corpora))
+    heading("Order and reports", "", *names)
+    row("Cost: interleaved / ham first / spam first", *map(orders, corpora))
+    row("Mistakes that one report turns", *map(turned, corpora))
+
+
+if __name__ == "__main__":
+    main([Path(name) for name in sys.argv[1:]] or sys.exit(__doc__))
