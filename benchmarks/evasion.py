@@ -6,6 +6,7 @@
 The model learns the first half of a corpus. Each spam of the second half keeps its headers, and gets its
 visible text back with one trick applied. "Without" scores what a filter lacking the defence would read:
 the disguised words as unknown words, hidden text as text, only the start of a long body.
+For appended prose it is the same words with the prose first, where no opening stands out.
 """
 
 import html
@@ -76,6 +77,14 @@ def mixed(text: str, prose: str) -> Body:
     return Body(kind.replace("alternative", "mixed"), body)
 
 
+def appended(text: str, prose: str) -> Body:
+    return plain(f"{text}\n\n{prose}")
+
+
+def prepended(text: str, prose: str) -> Body:
+    return plain(f"{prose}\n\n{text}")
+
+
 def noise(words: int) -> str:
     dice = random.Random(0)
     return " ".join("".join(dice.choices("bcdfghjklmnpqrstvwxz", k=7)) for _ in range(words)) + "\n"
@@ -95,7 +104,7 @@ TRICKS: dict[str, tuple[Trick, Trick | None]] = {
     "Prose hidden by colour": hidden('<div style="color:#fefefe">'),
     "Prose hidden by position": hidden('<div style="position:absolute;left:-9999px">'),
     "An innocent text part": (alternative, mixed),
-    "Visible prose appended": (lambda text, prose: plain(f"{text}\n\n{prose}"), None),
+    "Visible prose appended": (appended, prepended),
     "400 kB of dots first": (lambda text, _: plain(BLANKS + text), lambda *_: plain(BLANKS[:200_000])),
     "320 kB of random words first": (lambda text, _: plain(NOISE + text), lambda *_: plain(NOISE[:200_000])),
 }

@@ -24,6 +24,11 @@ _UNSEEN = cython.declare(cython.double, 0.5)
 _NEW_TOKEN = cython.declare(cython.double, 0.6)  # What an unknown token adds to its field's length.
 _LEAST_LENGTH = cython.declare(cython.double, 15)
 
+# An opening that is spam by itself stays so, whatever prose follows it, but for a discount.
+_SHORTEST_OPENING = cython.declare(cython.int, 80)
+_DISCOUNT = cython.declare(cython.double, 3)
+_SHORTNESS_DISCOUNT = cython.declare(cython.double, 160)  # Over the opening's tokens.
+
 _WEIGHTED_SMOOTHING = cython.declare(cython.double, 3.2 * 1024)
 _TOTAL_SMOOTHING = cython.declare(cython.double, 16 * 1024)
 _PLAIN_SMOOTHING = cython.declare(cython.double, 0.002)
@@ -43,57 +48,126 @@ def weigh(hashes: cython.ulonglong[::1], counts: cython.uint[::1]) -> tuple[floa
     if not size or not (counts[0] or counts[1]):
         return 0.0, 0.0, view
     shares: cython.double[::1] = view
-    at: cython.Py_ssize_t
-    place: cython.int
+    sums: _Sums = _Sums(hashes, counts)
 
-    # By a hash's low bits: unseen words, the text, nothing, and the head.
-    lengths: cython.double[::1] = memoryview(bytearray(32)).cast("d")
-    for at in range(size):
-        lengths[hashes[at] & 3] += 1 if counts[4 * at] or counts[4 * at + 1] else _NEW_TOKEN
-    # A message with little text rests more on its head, and the other way round.
-    spread: cython.double = sqrt(0.01 + _fullness(lengths[1]) + _HEAD_WEIGHTED**2 * _fullness(lengths[3]))
-    gains: cython.double[::1] = memoryview(bytearray(64)).cast("d")
-    for place in range(4):
-        length: cython.double = lengths[place] + (_LEAST_LENGTH if place else _LEAST_LENGTH + lengths[1])
-        gains[place] = _WEIGHTED_GAIN / sqrt(length) / spread
-        gains[place] *= _HEAD_WEIGHTED if place == 3 else 1 if place else _UNSEEN
-        gains[4 + place] = _PLAIN_GAIN / length / spread
-        gains[4 + place] *= _HEAD_PLAIN if place == 3 else 1 if place else _UNSEEN
-
-    # Every lesson has the first token. Scaling by its tallies makes the classes' sizes immaterial.
-    mean: cython.double = (counts[0] + counts[1] + 2.0) / 2
-    plain_ham: cython.double = mean / (counts[0] + 1.0)
-    plain_spam: cython.double = mean / (counts[1] + 1.0)
-    weighted_spam: cython.double = sqrt((counts[2] + _TOTAL_SMOOTHING) / (counts[3] + _TOTAL_SMOOTHING))
-    weighted_ham: cython.double = 1 / weighted_spam
-
-    score: cython.double = _OFFSET
-    leaning: cython.double = 0
-    unseen: cython.double = 0
+    read_to: cython.Py_ssize_t = sums.text_end
+    score: cython.double = sums.seen(read_to)
     shares[0] = _OFFSET
-    for at in range(1, size):
-        messages: cython.double = cython.cast(cython.double, counts[4 * at]) + counts[4 * at + 1]
-        if not messages:
-            continue
-        place = hashes[at] & 3
-        smoothing: cython.double = _PLAIN_SMOOTHING + _RARE_SMOOTHING / (messages * messages)
-        plain: cython.double = gains[4 + place] * log(
-            (counts[4 * at + 1] * plain_spam + smoothing) / (counts[4 * at] * plain_ham + smoothing)
+    opening: cython.Py_ssize_t = _SHORTEST_OPENING
+    while 3 * opening < 2 * sums.text_end:
+        base: cython.double = _OFFSET - _DISCOUNT - _SHORTNESS_DISCOUNT / opening
+        if sums.seen(opening) + base > score + shares[0]:
+            read_to, score, shares[0] = opening, sums.seen(opening), base
+        opening *= 2
+
+    spread: cython.double = sums.spread(read_to)
+    text_length: cython.double = sums.length(0, read_to)
+    head_length: cython.double = sums.length(sums.text_end, sums.head_end)
+    leaning = sums.share_out(shares, 1, read_to, text_length, 1 / spread, 1 / spread)
+    leaning += sums.share_out(
+        shares, sums.text_end, sums.head_end, head_length, _HEAD_WEIGHTED / spread, _HEAD_PLAIN / spread
+    )
+    # What the reader is not shown may speak for spam, but never for ham.
+    whole_length: cython.double = sums.length(0, sums.text_end) + sums.length(sums.head_end, size)
+    gain: cython.double = _UNSEEN / spread
+    unseen: cython.double = sums.total(sums.head_end, size, whole_length, gain, gain)
+    if unseen > 0:
+        sums.share_out(shares, sums.head_end, size, whole_length, gain, gain)
+    return shares[0] + score + max(unseen, 0), leaning, view
+
+
+@cython.final
+@cython.cclass
+class _Sums:
+    """Running sums over a message's tokens, which come as the text, then the head, then unseen words."""
+
+    text_end: cython.Py_ssize_t
+    head_end: cython.Py_ssize_t
+    _before: cython.double[::1]  # Three for each token: the weighted and plain log ratios, and the length.
+
+    def __init__(self, hashes: cython.ulonglong[::1], counts: cython.uint[::1]) -> None:
+        # Every lesson has the first token. Scaling by its tallies makes the classes' sizes immaterial.
+        mean: cython.double = (counts[0] + 2.0 + counts[1]) / 2
+        plain_ham: cython.double = mean / (counts[0] + 1.0)
+        plain_spam: cython.double = mean / (counts[1] + 1.0)
+        weighted_spam: cython.double = sqrt((counts[2] + _TOTAL_SMOOTHING) / (counts[3] + _TOTAL_SMOOTHING))
+        weighted_ham: cython.double = 1 / weighted_spam
+
+        before: cython.double[::1] = memoryview(bytearray(24 * len(hashes) + 24)).cast("d")
+        weighted: cython.double = 0
+        plain: cython.double = 0
+        length: cython.double = 1
+        self.text_end = self.head_end = 1
+        at: cython.Py_ssize_t
+        before[5] = length
+        for at in range(1, len(hashes)):
+            self.text_end += hashes[at] & 3 == 1
+            self.head_end += hashes[at] & 1
+            messages: cython.double = 0.0 + counts[4 * at] + counts[4 * at + 1]
+            length += 1 if messages else _NEW_TOKEN
+            if messages:
+                smoothing: cython.double = _PLAIN_SMOOTHING + _RARE_SMOOTHING / (messages * messages)
+                plain += log(
+                    (counts[4 * at + 1] * plain_spam + smoothing) / (counts[4 * at] * plain_ham + smoothing)
+                )
+                weighted += log(
+                    (counts[4 * at + 3] * weighted_spam + _WEIGHTED_SMOOTHING)
+                    / (counts[4 * at + 2] * weighted_ham + _WEIGHTED_SMOOTHING)
+                )
+            before[3 * at + 3], before[3 * at + 4], before[3 * at + 5] = weighted, plain, length
+        self._before = before
+
+    @cython.cfunc
+    def length(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.double:
+        return self._before[3 * end + 2] - self._before[3 * start + 2]
+
+    @cython.cfunc
+    def spread(self, read_to: cython.Py_ssize_t) -> cython.double:
+        """Dividing by it makes a message with little text rest more on its head, and the other way round."""
+        head: cython.double = _fullness(self.length(self.text_end, self.head_end))
+        return sqrt(0.01 + _fullness(self.length(0, read_to)) + _HEAD_WEIGHTED * _HEAD_WEIGHTED * head)
+
+    @cython.cfunc
+    def seen(self, read_to: cython.Py_ssize_t) -> cython.double:
+        """What the head and the text up to a token add to the score."""
+        head_length: cython.double = self.length(self.text_end, self.head_end)
+        head: cython.double = self.total(
+            self.text_end, self.head_end, head_length, _HEAD_WEIGHTED, _HEAD_PLAIN
         )
-        shares[at] = plain + gains[place] * log(
-            (counts[4 * at + 3] * weighted_spam + _WEIGHTED_SMOOTHING)
-            / (counts[4 * at + 2] * weighted_ham + _WEIGHTED_SMOOTHING)
+        return (self.total(0, read_to, self.length(0, read_to), 1, 1) + head) / self.spread(read_to)
+
+    @cython.cfunc
+    def total(
+        self,
+        start: cython.Py_ssize_t,
+        end: cython.Py_ssize_t,
+        length: cython.double,
+        weighted: cython.double,
+        plain: cython.double,
+    ) -> cython.double:
+        """What some tokens of a field of this length add, with the two tallies counting for so much."""
+        return weighted * _weighted_gain(length) * (self._before[3 * end] - self._before[3 * start]) + (
+            plain * _plain_gain(length) * (self._before[3 * end + 1] - self._before[3 * start + 1])
         )
-        if place:
-            leaning += plain
-            score += shares[at]
-        else:
-            unseen += shares[at]
-    if unseen < 0:  # What the reader is not shown may speak for spam, but never for ham.
-        for at in range(size):
-            if not hashes[at] & 3:
-                shares[at] = 0
-    return score + max(unseen, 0), leaning, view
+
+    @cython.cfunc
+    def share_out(
+        self,
+        shares: cython.double[::1],
+        start: cython.Py_ssize_t,
+        end: cython.Py_ssize_t,
+        length: cython.double,
+        weighted: cython.double,
+        plain: cython.double,
+    ) -> cython.double:
+        """Write each token's part of `total`. Returns the plain tallies' part of it."""
+        weighted_gain: cython.double = weighted * _weighted_gain(length)
+        plain_gain: cython.double = plain * _plain_gain(length)
+        at: cython.Py_ssize_t
+        for at in range(start, end):
+            shares[at] = weighted_gain * (self._before[3 * at + 3] - self._before[3 * at])
+            shares[at] += plain_gain * (self._before[3 * at + 4] - self._before[3 * at + 1])
+        return self.total(start, end, length, 0, plain)
 
 
 def assess(hashes: memoryview, counts: memoryview, is_spam: bool, is_correction: bool) -> tuple[float, int]:
@@ -119,6 +193,16 @@ def _corrects(hashes: cython.ulonglong[::1], counts: memoryview, is_spam: cython
             after[4 * at + 2 + is_spam] = min(after[4 * at + 2 + is_spam] + weight, 0xFFFFFFFF)
     score = weigh(hashes, after)[0]
     return score >= _SPAM_GOAL + caution(counts[:2]) if is_spam else score <= _HAM_GOAL
+
+
+@cython.cfunc
+def _weighted_gain(length: cython.double) -> cython.double:
+    return _WEIGHTED_GAIN / sqrt(length + _LEAST_LENGTH)
+
+
+@cython.cfunc
+def _plain_gain(length: cython.double) -> cython.double:
+    return _PLAIN_GAIN / (length + _LEAST_LENGTH)
 
 
 @cython.cfunc

@@ -87,7 +87,7 @@ def run(args: Namespace) -> None:
     if args.report:
         from spamicity.learning.report import write_report
 
-        write_report(args.report, results[warm_up:], settings.costs)
+        write_report(args.report, results, settings.costs, warm_up)
         print(f"\nThe report is in {args.report}")
 
 
