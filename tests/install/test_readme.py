@@ -116,3 +116,11 @@ def test_the_postfix_steps_end_in_filtered_mail_and_a_clean_doctor(host):
     host("postconf -e 'smtpd_milters = { unix:spamicity/milter.sock, default_action=accept }'")
     host("postfix stop; postfix start; spamicity doctor")
     assert "X-Spam-Status: No, score=" in delivered("ham")
+
+    # The faults that only the default places can have.
+    assert "run `doctor` as spamicity or root" in host("runuser -u alice -- spamicity doctor || true")
+    assert "chown -R spamicity:" in host("chown root /var/lib/spamicity; spamicity doctor || true")
+    assert "so the defaults apply" in host("rm /etc/spamicity/spamicity.yaml; spamicity doctor || true")
+    assert "neither Postfix nor Sendmail" in host(
+        "mount --bind /dev/null /usr/sbin/postconf; spamicity doctor || true; umount /usr/sbin/postconf"
+    )
