@@ -83,7 +83,11 @@ def caution(lessons: Sequence[int], tag_after: int = TAG_AFTER) -> float:
 
 
 def prior_odds(recipe: Recipe, ham: int, spam: int) -> float:
-    """In logs. The weighted form has its prior among its constants."""
+    """In logs."""
     if recipe.prior is not None:
         return log(recipe.prior / (1 - recipe.prior))
-    return 0.0 if recipe.kind == "weighted" else log((spam or 0.5) / (ham or 0.5))
+    odds = log((spam or 0.5) / (ham or 0.5))
+    if recipe.kind != "weighted":
+        return odds
+    # Its prior is among its constants. But the scarcer its ham lessons, the more unusual ham resembles spam.
+    return -min(0.8 * odds, 1.2) if odds > 0 else 0.0

@@ -55,7 +55,8 @@ class Model:
         counts = self.tallies.gather(hashes)
         if self.recipe.kind == "weighted":
             score, _, shares = weighted.weigh(hashes, counts)
-            return Evidence(score, 0.0, 1.0, shares)
+            prior = self.prior
+            return Evidence(prior + score, prior, 1.0, shares)
         ratio, absent, shares = self.textbook(exact).weigh(counts)
         scale = self.calibration.scale(ratio)
         base = self.calibration.offset + self.prior
