@@ -47,13 +47,13 @@ def dovecot_for(site, users=None):
         yield dovecot
 
 
-def postfix_for(site, dovecot, sink=None):
+def postfix_for(site, dovecot, sink=None, main_cf=""):
     route = f"spamicity:unix:{site.folder}/reports.sock"
-    main_cf = f"""
+    main_cf += f"""
 smtpd_sasl_authenticated_header = yes
 transport_maps = inline:{{ spam@example.com={route}, ham@example.com={route} }}
 spamicity_destination_recipient_limit = 1
-""".lstrip()
+"""
     return Postfix(
         site.milter,
         sink and sink.port,

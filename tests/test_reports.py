@@ -220,3 +220,18 @@ def test_the_report_addresses_behind_postfix(trained, sink):
         dovecot.wait(READER, b"as an attachment")
         assert len(entries(site)) == 3
         assert len(dovecot.messages(READER)) == 1  # The forger's mail bounced to nobody.
+
+
+def test_the_manuals_restriction_refuses_outsiders_at_once(trained):
+    restriction = """smtpd_recipient_restrictions = permit_sasl_authenticated,
+    check_recipient_access inline:{ spam@example.com=REJECT, ham@example.com=REJECT }"""
+    site = with_reports(trained)
+    with (
+        site.serving(),
+        dovecot_for(site) as dovecot,
+        postfix_for(site, dovecot, None, restriction) as postfix,
+    ):
+        with pytest.raises(smtplib.SMTPResponseException, match="554"):
+            postfix.send(forward(unseen("ham")), ["spam@example.com"], READER)
+        postfix.send(forward(unseen("spam")), ["spam@example.com"], READER, login=LOGIN)
+        assert words(site, 1) == [(READER, True)]

@@ -301,6 +301,7 @@ def test_runs_at_once_on_several_hosts_are_one_retraining(stored):
     (site.folder / "other").mkdir()
     own_state = {"state_dir": str(site.folder / "other/state")} if site.settings.database else {}
     other = Installation(site.folder / "other", **site.values | own_state)
+    assert scores(other) == scores(site)  # A new host says so when it makes its first snapshot.
     file_into(box(site, ALICE, ".Archive"), *more("ham", 20))
     runs = [subprocess.Popen(host.command("retrain"), stderr=subprocess.PIPE) for host in (site, other, site)]
     assert [(run.communicate()[1], run.returncode) for run in runs] == [(b"", 0)] * 3

@@ -9,6 +9,7 @@ from spamicity.daemon.chores import PATIENCE, Chore, Line
 from spamicity.daemon.worker import Assignment, Life
 from spamicity.feedback.inbox import deliver_reports
 from spamicity.feedback.review import deliver_reviews
+from spamicity.quarantine.purge import Sweeper
 from spamicity.quarantine.survey import survey
 from spamicity.quarantine.vault import Vault
 from spamicity.settings.schema import Settings
@@ -27,7 +28,7 @@ async def keep_house(assignment: Assignment) -> None:
     vault = Line(partial(Vault, settings, PATIENCE))
     chores = [
         Chore("keeping the snapshot", _SnapshotKeeper(settings).refresh, 0.25),
-        Chore("indexing held mail", partial(_index_arrivals, vault), 0.5),
+        Chore("indexing held mail", partial(_follow_quarantine, vault, Sweeper()), 0.5),
         Chore("learning reports", partial(deliver_reports, settings, PATIENCE), 0.5),
         Chore("learning reviews", partial(_learn_reviews, Line(partial(Vault, settings, PATIENCE))), 1),
         Chore("tidying up", partial(_tidy_up, settings), 3600),
@@ -49,9 +50,10 @@ def _service(name: str, assignment: Assignment, chores: list[Chore]) -> Abstract
     return module.serve(assignment.settings, assignment.sockets[name])  # type: ignore[no-any-return]
 
 
-def _index_arrivals(line: Line[Vault]) -> None:
+def _follow_quarantine(line: Line[Vault], sweeper: Sweeper) -> None:
     with line as vault:
         vault.index_arrivals()
+        sweeper.sweep(vault)
 
 
 def _learn_reviews(line: Line[Vault]) -> None:

@@ -14,6 +14,7 @@ from spamicity.store.ledger import Entry
 _QUESTIONS = 500  # Of each class.
 # How many more mistakes are put down to chance: a number, and a share of the class.
 _LEEWAY = {False: (1, 0.01), True: (2, 0.05)}
+_LEEWAY_FOR_A_TRADE = 3  # Times as much, if it makes fewer mistakes in all.
 
 
 class Exam:
@@ -39,9 +40,10 @@ class Exam:
         identities = [question.identity for question in self._questions]
         before = self._mistakes(self._serving, dict(zip(identities, self._questions, strict=True)))
         after = self._mistakes(self._trainer.model, self._lessons(identities))
+        times = _LEEWAY_FOR_A_TRADE if sum(after) < sum(before) else 1
         for is_spam, (number, share) in _LEEWAY.items():
             asked = sum(question.is_spam == is_spam for question in self._questions)
-            if after[is_spam] > before[is_spam] + number + share * asked:
+            if after[is_spam] > before[is_spam] + times * (number + share * asked):
                 fault = "miss {} of {} held-out spam" if is_spam else "flag {} of {} held-out ham"
                 return f"it would {fault.format(after[is_spam], asked)}, against {before[is_spam]} now"
         return None
