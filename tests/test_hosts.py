@@ -128,6 +128,32 @@ def test_forget_and_rebuild_reach_every_host(new_host):
         serves(a, novel(1), before)
 
 
+def test_undo_and_rollback_reach_every_host_and_cron_on_all_retrains_once(new_host):
+    with scratch_folder() as junk:
+        for number in range(10, 15):
+            (junk / f"{number}.eml").write_bytes(spam(number))
+        a, b = (new_host(costs=TAG_ONLY, retrain={"spam": [str(junk)]}) for _ in range(2))
+        a.train_on_fixtures()
+        with a.serving(), b.serving():
+            before, score = true_tallies(a), served_score(b, novel(1))
+            teach(a, [novel(1)], reporter="mallory")
+            wait_for(lambda: served_score(b, novel(1)) != score)
+            a.run("undo", "--by", "mallory")
+            serves(b, novel(1), score)
+            agree(a, b)
+            assert true_tallies(a) == before
+
+            score = served_score(a, spam(1))
+            at_once([a, b], "retrain")
+            assert len(rows(a, LEDGER, "SELECT batch FROM retrainings")) == 1
+            assert b.status()["spam"] == before[0][1] + 5
+            wait_for(lambda: score != served_score(a, spam(1)) == served_score(b, spam(1)))
+            b.run("retrain", "--rollback")
+            serves(a, spam(1), score)
+            agree(a, b)
+            assert true_tallies(a) == before
+
+
 def test_any_host_lists_explains_and_releases_and_two_releases_deliver_once(pair, sink):
     a, b = pair
     big = spam(0) + b"winner " * 10 + b"\n" + (b"=" * 70 + b"\n") * 40_000
@@ -150,6 +176,21 @@ def test_any_host_lists_explains_and_releases_and_two_releases_deliver_once(pair
         itertools.product(range(1, 6), ["ann@example.com", "bo@example.com"])
     )
     assert rows(b, LEDGER, "SELECT is_spam FROM lessons WHERE source = 'quarantine'") == [(0,)] * 5
+
+
+def test_a_purge_on_one_host_removes_the_file_on_the_holder(pair):
+    a, b = pair
+    with a.serving():
+        hold(a, spam(1), queue_id="GOES")
+        hold(a, spam(2), queue_id="STAYS")
+        [goes], [stays] = a.held("--search", "GOES"), a.held("--search", "STAYS")
+        b.run("quarantine", "confirm", goes["id"])
+        assert "Purged 1 " in b.run("quarantine", "purge", "--days", "0")
+        wait_for(lambda: rows(b, HELD, "SELECT id FROM held_purged") == [])
+    assert list(held_files(a)) == [stays["id"]]
+    assert rows(b, HELD, "SELECT id FROM held_contents") == [(stays["id"],)]
+    a.run("quarantine", "reindex")
+    assert b.held("--state", "any") == [stays]
 
 
 @pytest.mark.parametrize("outage", [dead, frozen])

@@ -51,7 +51,11 @@ def release(vault: Vault, id: str, recipient: str, reviewer: str) -> bool:
 
 
 def connect(route: Address) -> smtplib.SMTP:
-    smtp = smtplib.SMTP(route.host, route.port, socket.gethostname(), _TIMEOUT)
+    try:
+        smtp = smtplib.SMTP(route.host, route.port, socket.gethostname(), _TIMEOUT)
+    except smtplib.SMTPConnectError as error:  # Its own text is a Python tuple.
+        text = error.smtp_error if isinstance(error.smtp_error, bytes) else error.smtp_error.encode()
+        raise ConnectionError(f"refused with {error.smtp_code} {readable(text)}") from None
     smtp.ehlo()
     return smtp
 
