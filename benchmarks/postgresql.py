@@ -28,6 +28,7 @@ from servers.postgresql import PostgreSQL
 from servers.process import scratch_folder, wait_for
 from spamicity.quarantine import envelope
 from spamicity.quarantine.maildir import Maildir
+from spamicity.quarantine.survey import survey
 from spamicity.quarantine.vault import Vault
 from spamicity.settings.load import load_settings
 from spamicity.store.history import History, new_id
@@ -109,6 +110,7 @@ def held_mail(site, spams):
         maildir.hold(wrapper, BytesIO(b"Received: from mx.example.org\r\n" + raw), b"mail.example.com")
     vault = Vault(site.settings)
     report("held messages shipped", len(spams) / timed(vault.index_arrivals), "a second")
+    report("files checked against the index", len(spams) / timed(partial(survey, vault)), "a second")
     vault.close()
     report("their mean size", mean(map(len, spams)), "bytes")
     report_bytes("a held message", site, HELD, len(spams))

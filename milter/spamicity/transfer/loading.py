@@ -4,7 +4,7 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterable
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -55,7 +55,7 @@ def load(settings: Settings, items: Iterable[Item], overwrite: bool) -> Counter[
                     counts[item.table] += len(item.rows)
                 else:
                     folder.write(item)
-            folder.finish()
+            folder.publish()
             # The same generation would let a host add these lessons to a snapshot of other ones.
             ledger.set_state(replace(ledger.state(), generation=new_generation()))
             _settle_contents(vault, folder)
@@ -97,7 +97,7 @@ def _settle_contents(vault: Vault, folder: "_Folder") -> None:
         folder.write(File(os.fsencode(path.relative_to(vault.settings.state_dir))))
         for data in index.content(id):
             folder.write(Piece(data))
-    folder.finish()
+    folder.publish()
     index.run("DELETE FROM held_contents")
 
 
@@ -107,21 +107,20 @@ class _Folder:
     def __init__(self, vault: Vault) -> None:
         self._state_dir, self._maildir = vault.settings.state_dir, vault.maildir
         self._present = {name for _, name, _ in self._maildir.listing()}
-        self._written: list[Path] = []
-        self._open = ExitStack()
+        self._drafts: dict[Path, Path] = {}  # By the path that each is to have.
+        self._published: list[Path] = []
         self._file: BinaryIO | None = None
 
     def __enter__(self) -> "_Folder":
         self._maildir.prepare()
         return self
 
-    def __exit__(self, kind: object, failure: BaseException | None, trace: object) -> None:
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure:
-            try:
-                self._open.__exit__(type(failure), failure, failure.__traceback__)
-            finally:
-                for path in self._written:
-                    path.unlink(missing_ok=True)
+            with suppress(OSError):
+                self._close()
+            for path in *self._drafts.values(), *self._published:
+                path.unlink(missing_ok=True)
 
     def write(self, item: File | Piece) -> None:
         if isinstance(item, File):
@@ -129,19 +128,32 @@ class _Folder:
         elif self._file:
             self._file.write(item.data)
 
-    def finish(self) -> None:
-        self._file = None
-        self._open.close()
+    def publish(self) -> None:
+        """Syncing them all now is far quicker than syncing each as it comes."""
+        self._close()
+        for draft in self._drafts.values():
+            files.sync(draft)
+        folders = {path.parent for path in self._drafts}
+        for folder in folders:
+            files.make_folder(folder.parent)
+            files.make_folder(folder)
+        for path, draft in self._drafts.items():
+            self._published.append(path)
+            draft.rename(path)
+        for folder in folders:
+            files.sync(folder)
+        self._drafts = {}
 
     def _start(self, relative: str) -> None:
-        self.finish()
+        self._close()
         if not _FILE_PATH.fullmatch(relative):
             raise SpamicityError(f"{relative} is no place for a file of ours; nothing was restored")
         path = self._state_dir / relative
-        if path.name.partition(":")[0] in self._present or path.exists():
-            return
-        for folder in path.parent.parent, path.parent:
-            files.make_folder(folder)
-        self._written.append(path)
-        draft = self._maildir.root / "tmp" / new_id()
-        self._file = self._open.enter_context(files.durably(path, draft))
+        if not (path.name.partition(":")[0] in self._present or path in self._drafts or path.exists()):
+            self._drafts[path] = self._maildir.root / "tmp" / new_id()
+            self._file = files.create(self._drafts[path])
+
+    def _close(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.close()

@@ -94,8 +94,8 @@ def _set_aside(database: Path, suffix: str) -> None:
 def _make_ready(settings: Settings) -> None:
     with Vault(settings) as vault:
         survey(vault)
-    with Ledger(settings) as ledger:
-        replica.current(ledger, settings.state_dir)
+    with Ledger(settings) as ledger, replica.model_lock(settings.state_dir), ledger.reading():
+        replica.save(settings.state_dir, replica.summed(ledger, ledger.state()))
 
 
 def _counted(items: Iterable[Item], counts: Counter[str]) -> Iterator[Item]:
