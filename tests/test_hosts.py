@@ -1,6 +1,7 @@
 """Several hosts on one real PostgreSQL."""
 
 import itertools
+import mailbox
 import random
 import signal
 import threading
@@ -130,9 +131,10 @@ def test_forget_and_rebuild_reach_every_host(new_host):
 
 def test_undo_and_rollback_reach_every_host_and_cron_on_all_retrains_once(new_host):
     with scratch_folder() as junk:
+        maildir = mailbox.Maildir(junk / "Junk")
         for number in range(10, 15):
-            (junk / f"{number}.eml").write_bytes(spam(number))
-        a, b = (new_host(costs=TAG_ONLY, retrain={"spam": [str(junk)]}) for _ in range(2))
+            maildir.add(spam(number))
+        a, b = (new_host(costs=TAG_ONLY, retrain={"spam": [str(junk / "Junk")]}) for _ in range(2))
         a.train_on_fixtures()
         with a.serving(), b.serving():
             before, score = true_tallies(a), served_score(b, novel(1))
