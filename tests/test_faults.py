@@ -32,6 +32,7 @@ from installation import FIXTURES, HOLD_ALL_SPAM, ROOT
 from servers.process import output_of, require, wait_for
 from spamicity.quarantine.release import ReleaseFailed, release
 from spamicity.quarantine.vault import Vault
+from spamicity.store.replica import model_lock
 from spamicity.store.snapshot import snapshot_path
 
 CLONE_NEWNS = 0x20000
@@ -172,6 +173,21 @@ def test_a_snapshot_that_decayed_untouched_is_rebuilt_at_the_start(holding):
     os.utime(path, ns=(times.st_atime_ns, times.st_mtime_ns))
     with holding.serving():
         assert own_tallies(holding) == truth
+
+
+def test_systemd_hears_from_us_during_a_long_rebuild(holding):
+    snapshot_path(holding.state_dir).unlink()
+    address = str(holding.folder / "notify")
+    with socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM) as systemd, model_lock(holding.state_dir):
+        systemd.bind(address)
+        systemd.settimeout(60)
+        variables = os.environ | {"NOTIFY_SOCKET": address, "WATCHDOG_USEC": "200000"}
+        with subprocess.Popen(holding.command("serve"), env=variables) as daemon:
+            try:
+                heard = [systemd.recv(1000) for _ in range(3)]
+            finally:
+                daemon.kill()
+    assert all(b"WATCHDOG=1" in each and b"EXTEND_TIMEOUT_USEC" in each for each in heard)
 
 
 @pytest.mark.parametrize("area", ["ledger", "held", "history"])

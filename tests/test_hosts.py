@@ -36,6 +36,8 @@ from servers.postfix import Postfix
 from servers.process import scratch_folder, wait_for
 from spamicity.daemon.follower import Follower
 from spamicity.feedback.inbox import spool_report, waiting_reports
+from spamicity.quarantine import release
+from spamicity.quarantine.vault import Vault
 from spamicity.store import postgresql as engine
 from spamicity.store.database import StoreError, Unavailable
 from spamicity.store.history import History, Record, new_id
@@ -59,8 +61,8 @@ def new_host(postgresql):
 @pytest.fixture
 def pair(new_host, sink):
     """Two trained hosts, not yet serving."""
-    release = {"smtp": f"127.0.0.1:{sink.port}"}
-    return new_host(release=release).train_on_fixtures(), new_host(release=release)
+    route = {"smtp": f"127.0.0.1:{sink.port}"}
+    return new_host(release=route).train_on_fixtures(), new_host(release=route)
 
 
 def agree(*hosts):
@@ -253,6 +255,36 @@ def test_a_new_host_that_starts_during_an_outage_passes_mail_and_then_catches_up
             stack.enter_context(b.serving())
             assert "unscanned" in b.send(spam(1)).headers["X-Spam-Status"]
         wait_for(lambda: b.send(spam(1)).reply == "discard")
+
+
+def test_score_falls_back_on_the_snapshot_when_the_server_is_frozen(pair, postgresql):
+    a, _ = pair
+    score = a.score(ham(1))
+    with frozen(postgresql):
+        assert a.score(ham(1)) == score
+
+
+def test_a_worker_that_gets_no_snapshot_works_the_model_out_itself(pair, monkeypatch):
+    a, b = pair
+    monkeypatch.setattr("spamicity.daemon.follower._WAIT_FOR_SNAPSHOT", 0)
+    follower = Follower(a.settings)
+    teach(b, [novel(1)])
+    b.run("rebuild")
+    wait_for(lambda: follower.refresh() or tallies_of(follower.scanner.model) == true_tallies(a))
+
+
+def test_a_release_that_could_not_be_recorded_says_that_it_was_delivered(pair, postgresql, sink, monkeypatch):
+    a, _ = pair
+    with a.serving():
+        hold(a, spam(1))
+    [held], send = a.held(), release._send
+    with ExitStack() as outage, Vault(a.settings) as vault:
+        monkeypatch.setattr(
+            release, "_send", lambda *all: send(*all) or outage.enter_context(dead(postgresql))
+        )
+        with pytest.raises(release.ReleaseFailed, match=r"was delivered to .* still listed as held"):
+            release.release(vault, held["id"], "reader@example.com", "tester")
+    assert (len(sink.messages), a.held()) == (1, [held])
 
 
 def test_a_server_that_freezes_within_a_session_is_given_up(new_host, postgresql, monkeypatch):

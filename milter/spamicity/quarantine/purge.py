@@ -8,6 +8,7 @@ from spamicity.quarantine.vault import Vault
 from spamicity.store.database import Row
 
 _DAY = 86400
+_SWEEP_EVERY = 3
 
 
 def purge(vault: Vault, keep_days: float, unseen_too: bool = False, spare: Collection[str] = ()) -> int:
@@ -31,14 +32,19 @@ class Sweeper:
     """Removes this host's files of the messages that another host purged."""
 
     def __init__(self) -> None:
-        self._swept: list[Row] = [(0, None)]
+        self._due = 0.0
+        self._version: list[Row] = []
+        self._others: set[str] = set()  # Ids that we have looked for. They stay while their host is away.
 
     def sweep(self, vault: Vault) -> None:
-        # The rows of a host that is away stay, and are no reason to list our folder again.
-        waiting = vault.index.run("SELECT COUNT(*), MAX(id) FROM held_purged")
-        if waiting != self._swept:
-            _remove_own_files(vault, {id for (id,) in vault.index.run("SELECT id FROM held_purged")})
-            self._swept = waiting
+        if time.monotonic() < self._due:
+            return
+        version = vault.index.run("SELECT COUNT(*), MAX(id) FROM held_purged")
+        if version != self._version:
+            purged = {id for (id,) in vault.index.run("SELECT id FROM held_purged")}
+            _remove_own_files(vault, purged - self._others)
+            self._version, self._others = version, purged
+        self._due = time.monotonic() + _SWEEP_EVERY
 
 
 def _remove_own_files(vault: Vault, purged: set[str]) -> None:
