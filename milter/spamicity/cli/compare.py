@@ -21,8 +21,7 @@ from spamicity.errors import SpamicityError, describe
 from spamicity.learning.serving import serving_model
 from spamicity.learning.sources import Source, find_messages
 from spamicity.marks import head_fields
-from spamicity.message.fields import first_value
-from spamicity.message.subject import decoded
+from spamicity.message.fields import decoded, first_value
 from spamicity.parallel import ordered_map
 from spamicity.progress import progress
 from spamicity.rivals import RIVALS, shadow_verdict

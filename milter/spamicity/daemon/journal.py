@@ -7,7 +7,7 @@ from msgspec import msgpack
 from spamicity import log
 from spamicity.daemon.counters import Counters
 from spamicity.daemon.policy import Decision
-from spamicity.message.subject import decoded
+from spamicity.message.fields import decoded
 from spamicity.protocols.mail import Mail, bare
 from spamicity.scan import Scan
 from spamicity.settings.schema import Settings

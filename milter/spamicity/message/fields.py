@@ -2,6 +2,9 @@
 """A message's raw header fields, split as an MTA splits them."""
 
 import cython
+from fast_mail_parser import parse_email_tree
+
+_LONGEST_TEXT = 4000  # The decoder takes time by the square of a value's unclosed encoded words.
 
 # The name in lower case, and the field's own bytes with its folds and line end.
 Field = tuple[bytes, bytes]
@@ -40,3 +43,26 @@ def first_value(fields: list[Field], wanted: bytes) -> bytes:
         if name == wanted:
             return value_of(field)
     return b""
+
+
+def decoded(value: bytes) -> str:
+    """The start of a header value as text, unfolded, with its RFC 2047 words decoded."""
+    field = b"X: %b\n\n" % b" ".join(value[:_LONGEST_TEXT].split())
+    return parse_email_tree(field, mode="metadata").headers["X"][0]
+
+
+def text_of(field: bytes) -> str:
+    """Its value as text. Most need no decoder, and keep their folds."""
+    value: bytes = field[field.find(b":") + 1 : _LONGEST_TEXT]
+    at: cython.Py_ssize_t
+    for at in range(len(value)):
+        if value[at] > 127 or value[at] == ord("?"):
+            return decoded(value)
+    return value.decode("ascii").strip()
+
+
+def first_text(fields: list[Field], wanted: bytes) -> str:
+    for name, field in fields:
+        if name == wanted:
+            return text_of(field)
+    return ""

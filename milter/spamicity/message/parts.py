@@ -2,39 +2,45 @@
 
 import binascii
 import re
-from typing import NamedTuple
+from functools import lru_cache
 
 import cython
 import webencodings
 from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree
+from msgspec import Struct
+from msgspec.structs import replace
 
 from spamicity.message.excerpt import PART_START
-from spamicity.message.fields import first_value, split_fields
+from spamicity.message.fields import Field, first_value, split_fields
 
 MOST_PARTS = 256
-
-Headers = dict[str, list[str]]
 
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 _BASE64_LINES = re.compile(rb"(?:^[A-Za-z0-9+/]{40,}=*\s*\n)+(?:[A-Za-z0-9+/]+=*$)?|^\S{3,}=$", re.MULTILINE)
 _NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/=]+")
+_MIME_NAMES = frozenset((b"content-type", b"content-transfer-encoding", b"content-disposition"))
+_LONGEST_TYPE = 1000
 
 
-class Part(NamedTuple):
+class Part(Struct, gc=False):
     kind: str
     filename: str
     text: str | None  # None unless the part is text.
     shown: bool  # False for an alternative that mail clients pass over.
 
 
-def read_parts(content: bytes) -> tuple[Headers, list[Part]]:
+def read_parts(fields: list[Field], body: bytes) -> list[Part]:
+    """`body` starts at the blank line."""
+    mime: list[Field] = [field for field in fields if field[0] in _MIME_NAMES]
+    if not mime:
+        return [Part("text/plain", "", _as_text(body[1:], ""), True)]
     parts: list[Part] = []
     try:
-        root = parse_email_tree(content, mode="lazy")
-        _collect(root, True, parts)
+        # The parser's time goes mostly to headers, so it gets only those that it needs.
+        _collect(parse_email_tree(b"".join([*[field for _, field in mime], body]), mode="lazy"), True, parts)
     except ParseError:
-        return _headers_alone(content), _salvage(content)
-    return root.headers, parts
+        return _salvage(mime, body)
+    return parts
 
 
 @cython.cfunc
@@ -61,45 +67,45 @@ def _richest(alternatives: list[PyLazyMimePart]) -> PyLazyMimePart | None:
     return None
 
 
+@cython.cfunc
 def _is_text(kind: str) -> bool:
     """Clients show a part whose type is malformed as plain text (RFC 2045, 5.2)."""
     return kind.startswith(("text/", "message/")) or "/" not in kind
 
 
 @cython.cfunc
-def _content_type(headers: Headers) -> str:
+def _content_type(headers: dict[str, list[str]]) -> str:
     for name, values in headers.items():
         if len(name) == 12 and name.lower() == "content-type":
             return values[0]
     return ""
 
 
+@cython.cfunc
 def _as_text(body: bytes, content_type: str) -> str:
+    return webencodings.decode(body, _encoding(content_type[:_LONGEST_TYPE]))[0]
+
+
+@lru_cache(maxsize=256)
+def _encoding(content_type: str) -> webencodings.Encoding:
     label = _CHARSET.search(content_type)
-    encoding = webencodings.lookup(label[1]) if label else None
-    return webencodings.decode(body, encoding or webencodings.UTF8)[0]
+    return (webencodings.lookup(label[1]) if label else None) or webencodings.UTF8
 
 
-def _headers_alone(content: bytes) -> Headers:
-    # Under a first Content-Type of our own, the parser looks for no parts.
-    head = b"content-TYPE: text/plain\n" + content[: split_fields(content)[1]] + b"\n"
-    headers = parse_email_tree(head, mode="metadata").headers
-    del headers["content-TYPE"]
-    return headers
-
-
-def _salvage(content: bytes) -> list[Part]:
+def _salvage(mime: list[Field], body: bytes) -> list[Part]:
     """Read whatever looks like a part, without regard to the tree that the parser refused."""
-    first, *later = PART_START.split(content, MOST_PARTS - 1)
-    parts = [_loose_part(first)] + [_loose_part(section.partition(b"\n")[2]) for section in later]
-    if b"multipart/alternative" in content.lower() and any(part.kind == "text/html" for part in parts):
-        return [part._replace(shown=part.kind != "text/plain") for part in parts]
+    first, *later = PART_START.split(body, MOST_PARTS - 1)
+    parts = [_loose_part(mime, first)]
+    for section in later:
+        fields, head_end = split_fields(section, section.find(b"\n") + 1)
+        parts.append(_loose_part(fields, section[head_end:]))
+    has_alternatives = b"multipart/alternative" in (first_value(mime, b"content-type") + body).lower()
+    if has_alternatives and any(part.kind == "text/html" for part in parts):
+        return [replace(part, shown=part.kind != "text/plain") for part in parts]
     return parts
 
 
-def _loose_part(section: bytes) -> Part:
-    fields, head_end = split_fields(section)
-    body = section[head_end:]
+def _loose_part(fields: list[Field], body: bytes) -> Part:
     content_type = first_value(fields, b"content-type").decode("latin-1")
     kind = content_type.partition(";")[0].strip().lower() or "text/plain"
     if kind.startswith("multipart/"):

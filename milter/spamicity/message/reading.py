@@ -1,19 +1,27 @@
 """A message as its reader would meet it."""
 
 import re
+from collections.abc import Callable
+from functools import cache
+from typing import TYPE_CHECKING
 from unicodedata import normalize
 
+import cython
 from msgspec import Struct
 
-from spamicity.message.parts import Headers, Part, read_parts
+from spamicity.message.fields import Field, split_fields
+from spamicity.message.parts import Part, read_parts
 
-_LINK = re.compile(r"""http(?:s)?://[^\s<>"']{1,300}""")
+if TYPE_CHECKING:
+    from spamicity.message.html import Page
+
+_AFTER_SCHEME = re.compile(r"""://[^\s<>"']{1,300}""")
 _PIECE = 512
+_MOST_LINKS = 1000
 
 
 class Reading(Struct, gc=False):
-    headers: Headers
-    subject: str
+    fields: list[Field]
     text: str
     unseen: str  # Hidden by style, or in an alternative that clients pass over.
     links: list[str]
@@ -23,7 +31,8 @@ class Reading(Struct, gc=False):
 
 def read(content: bytes) -> Reading:
     """`content` is a message in canonical form."""
-    headers, parts = read_parts(content)
+    fields, head_end = split_fields(content)
+    parts = read_parts(fields, content[head_end:])
     seen: list[str] = []
     unseen: list[str] = []
     links: list[str] = []
@@ -33,19 +42,39 @@ def read(content: bytes) -> Reading:
         if text is None:
             continue
         if part.kind == "text/html":
-            from spamicity.message.html import read_html  # Slow to import, and plain mail never needs it.
-
-            page = read_html(text, sum([each.kind == "text/html" for each in parts]))
+            page = _html_reader()(text, sum([each.kind == "text/html" for each in parts]))
             text = page.visible
             unseen.append(page.hidden)
             links += page.links
             markup.append(page.markup)
         (seen if part.shown else unseen).append(text)
     text = _composed("\n".join(seen))
-    subject = headers.get("Subject", ("",))[0]  # The canonical form spells its name so.
-    return Reading(headers, subject, text, "\n".join(unseen), links + _LINK.findall(text), markup, parts)
+    return Reading(fields, text, "\n".join(unseen), links + _links_in(text), markup, parts)
 
 
+@cache
+def _html_reader() -> Callable[[str, int], "Page"]:
+    from spamicity.message.html import read_html  # Slow to import, and plain mail never needs it.
+
+    return read_html
+
+
+@cython.cfunc
+def _links_in(text: str) -> list[str]:
+    """Searching for the rare colon is several times faster than searching for "http"."""
+    links = []
+    at: cython.Py_ssize_t = text.find(":")
+    while at >= 0 and len(links) < _MOST_LINKS:
+        end: cython.Py_ssize_t = at + 1
+        scheme = "https" if text.endswith("https", 0, at) else "http" if text.endswith("http", 0, at) else ""
+        if scheme and (rest := _AFTER_SCHEME.match(text, at)):
+            links.append(scheme + rest[0])
+            end = rest.end()
+        at = text.find(":", end)
+    return links
+
+
+@cython.cfunc
 def _composed(text: str) -> str:
     """In pieces, as sorting a run of accents takes time by the square of its length."""
     if text.isascii():

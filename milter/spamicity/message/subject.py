@@ -3,9 +3,7 @@
 import re
 from functools import cache
 
-from fast_mail_parser import parse_email_tree
-
-from spamicity.message.fields import value_of
+from spamicity.message.fields import decoded, value_of
 
 
 def tagged(value: bytes, tag: str) -> bytes | None:
@@ -21,12 +19,6 @@ def untagged(field: bytes, tag: str | None) -> bytes:
     # A reply can quote the tag inside an encoded word.
     value = _tags(tag).sub(b"", decoded(value).encode() if b"=?" in value else value)
     return b"Subject: %b\n" % b" ".join(value.split()) if value.strip() else b""
-
-
-def decoded(value: bytes) -> str:
-    """A header value as text, its RFC 2047 words decoded."""
-    field = b"X: %b\n\n" % b" ".join(value.split())
-    return parse_email_tree(field, mode="metadata").headers["X"][0]
 
 
 @cache

@@ -1,16 +1,15 @@
 """Which tokens a message has."""
 
 import re
-from itertools import islice
 
 import cython
 
-from spamicity.message.parts import Headers
+from spamicity.message.fields import Field, first_text, text_of
 from spamicity.message.reading import read
 from spamicity.message.tokenset import HEAD, SEEN, Grain, TokenSet
 
 # Raise it with any change to the tokens: models made with another version are rebuilt.
-VERSION = 2
+VERSION = 3
 MOST_TOKENS = 8000
 
 # The most new tokens that each source may give. Repeats are free, so they cannot push text out of reach.
@@ -21,30 +20,33 @@ _FROM_SUBJECT = 120
 _FROM_HEADER = 36
 _FROM_LINK = 16
 
+_WORDS, _PAIRS, _SIGNS, _STEMS = map(int, Grain)  # Looking up an enum's member is slow.
 _ENDING_LENGTH = 2000
 _MOST_HEADERS = 100
+_MOST_HOPS = cython.declare(cython.int, 10)
 _MOST_LINKS = 50
 _HOST = re.compile(r"\s*(?:\w+:)?//(?:[^/?#@]*@)?([^/?#:]+)")
 # A date teaches only when a lesson came. The List- fields repeat List-Id, and would outvote the rest.
 _WORDLESS = frozenset(
-    "date subject list-archive list-help list-owner list-post list-subscribe list-unsubscribe".split()
+    b"date subject list-archive list-help list-owner list-post list-subscribe list-unsubscribe".split()
 )
 
 
 def tokenize(content: bytes, key: int) -> TokenSet:
     """`content` is a message in canonical form. `key` makes the hashes this installation's own."""
     reading = read(content)
-    tokens = TokenSet(key, min(MOST_TOKENS, 400 + len(content)))
+    tokens = TokenSet(key, MOST_TOKENS)
     tokens.add("", "(every message)")  # Comes first: its tallies are the totals of all lessons.
-    text = reading.text.strip()
+    subject = first_text(reading.fields, b"subject")
+    text: str = reading.text.strip()
     tokens.add("length", f"under {1 << len(text).bit_length()}")
-    tokens.add_words("", reading.subject, _FROM_SUBJECT, Grain.STEMS)
-    if not tokens.add_words("", f"\n{text}\n", _FROM_TEXT, Grain.STEMS):
-        tokens.add_words("", text[-_ENDING_LENGTH:], _FROM_ENDING, Grain.STEMS)
+    tokens.add_words("", subject, _FROM_SUBJECT, _STEMS)
+    if not tokens.add_words("", f"\n{text}\n", _FROM_TEXT, _STEMS):
+        tokens.add_words("", text[-_ENDING_LENGTH:], _FROM_ENDING, _STEMS)
 
     tokens.place = SEEN | HEAD
-    tokens.add_words("subject", f"\n{reading.subject}\n", _FROM_SUBJECT, Grain.SIGNS)
-    _add_headers(tokens, reading.headers)
+    tokens.add_words("subject", f"\n{subject}\n", _FROM_SUBJECT, _SIGNS)
+    _add_headers(tokens, reading.fields)
     for part in reading.parts:
         tokens.add("part", part.kind)
         if part.filename:
@@ -52,7 +54,7 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     for link in list(dict.fromkeys(reading.links))[:_MOST_LINKS]:
         if host := _HOST.match(link):
             tokens.add("host", host[1])
-        tokens.add_words("link", link[:200], _FROM_LINK, Grain.WORDS)
+        tokens.add_words("link", link[:200], _FROM_LINK, _WORDS)
     for markup in reading.markup:
         for tag, attributes in markup.items():
             tokens.add("html", tag)
@@ -62,38 +64,45 @@ def tokenize(content: bytes, key: int) -> TokenSet:
 
     if reading.unseen:
         tokens.place = 0
-        tokens.add_words("", reading.unseen[:_ENDING_LENGTH], _FROM_UNSEEN, Grain.PAIRS)
+        tokens.add_words("", reading.unseen[:_ENDING_LENGTH], _FROM_UNSEEN, _PAIRS)
     return tokens
 
 
 def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozenset[int] | None) -> TokenSet:
     """The textbook's tokens: the words of the subject and of the visible text."""
     reading = read(content)
-    tokens = TokenSet(key, min(MOST_TOKENS, len(content)), repeats, stop_words)
-    tokens.add_words("", f"{reading.subject}\n{reading.text}", MOST_TOKENS, Grain.WORDS)
+    tokens = TokenSet(key, MOST_TOKENS, repeats, stop_words)
+    tokens.add_words("", first_text(reading.fields, b"subject") + "\n" + reading.text, MOST_TOKENS, _WORDS)
     return tokens
 
 
 @cython.cfunc
-def _add_headers(tokens: TokenSet, headers: Headers) -> None:
+def _add_headers(tokens: TokenSet, fields: list[Field]) -> None:
+    """Of each name only the first field counts, but for Received."""
     add, add_shape, add_words = tokens.add, tokens.add_shape, tokens.add_words
-    pairs = Grain.PAIRS
-    previous = "first"
+    after_previous = "after first"
+    met: set[bytes] = set()
+    hops: cython.int = 0
+    raw_name: bytes
+    field: bytes
     name: str
     value: str
-    values: list[str]
-    for name, values in islice(headers.items(), _MOST_HEADERS):
-        name = name.lower()
+    for raw_name, field in fields:
+        is_hop: cython.bint = raw_name == b"received"
+        hops += is_hop
+        is_first: cython.bint = raw_name not in met
         # How a text is encoded is no evidence, and relays change it.
-        if name == "content-transfer-encoding":
+        if not (is_first or (is_hop and hops <= _MOST_HOPS)) or raw_name == b"content-transfer-encoding":
             continue
-        add("after " + previous, name)
-        previous = name
-        if name == "content-type" and values[0][:5].lower() == "text/":
-            continue
-        add_shape(name, values[0])
-        if name == "received":
-            for value in values[:10]:
-                add_words(name, value.partition(";")[0], _FROM_HEADER, pairs)
-        elif name not in _WORDLESS:
-            add_words(name, values[0], _FROM_HEADER, pairs)
+        name, value = raw_name.decode("ascii"), text_of(field)
+        if is_first:
+            if len(met) == _MOST_HEADERS:
+                break
+            met.add(raw_name)
+            add(after_previous, name)
+            after_previous = "after " + name
+            if raw_name == b"content-type" and value[:5].lower() == "text/":
+                continue
+            add_shape(name, value)
+        if raw_name not in _WORDLESS:
+            add_words(name, value.partition(";")[0] if is_hop else value, _FROM_HEADER, _PAIRS)

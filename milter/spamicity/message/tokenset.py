@@ -35,8 +35,13 @@ _SIGN = cython.declare(cython.uint, letters.SIGN)
 
 # In place of an end offset, for tokens that are not words.
 _WHOLE = cython.declare(cython.int, 0)
-_SHAPE = cython.declare(cython.int, -1)
-_STEM = cython.declare(cython.int, -2)
+_SHAPE = cython.declare(cython.int, 0xFFFFFF)
+_STEM = cython.declare(cython.int, 0xFFFFFE)
+_LONGEST_TEXT = cython.declare(cython.int, 0xFFFFFD)
+
+# Most mail fits, and memory that is cleared for nothing pushes the model out of the cache.
+_FIRST_CAPACITY = cython.declare(cython.int, 1024)
+_MOST_FROM_A_WORD = cython.declare(cython.int, 8)
 
 
 class Grain(IntEnum):
@@ -103,55 +108,57 @@ class TokenSet:
     _repeats: cython.bint
     _count: cython.int
     _room: cython.int
+    _capacity: cython.int
     _index_mask: cython.uint
+    # Tokens are numbered from 1, so that 0 in the index means an empty slot.
     _hashes: cython.ulonglong[::1]
-    _places: cython.int[::1]
+    _places: cython.ulonglong[::1]  # The source, start and end of each, packed.
     _index: cython.ushort[::1]
     _hash_view: memoryview
+    _place_view: memoryview
     _sources: list[str]  # A field's name, then its text, and so on.
 
     def __init__(
         self, key: int, room: int, repeats: bool = False, stop_words: frozenset[int] | None = None
     ) -> None:
-        """Tokens past the first `room` (below 65,536) are dropped. `repeats` keeps every occurrence."""
+        """Tokens past about the first `room` (up to 8,000) are dropped. `repeats` keeps every occurrence."""
         self.place = SEEN
         self._key = key
         self._stop_words = stop_words
         self._repeats = repeats
         self._count = 0
         self._room = room
-        index_size = 2 << room.bit_length()
-        self._index_mask = index_size - 1
-        self._hashes = self._hash_view = memoryview(bytearray(8 * room)).cast("Q")
-        self._places = memoryview(bytearray(12 * room)).cast("i")
-        self._index = memoryview(bytearray(2 * index_size)).cast("H")
         self._sources = []
+        self._reserve(_FIRST_CAPACITY)
 
     @property
     def hashes(self) -> memoryview:
-        return self._hash_view[: self._count]
+        return self._hash_view[1 : self._count + 1]
 
     def name(self, position: cython.int) -> str:
         if not 0 <= position < self._count:
             raise IndexError(position)
-        source: cython.int = self._places[3 * position]
-        end: cython.int = self._places[3 * position + 2]
+        place: cython.ulonglong = self._places[position + 1]
+        source: cython.int = place >> 48
+        start: cython.int = place >> 24 & 0xFFFFFF
+        end: cython.int = place & 0xFFFFFF
         field: str = self._sources[source]
         text: str = self._sources[source + 1]
         if end == _SHAPE:
             return f"{field} shape:{_shape(text)}"
-        start: cython.int = self._places[3 * position + 1]
         if end == _STEM:
             spelling = _folded(text[start : start + _STEM_LENGTH]) + "…"
         else:
-            spelling = _spell(text[start:end].replace("\n", " ¶ ")) if end else text[:100].lower()
-        if not self._hashes[position] & 1:
+            spelling = _spell(text[start:end]) if end else text[:100].lower()
+        if not self._hashes[position + 1] & 1:
             field = "unseen"
         return f"{field}:{spelling}" if field else spelling
 
+    @cython.ccall
     def add(self, field: str, text: str) -> None:
         """All of `text` as one token."""
-        self._keep(_hash(self._seed(field, 1), text), self._note(field, text), 0, _WHOLE)
+        if self._has_room():
+            self._keep(_hash(self._seed(field, 1), text), self._note(field, text), 0, _WHOLE)
 
     def add_shape(self, field: str, text: str) -> None:
         """The start of `text` as one token, with runs of capitals, letters and digits as "A", "a" and "9"."""
@@ -162,14 +169,15 @@ class TokenSet:
             mark: cython.uint = _shape_mark(ord(text[at]))
             state = _step(state, mark) if mark != last else state
             last = mark
-        self._keep(state, self._note(field, text), 0, _SHAPE)
+        if self._has_room():
+            self._keep(state, self._note(field, text), 0, _SHAPE)
 
     def add_words(self, field: str, text: str, most: cython.int, grain: cython.int) -> bool:
         """Cut `text` until it has given about `most` new tokens. Returns whether it was read to its end."""
         source: cython.int = self._note(field, text)
         seed: cython.ulonglong = self._seed(field, 3)
-        size: cython.int = len(text)
-        enough: cython.int = min(self._count + most, self._room)
+        size: cython.int = min(len(text), _LONGEST_TEXT)
+        enough: cython.int = self._count + most
         pairs: cython.bint = grain >= 1
         signs: cython.bint = grain >= 2
         stems: cython.bint = grain >= 3
@@ -183,7 +191,7 @@ class TokenSet:
         kinds: cython.uint
         start: cython.int
         end: cython.int
-        while at < size and self._count < enough:
+        while at < size and self._count < enough and self._has_room():
             entry = _alphabet.entry(ord(text[at]))
             start = at
             at += 1
@@ -244,29 +252,53 @@ class TokenSet:
 
     @cython.cfunc
     @cython.inline
+    def _has_room(self) -> cython.bint:
+        if self._count + _MOST_FROM_A_WORD >= self._capacity:
+            self._reserve(2 * self._capacity)
+        return self._count < self._room and len(self._sources) < 0xFFF0
+
+    @cython.cfunc
+    def _reserve(self, capacity: cython.int) -> None:
+        hashes = memoryview(bytearray(8 * capacity)).cast("Q")
+        places = memoryview(bytearray(8 * capacity)).cast("Q")
+        if self._count:
+            hashes[: self._capacity], places[: self._capacity] = self._hash_view, self._place_view
+        self._hashes = self._hash_view = hashes
+        self._places = self._place_view = places
+        self._index = memoryview(bytearray(16 * capacity)).cast("H")
+        self._capacity, self._index_mask = capacity, 8 * capacity - 1
+        number: cython.int
+        for number in range(1, self._count + 1):
+            self._index[self._slot_of(self._hashes[number])] = number
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def _slot_of(self, token: cython.ulonglong) -> cython.uint:
+        """Where the index has the token, or room for it."""
+        self._hashes[0] = token  # An empty slot then matches too, and the loop needs only one test.
+        slot: cython.uint = token >> 40 & self._index_mask
+        while (self._hashes[self._index[slot]] ^ token) > 1:
+            slot = slot + 1 & self._index_mask
+        return slot
+
+    @cython.cfunc
+    @cython.inline
     @cython.exceptval(check=False)
     def _keep(
-        self, state: cython.ulonglong, source: cython.int, start: cython.int, end: cython.int
-    ) -> cython.bint:
-        count: cython.int = self._count
-        if count == self._room:
-            return False
+        self, state: cython.ulonglong, source: cython.ulonglong, start: cython.ulonglong, end: cython.int
+    ) -> cython.void:
         token: cython.ulonglong = _stir(state, self._key) >> 2 << 2 | self.place
         if self._stop_words is not None and token in self._stop_words:
-            return False
-        if not self._repeats:
-            slot: cython.uint = token >> 40 & self._index_mask
-            while self._index[slot]:
-                if self._hashes[self._index[slot] - 1] | 1 == token | 1:
-                    return False
-                slot = slot + 1 & self._index_mask
-            self._index[slot] = count + 1
-        self._hashes[count] = token
-        self._places[3 * count] = source
-        self._places[3 * count + 1] = start
-        self._places[3 * count + 2] = end
-        self._count = count + 1
-        return True
+            return
+        # Whether a token is new cannot be predicted, so it is written either way, without a branch.
+        slot: cython.uint = self._slot_of(token)
+        number: cython.int = self._count + 1
+        is_new: cython.int = self._index[slot] == 0
+        self._hashes[number] = token
+        self._places[number] = source << 48 | start << 24 | end
+        self._index[slot] += is_new * number
+        self._count += is_new | self._repeats
 
 
 @cython.cfunc
@@ -299,7 +331,9 @@ def _hash(state: cython.ulonglong, text: str) -> cython.ulonglong:
 def _shape_mark(code: cython.uint) -> cython.uint:
     if ord("A") <= code <= ord("Z"):
         return ord("A")
-    return ord("9") if ord("0") <= code <= ord("9") else code if _alphabet.entry(code) & _GAP else ord("a")
+    if ord("0") <= code <= ord("9"):
+        return ord("9")
+    return max(code, ord(" ")) if _alphabet.entry(code) & _GAP else ord("a")
 
 
 @cython.cfunc
@@ -319,7 +353,9 @@ def _folded(text: str) -> str:
 @cython.cfunc
 def _spell(text: str) -> str:
     """A word or two in plain letters."""
+    if text.isascii() and text.isprintable() and "  " not in text:
+        return text[:200].lower()
     if len(text) > 200:
         text = text[:100] + " " + text[len(text) - 100 :]
-    words = text.split()
-    return _folded(" ".join(words if text.isascii() else [letters.unmasked(word) for word in words]))
+    words = text.replace("\n", " ¶ ").split()
+    return _folded(" ".join([word if word.isascii() else letters.unmasked(word) for word in words]))

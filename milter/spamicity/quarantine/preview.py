@@ -4,6 +4,7 @@ import re
 from typing import IO, NamedTuple
 
 from spamicity.message.canonical import Site, canonical
+from spamicity.message.fields import first_text
 from spamicity.message.reading import read
 from spamicity.text import printable
 
@@ -21,10 +22,10 @@ class Preview(NamedTuple):
 
 def preview(file: IO[bytes], site: Site) -> Preview:
     reading = read(canonical(file, site))
-    headers = {name.lower(): values[0] for name, values in reading.headers.items()}
+    headers = {name: text for name in _SHOWN_HEADERS if (text := first_text(reading.fields, name.encode()))}
     lines = [printable(line.strip(), _LONGEST_TEXT) for line in reading.text[:_LONGEST_TEXT].split("\n")]
     return Preview(
-        [(name.title(), printable(headers[name], 1000)) for name in _SHOWN_HEADERS if name in headers],
+        [(name.title(), printable(" ".join(text.split()), 1000)) for name, text in headers.items()],
         re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip(),
         [printable(link) for link in dict.fromkeys(reading.links)][:_MOST_LINKS],
         [

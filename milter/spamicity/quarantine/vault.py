@@ -10,8 +10,7 @@ from typing import IO, Self
 from spamicity import log
 from spamicity.errors import SpamicityError, describe
 from spamicity.message.canonical import HEAD_LIMIT
-from spamicity.message.fields import first_value, split_fields
-from spamicity.message.subject import decoded
+from spamicity.message.fields import decoded, first_value, split_fields
 from spamicity.quarantine.envelope import ID, Envelope, read_envelope, recipient_key
 from spamicity.quarantine.maildir import Maildir, Shelf
 from spamicity.settings.schema import Settings

@@ -18,9 +18,8 @@ from spamicity.errors import SpamicityError
 from spamicity.learning.intake import EmptyMessage, lesson_content
 from spamicity.learning.sources import Source
 from spamicity.message.canonical import Site
-from spamicity.message.fields import first_value, split_fields
+from spamicity.message.fields import decoded, first_value, split_fields
 from spamicity.message.identity import identity
-from spamicity.message.subject import decoded
 from spamicity.parallel import ordered_map
 from spamicity.progress import progress
 from spamicity.settings.schema import Settings
