@@ -22,7 +22,7 @@ class Scan(Struct, frozen=True, gc=False):
 
     def clues(self, most: int) -> list[Clue]:
         """The tokens that moved the score most, and by how much. Their names are the sender's text."""
-        _, _, scale, shares = self.evidence
+        scale, shares = self.evidence.scale, self.evidence.shares
         return [(self.tokens.name(at), scale * shares[at]) for at in strongest(shares, most)]
 
 

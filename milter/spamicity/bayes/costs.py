@@ -17,7 +17,7 @@ class Action(IntEnum):
     REJECT = 3
 
     def __str__(self) -> str:
-        return self.name.lower()
+        return self._name_.lower()
 
 
 class Cost(Struct, frozen=True, forbid_unknown_fields=True):

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from spamicity.bayes import weighted
 from spamicity.bayes.calibration import Calibration, prior_odds
@@ -17,7 +18,7 @@ from spamicity.message.tokenset import Grain, TokenSet
 _LESSONS_FOR_EACH_STALE = 50
 
 
-class Evidence(NamedTuple):
+class Evidence(Struct, frozen=True, gc=False):
     """`score` is calibrated log odds of spam, and equals `base` + `scale` * the sum of `shares`."""
 
     score: float

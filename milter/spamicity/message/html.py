@@ -1,8 +1,7 @@
 """What a reader sees of an HTML part, what is hidden from them, and where it links."""
 
-from typing import NamedTuple
-
 import cython
+from msgspec import Struct
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
 from spamicity.message.styles import LONGEST_STYLE, Look, restyled, simple_rules
@@ -22,10 +21,11 @@ _LINKING = frozenset(("href", "src", "action", "background"))
 _AS_STYLE = {"color": "color:", "text": "color:", "bgcolor": "background:", "background": "background:url("}
 _MOST_CLASSES = 10
 _MOST_STYLING = 500_000  # Characters. Past it, only the end of each style is read.
+_LONGEST_STYLE = cython.declare(cython.int, LONGEST_STYLE)
 _PLAIN = Look()
 
 
-class Page(NamedTuple):
+class Page(Struct, gc=False):
     visible: str
     hidden: str
     links: list[str]
@@ -63,11 +63,11 @@ def read_html(source: str, parts: int = 1) -> Page:
             known: Attributes = markup.setdefault(tag, attributes)
             if attributes:
                 known.update(attributes)
-            style = _style(tag, attributes, rules, links)
-            styling_left -= len(style)
-            style = style if styling_left > 0 else style[-40:]
-            within, legible_within = restyled(look, style) if style else (look, legible)
-            breaks = tag in _BREAKING and not within[0]
+            within, legible_within = look, legible
+            if style := _style(tag, attributes, rules, links):
+                styling_left -= len(style)
+                within, legible_within = restyled(look, style if styling_left > 0 else style[-40:])
+            breaks = tag in _BREAKING and (legible_within or not within[0])
             if (child := node.first_child) is not None:
                 if breaks or (legible and not legible_within):
                     (visible if legible_within else hidden).append("\n")
@@ -83,7 +83,9 @@ def read_html(source: str, parts: int = 1) -> Page:
 @cython.cfunc
 def _style(tag: str, attributes: Attributes, rules: dict[str, str], links: list[str]) -> str:
     """The declarations that hold for an element, the strongest last. Its links are noted on the way."""
-    older = named = inline = ""
+    older: str = ""
+    named: str = ""
+    inline: str = ""
     name: str
     value: str | None
     for name, value in attributes.items():
@@ -104,4 +106,5 @@ def _style(tag: str, attributes: Attributes, rules: dict[str, str], links: list[
         return "display:none"
     if tag == "a" and "href" in attributes:
         older += "color:#00e;"
-    return (older + rules.get(tag, "") + named + inline)[-LONGEST_STYLE:]
+    style: str = older + rules.get(tag, "") + named + inline if rules else older + inline
+    return style[-_LONGEST_STYLE:] if len(style) > _LONGEST_STYLE else style

@@ -62,7 +62,7 @@ def _html_reader() -> Callable[[str, int], "Page"]:
 @cython.cfunc
 def _links_in(text: str) -> list[str]:
     """Searching for the rare colon is several times faster than searching for "http"."""
-    links = []
+    links: list[str] = []
     at: cython.Py_ssize_t = text.find(":")
     while at >= 0 and len(links) < _MOST_LINKS:
         end: cython.Py_ssize_t = at + 1
