@@ -3,6 +3,7 @@
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from msgspec.structs import astuple
 
 from installation import fixture_mail, numbered, unseen
 from pupils import hashes, mail, on_fixtures, score, teach
@@ -28,7 +29,7 @@ def verdict(model, raw):
 @given(st.sampled_from(["", unseen("sure-spam").decode() * 2]), prose, prose)
 def test_shares_add_up_to_the_score(opening, shown, hidden):
     raw = mail(f"{opening} {shown}<p hidden>{hidden}</p>", "text/html")
-    total, base, scale, shares = MODEL.weigh(hashes(MODEL, raw))
+    total, base, scale, shares = astuple(MODEL.weigh(hashes(MODEL, raw)))
     assert base + scale * sum(shares) == pytest.approx(total, abs=1e-9)
 
 

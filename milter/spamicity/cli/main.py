@@ -1,8 +1,10 @@
 """The command line. Only the chosen command's module is imported, to keep start-up quick."""
 
 import argparse
+import gc
 import os
 import sys
+from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -80,16 +82,21 @@ def _chosen(words: list[str]) -> list[str]:
 
 def main() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    gc.disable()  # Imports make many objects and no garbage.
     args = build_parser(_chosen(sys.argv[1:])).parse_args()
+    gc.freeze()
+    gc.set_threshold(20_000)
+    gc.enable()
     try:
         status = args.run(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         status = 141
     except KeyboardInterrupt:
         status = 130
     except (SpamicityError, OSError) as error:
         print(f"spamicity: {printable(describe(error), 2000)}", file=sys.stderr)
         status = 1
-    sys.exit(status)
+    with suppress(OSError):
+        sys.stdout.flush()
+    os._exit(status)  # Tearing the interpreter down would be a tenth of a one-message run.
