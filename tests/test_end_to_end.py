@@ -97,6 +97,7 @@ def test_postfix_at_each_protocol_version(trained, sink, version):
 
 
 def test_a_unix_socket_with_its_group_and_mode(trained, sink, mta_kind):
+    require("postfix")
     path = trained.folder / "milter.sock"
     trained.configure(costs=TAG_ONLY, milter={"listen": f"unix:{path}", "socket_group": "postfix"})
     with trained.serving(), mta_kind(trained.milter, sink.port) as mta:

@@ -3,7 +3,6 @@
 import os
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
-from importlib import import_module
 
 from spamicity.daemon.chores import PATIENCE, Chore, Line
 from spamicity.daemon.worker import Assignment, Life
@@ -45,9 +44,16 @@ async def keep_house(assignment: Assignment) -> None:
 def _service(name: str, assignment: Assignment, chores: list[Chore]) -> AbstractAsyncContextManager[object]:
     """Each is imported only if its socket is configured."""
     if name == "metrics":
-        return import_module("spamicity.daemon.metrics").serve_metrics(assignment, chores)  # type: ignore[no-any-return]
-    module = import_module({"web": "spamicity.web.server", "reports": "spamicity.feedback.lmtp"}[name])
-    return module.serve(assignment.settings, assignment.sockets[name])  # type: ignore[no-any-return]
+        from spamicity.daemon.metrics import serve_metrics
+
+        return serve_metrics(assignment, chores)
+    if name == "web":
+        from spamicity.web import server
+
+        return server.serve(assignment.settings, assignment.sockets[name])
+    from spamicity.feedback import lmtp
+
+    return lmtp.serve(assignment.settings, assignment.sockets[name])
 
 
 def _follow_quarantine(line: Line[Vault], sweeper: Sweeper) -> None:

@@ -2,26 +2,21 @@
 
 import re
 from collections.abc import Iterable
-from email.utils import getaddresses
-from functools import cached_property
 from typing import NamedTuple
 
 from spamicity.bayes.costs import Action, Costs
 from spamicity.bayes.judge import Judge, Verdict
-from spamicity.daemon.verification import verified_domains
-from spamicity.message.fields import Field, split_fields, value_of
 from spamicity.message.hops import Network, is_within
+from spamicity.message.origin import Origin
 from spamicity.scan import Scan, Scanner
 from spamicity.settings.policy import Policy
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import networks
-from spamicity.text import readable
 
 # The senders that each recipient allowed on the web page.
 AllowedSenders = dict[str, set[str]]
 
 _EXTENSION = re.compile(r"\+[^@]*(?=@)")
-_LONGEST_FROM = 1000
 
 
 class Decision(NamedTuple):
@@ -35,31 +30,6 @@ class _Rules(NamedTuple):
     opt_out: bool | None
     allow: dict[str, tuple[Network, ...]]
     block: frozenset[str]
-
-
-class Origin:
-    """Who a message is from, worked out only if a rule asks."""
-
-    def __init__(self, content: bytes, sender: bytes, client: bytes, verifier: str | None) -> None:
-        self._content, self._verifier = content, verifier
-        self.sender, self.client = readable(sender).lower(), client
-
-    @cached_property
-    def _fields(self) -> list[Field]:
-        return split_fields(self._content)[0]
-
-    @cached_property
-    def authors(self) -> list[str]:
-        values = [readable(value_of(field), _LONGEST_FROM) for name, field in self._fields if name == b"from"]
-        try:
-            return [address.lower() for _, address in getaddresses(values[:10])]
-        except RecursionError:  # Comments nested very deep.
-            return []
-
-    @cached_property
-    def is_verified(self) -> bool:
-        domain = "." + self.authors[0].rpartition("@")[2]
-        return any(domain.endswith("." + each) for each in verified_domains(self._fields, self._verifier))
 
 
 class Policies:

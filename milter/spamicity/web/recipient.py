@@ -3,8 +3,8 @@
 from aiohttp import web
 from msgspec.structs import replace
 
-from spamicity.daemon.policy import Origin
 from spamicity.message.canonical import canonical
+from spamicity.message.origin import Origin
 from spamicity.quarantine.links import recipient_of
 from spamicity.quarantine.preview import preview
 from spamicity.quarantine.vault import NotHeld, Vault
