@@ -7,7 +7,8 @@ from msgspec import Struct
 from spamicity.bayes.clues import strongest
 from spamicity.bayes.judge import Judge, Verdict
 from spamicity.bayes.model import Evidence, Model
-from spamicity.message.canonical import canonical
+from spamicity.message.canonical import canonical_split
+from spamicity.message.fields import Split
 from spamicity.message.tokenset import TokenSet
 from spamicity.settings.schema import Settings
 
@@ -16,7 +17,7 @@ Clue = tuple[str, float]
 
 class Scan(Struct, frozen=True, gc=False):
     verdict: Verdict
-    content: bytes  # The canonical form that was scored.
+    message: Split  # The canonical form that was scored.
     tokens: TokenSet
     evidence: Evidence
 
@@ -33,7 +34,7 @@ class Scanner:
         self.judge = Judge(model, settings.costs, settings.stages)
 
     def scan(self, message: bytes | IO[bytes]) -> Scan:
-        content = canonical(message, self.site)
+        content = canonical_split(message, self.site)
         tokens = self.model.tokenize(content)
         evidence = self.model.weigh(tokens.hashes)
         return Scan(self.judge.verdict(evidence.score), content, tokens, evidence)

@@ -12,6 +12,7 @@ from spamicity.bayes.lessons import Lesson, Trust
 from spamicity.bayes.recipe import Recipe, stop_list
 from spamicity.bayes.tallies import Tallies
 from spamicity.bayes.textbook import Textbook
+from spamicity.message.fields import Split
 from spamicity.message.tokens import tokenize, tokenize_words
 from spamicity.message.tokenset import Grain, TokenSet
 
@@ -44,7 +45,7 @@ class Model:
         twin.lessons, twin.pruned, twin.calibration = list(self.lessons), self.pruned, self.calibration
         return twin
 
-    def tokenize(self, content: bytes) -> TokenSet:
+    def tokenize(self, content: bytes | Split) -> TokenSet:
         recipe = self.recipe
         if recipe.kind == "weighted":
             return tokenize(content, self.key)

@@ -67,7 +67,7 @@ class MailFilter:
             return Answer()
         scanner = context.scanner()
         scan = context.timed_scan(scanner, mail.content if isinstance(mail.content, bytes) else _opened(mail))
-        if relayed and is_released(_opened(mail), scanner.model.key, scan.content, mail.recipients):
+        if relayed and is_released(_opened(mail), scanner.model.key, scan.message.joined(), mail.recipients):
             context.journal.skipped(mail, "released")
             return Answer()
         decisions = [Decision(scan.verdict.action, scan.verdict)]

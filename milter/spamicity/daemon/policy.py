@@ -47,7 +47,7 @@ class Policies:
     def decide(
         self, scanner: Scanner, scan: Scan, sender: bytes, client: bytes, recipients: Iterable[str]
     ) -> list[Decision]:
-        origin = Origin(scan.content, sender, client, self._settings.verifier)
+        origin = Origin(scan.message.fields, sender, client, self._settings.verifier)
         return [self._decide(scanner, scan, origin, recipient) for recipient in recipients]
 
     def _decide(self, scanner: Scanner, scan: Scan, origin: Origin, recipient: str) -> Decision:

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import cython
 
 from spamicity.message.excerpt import BODY_LIMIT, excerpt
-from spamicity.message.fields import Field, split_fields
+from spamicity.message.fields import Field, Split, split_fields
 from spamicity.message.hops import Network, outside_client
 from spamicity.message.subject import untagged
 
@@ -36,6 +36,10 @@ class Site(NamedTuple):
 
 def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
     """LF line ends, and at most HEAD_LIMIT + BODY_LIMIT bytes whatever the message's size."""
+    return canonical_split(message, site).joined()
+
+
+def canonical_split(message: bytes | IO[bytes], site: Site) -> Split:
     start: bytes
     file: IO[bytes] | None = None
     if isinstance(message, bytes) and len(message) <= BODY_LIMIT:
@@ -50,7 +54,7 @@ def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
         body = _filled(body, file)
         if len(body) > _BLOCK or len(body.rstrip(b"\n")) > BODY_LIMIT:
             body = excerpt(_blocks(body, file))
-    return b"".join([*_head(fields, site), b"\n", body.strip(b"\n"), b"\n"])
+    return Split(_head(fields, site), b"".join((b"\n", body.strip(b"\n"), b"\n")))
 
 
 def _filled(pending: bytes, file: IO[bytes]) -> bytes:
@@ -69,17 +73,22 @@ def _blocks(pending: bytes, file: IO[bytes]) -> Iterator[bytes]:
 
 
 @cython.cfunc
-def _head(fields: list[Field], site: Site) -> list[bytes]:
+def _head(fields: list[Field], site: Site) -> list[Field]:
     """Received lines count from the first public client on: those above it are our site's own."""
-    kept: list[bytes] = [b""]
+    kept: list[Field] = []
+    border: bytes | None = None
     name: bytes
     field: bytes
-    for name, field in fields:
-        if name == b"received" and not kept[0]:
-            if client := outside_client(field, site.relays):
-                kept[0] = client + b"\n"
+    for each in fields:
+        name, field = each
+        if name in _ADDED_NAMES or (name[0] == ord("x") and name.startswith((b"x-spam", b"x-rspamd"))):
+            continue
+        if border is None and name == b"received":
+            if border := outside_client(field, site.relays):
+                kept.insert(0, (name, border + b"\n"))
         elif name == b"subject":
-            kept.append(untagged(field, site.subject_tag))
-        elif name not in _ADDED_NAMES and not name.startswith((b"x-spam", b"x-rspamd")):
-            kept.append(field if field.endswith(b"\n") else field + b"\n")
+            if field := untagged(field, site.subject_tag):
+                kept.append((name, field))
+        else:
+            kept.append(each if field[-1] == 10 else (name, field + b"\n"))
     return kept

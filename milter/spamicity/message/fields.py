@@ -3,19 +3,36 @@
 
 import cython
 from fast_mail_parser import parse_email_tree
+from msgspec import Struct
 
-_LONGEST_TEXT = 4000  # The decoder takes time by the square of a value's unclosed encoded words.
+# The decoder takes time by the square of a value's unclosed encoded words.
+_LONGEST_TEXT = cython.declare(cython.int, 4000)
 
 # The name in lower case, and the field's own bytes with its folds and line end.
 Field = tuple[bytes, bytes]
 
+_lower = bytes.lower  # Looking a method up costs as much as calling it.
 
-def split_fields(raw: bytes, start: cython.Py_ssize_t = 0) -> tuple[list[Field], int]:
+
+class Split(Struct, frozen=True, gc=False):
+    """A message whose header has been split already."""
+
+    fields: list[Field]
+    body: bytes  # From the blank line on.
+
+    def joined(self) -> bytes:
+        return b"".join([*[field for _, field in self.fields], self.body])
+
+
+def split_fields(message: bytes, start: cython.Py_ssize_t = 0) -> tuple[list[Field], int]:
     """The fields, and the offset past them: of the blank line, or of a line that is no field."""
     fields: list[Field] = []
-    size: cython.Py_ssize_t = len(raw)
+    raw: cython.p_uchar = message
+    size: cython.Py_ssize_t = len(message)
     at: cython.Py_ssize_t
     name_end: cython.Py_ssize_t
+    if start < 0:
+        raise IndexError(start)
     while True:
         at = start
         while at < size and 32 < raw[at] < 127 and raw[at] != 58:  # Printable, and no colon.
@@ -25,12 +42,20 @@ def split_fields(raw: bytes, start: cython.Py_ssize_t = 0) -> tuple[list[Field],
             at += 1
         if name_end == start or at == size or raw[at] != 58:
             return fields, start
-        while at < size:
-            at += 1
-            if raw[at - 1] == 10 and (at == size or raw[at] not in b" \t"):
-                break
-        fields.append((raw[start:name_end].lower(), raw[start:at]))
+        at = _line_end(raw, at, size)
+        while at < size and raw[at] in b" \t":
+            at = _line_end(raw, at, size)
+        fields.append((_lower(raw[start:name_end]), raw[start:at]))
         start = at
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _line_end(raw: cython.p_uchar, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    while at < size and raw[at] != 10:
+        at += 1
+    return min(at + 1, size)
 
 
 def value_of(field: bytes) -> bytes:
@@ -51,14 +76,19 @@ def decoded(value: bytes) -> str:
     return parse_email_tree(field, mode="metadata").headers["X"][0]
 
 
+@cython.ccall
 def text_of(field: bytes) -> str:
     """Its value as text. Most need no decoder, and keep their folds."""
-    value: bytes = field[field.find(b":") + 1 : _LONGEST_TEXT]
-    at: cython.Py_ssize_t
-    for at in range(len(value)):
-        if value[at] > 127 or value[at] == ord("?"):
-            return decoded(value)
-    return value.decode("ascii").strip()
+    end: cython.Py_ssize_t = min(len(field), _LONGEST_TEXT)
+    start: cython.Py_ssize_t = 1
+    while start < end and field[start - 1] != 58:
+        start += 1
+    while start < end and field[start] <= 32:
+        start += 1
+    while start < end and field[end - 1] <= 32:
+        end -= 1
+    text: str = field[start:end].decode("latin-1")
+    return text if text.isascii() and ("?" not in text or "=?" not in text) else decoded(field[start:end])
 
 
 def first_text(fields: list[Field], wanted: bytes) -> str:

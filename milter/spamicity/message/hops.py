@@ -27,9 +27,10 @@ def outside_client(received: bytes, relays: tuple[Network, ...]) -> bytes | None
 
 
 @cython.cfunc
-def _before_by(received: bytes) -> bytes:
+def _before_by(field: bytes) -> bytes:
     """What is left has no id or date, so that a client's next message is found in the cache."""
-    end: cython.int = min(len(received), _LONGEST_CLAUSE)
+    received: cython.p_uchar = field
+    end: cython.int = min(len(field), _LONGEST_CLAUSE)
     words: cython.int = 0
     at: cython.int
     for at in range(10, end - 2):

@@ -3,7 +3,7 @@
 from email.utils import getaddresses
 from functools import cached_property
 
-from spamicity.message.fields import Field, split_fields, value_of
+from spamicity.message.fields import Field, value_of
 from spamicity.text import readable
 
 _PROOFS = {("dkim", "d"), ("dkim", "i"), ("dmarc", "from")}
@@ -14,13 +14,9 @@ _LONGEST_RESULTS = 4000
 class Origin:
     """Each part is worked out only if it is asked for."""
 
-    def __init__(self, content: bytes, sender: bytes, client: bytes, verifier: str | None) -> None:
-        self._content, self._verifier = content, verifier
+    def __init__(self, fields: list[Field], sender: bytes, client: bytes, verifier: str | None) -> None:
+        self._fields, self._verifier = fields, verifier
         self.sender, self.client = readable(sender).lower(), client
-
-    @cached_property
-    def _fields(self) -> list[Field]:
-        return split_fields(self._content)[0]
 
     @cached_property
     def authors(self) -> list[str]:

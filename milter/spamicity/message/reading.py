@@ -9,7 +9,7 @@ from unicodedata import normalize
 import cython
 from msgspec import Struct
 
-from spamicity.message.fields import Field, split_fields
+from spamicity.message.fields import Field, Split, split_fields
 from spamicity.message.parts import Part, read_parts
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _AFTER_SCHEME = re.compile(r"""://[^\s<>"']{1,300}""")
 _PIECE = 512
-_MOST_LINKS = 1000
+_MOST_LINKS = cython.declare(cython.int, 1000)
 
 
 class Reading(Struct, gc=False):
@@ -29,10 +29,12 @@ class Reading(Struct, gc=False):
     parts: list[Part]
 
 
-def read(content: bytes) -> Reading:
+def read(content: bytes | Split) -> Reading:
     """`content` is a message in canonical form."""
-    fields, head_end = split_fields(content)
-    parts = read_parts(fields, content[head_end:])
+    if isinstance(content, bytes):
+        fields, head_end = split_fields(content)
+        content = Split(fields, content[head_end:])
+    parts = read_parts(content.fields, content.body)
     seen: list[str] = []
     unseen: list[str] = []
     links: list[str] = []
@@ -49,7 +51,7 @@ def read(content: bytes) -> Reading:
             markup.append(page.markup)
         (seen if part.shown else unseen).append(text)
     text = _composed("\n".join(seen))
-    return Reading(fields, text, "\n".join(unseen), links + _links_in(text), markup, parts)
+    return Reading(content.fields, text, "\n".join(unseen), links + _links_in(text), markup, parts)
 
 
 @cache
@@ -61,16 +63,16 @@ def _html_reader() -> Callable[[str, int], "Page"]:
 
 @cython.cfunc
 def _links_in(text: str) -> list[str]:
-    """Searching for the rare colon is several times faster than searching for "http"."""
+    """A plain search is several times faster than a pattern's."""
     links: list[str] = []
-    at: cython.Py_ssize_t = text.find(":")
+    at: cython.Py_ssize_t = text.find("://")
     while at >= 0 and len(links) < _MOST_LINKS:
         end: cython.Py_ssize_t = at + 1
         scheme = "https" if text.endswith("https", 0, at) else "http" if text.endswith("http", 0, at) else ""
         if scheme and (rest := _AFTER_SCHEME.match(text, at)):
             links.append(scheme + rest[0])
             end = rest.end()
-        at = text.find(":", end)
+        at = text.find("://", end)
     return links
 
 

@@ -16,9 +16,12 @@ def tagged(value: bytes, tag: str) -> bytes | None:
 def untagged(field: bytes, tag: str | None) -> bytes:
     """The field in UTF-8 without tags; nothing if only tags were there."""
     value = value_of(field)
-    # A reply can quote the tag inside an encoded word.
-    value = _tags(tag).sub(b"", decoded(value).encode() if b"=?" in value else value)
-    return b"Subject: %b\n" % b" ".join(value.split()) if value.strip() else b""
+    if b"=?" in value:  # A reply can quote the tag inside an encoded word.
+        value = b" ".join(decoded(value).encode().split())
+    value, tags = _tags(tag).subn(b"", value)
+    if tags:
+        value = b" ".join(value.split())
+    return value and b"Subject: " + value + b"\n"
 
 
 @cache

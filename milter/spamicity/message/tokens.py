@@ -4,7 +4,7 @@ import re
 
 import cython
 
-from spamicity.message.fields import Field, first_text, text_of
+from spamicity.message.fields import Field, Split, first_text, text_of
 from spamicity.message.reading import read
 from spamicity.message.tokenset import HEAD, SEEN, Grain, TokenSet
 
@@ -22,7 +22,7 @@ _FROM_LINK = 16
 
 _WORDS, _PAIRS, _SIGNS, _STEMS = map(int, Grain)  # Looking up an enum's member is slow.
 _ENDING_LENGTH = 2000
-_MOST_HEADERS = 100
+_MOST_HEADERS = cython.declare(cython.int, 100)
 _MOST_HOPS = cython.declare(cython.int, 10)
 _MOST_LINKS = 50
 _HOST = re.compile(r"\s*(?:\w+:)?//(?:[^/?#@]*@)?([^/?#:]+)")
@@ -32,7 +32,7 @@ _WORDLESS = frozenset(
 )
 
 
-def tokenize(content: bytes, key: int) -> TokenSet:
+def tokenize(content: bytes | Split, key: int) -> TokenSet:
     """`content` is a message in canonical form. `key` makes the hashes this installation's own."""
     reading = read(content)
     tokens = TokenSet(key, MOST_TOKENS)
@@ -68,7 +68,9 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     return tokens
 
 
-def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozenset[int] | None) -> TokenSet:
+def tokenize_words(
+    content: bytes | Split, key: int, repeats: bool, stop_words: frozenset[int] | None
+) -> TokenSet:
     """The textbook's tokens: the words of the subject and of the visible text."""
     reading = read(content)
     tokens = TokenSet(key, MOST_TOKENS, repeats, stop_words)

@@ -37,6 +37,7 @@ _SIGN = cython.declare(cython.uint, letters.SIGN)
 _WHOLE = cython.declare(cython.int, 0)
 _SHAPE = cython.declare(cython.int, 0xFFFFFF)
 _STEM = cython.declare(cython.int, 0xFFFFFE)
+_MOST_SOURCES = cython.declare(cython.int, 0xFFF0)
 _LONGEST_TEXT = cython.declare(cython.int, 0xFFFFFD)
 
 # Most mail fits, and memory that is cleared for nothing pushes the model out of the cache.
@@ -59,9 +60,11 @@ class _Alphabet:
     """For each code point met so far: its folded form << 8 | its kind."""
 
     _known: cython.uint[::1]
+    _narrow: cython.uint[::1]  # The same for Latin-1, but never for "?".
 
     def __init__(self) -> None:
         self._known = memoryview(mmap(-1, 4 * 0x110000, MAP_PRIVATE)).cast("I")  # Untouched pages are free.
+        self._narrow = memoryview(bytearray(4 * 256)).cast("I")
 
     @cython.cfunc
     @cython.inline
@@ -72,11 +75,24 @@ class _Alphabet:
         return self._known[code]
 
     @cython.cfunc
+    @cython.inline
     @cython.exceptval(check=False)
-    def _look_up(self, code: cython.uint) -> cython.bint:
+    def entry_at(self, narrow: cython.p_uchar, text: str, at: cython.Py_ssize_t) -> cython.uint:
+        """`narrow` is `text` in Latin-1, with "?" for what is not. Reading it is three times as fast."""
+        return self._narrow[narrow[at]] or self._wide_entry(text, at)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _wide_entry(self, text: str, at: cython.Py_ssize_t) -> cython.uint:
+        return self.entry(ord(text[at]))
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _look_up(self, code: cython.uint) -> cython.void:
         kind, folded = letters.classify(chr(code))
         self._known[code] = ord(folded) << 8 | kind
-        return True
+        if code < 256 and code != ord("?"):
+            self._narrow[code] = self._known[code]
 
 
 _alphabet = cython.declare(_Alphabet, _Alphabet())
@@ -157,31 +173,38 @@ class TokenSet:
     @cython.ccall
     def add(self, field: str, text: str) -> None:
         """All of `text` as one token."""
-        if self._has_room():
+        if not self._is_full():
+            self._make_room()
             self._keep(_hash(self._seed(field, 1), text), self._note(field, text), 0, _WHOLE)
 
     def add_shape(self, field: str, text: str) -> None:
         """The start of `text` as one token, with runs of capitals, letters and digits as "A", "a" and "9"."""
         state: cython.ulonglong = self._seed(field, 2)
         last: cython.uint = 0
-        at: cython.int
-        for at in range(min(len(text), _LONGEST_SHAPE)):
-            mark: cython.uint = _shape_mark(ord(text[at]))
+        character: cython.Py_UCS4
+        for character in text[:_LONGEST_SHAPE]:
+            mark: cython.uint = _shape_mark(ord(character))
             state = _step(state, mark) if mark != last else state
             last = mark
-        if self._has_room():
+        if not self._is_full():
+            self._make_room()
             self._keep(state, self._note(field, text), 0, _SHAPE)
 
     def add_words(self, field: str, text: str, most: cython.int, grain: cython.int) -> bool:
         """Cut `text` until it has given about `most` new tokens. Returns whether it was read to its end."""
+        if self._is_full():
+            return False
         source: cython.int = self._note(field, text)
         seed: cython.ulonglong = self._seed(field, 3)
         size: cython.int = min(len(text), _LONGEST_TEXT)
-        enough: cython.int = self._count + most
+        enough: cython.int = min(self._count + most, self._room)
+        encoded: bytes = text.encode("latin-1", "replace")
+        narrow: cython.p_uchar = encoded
+        alphabet: _Alphabet = _alphabet
         pairs: cython.bint = grain >= 1
         signs: cython.bint = grain >= 2
         stems: cython.bint = grain >= 3
-        at: cython.int = 0
+        at: cython.Py_ssize_t = 0
         previous: cython.ulonglong = 0
         previous_start: cython.int = 0
         least_spaced: cython.int = 4
@@ -191,33 +214,32 @@ class TokenSet:
         kinds: cython.uint
         start: cython.int
         end: cython.int
-        while at < size and self._count < enough and self._has_room():
-            entry = _alphabet.entry(ord(text[at]))
+        while at < size and self._count < enough:
+            entry = alphabet.entry_at(narrow, text, at)
             start = at
             at += 1
             if entry & (_GAP | _INVISIBLE) and not (signs and (entry & _SIGN or entry >> 8 == _LINE_BREAK)):
                 continue
+            self._make_room()
             word, kinds, stem = _step(seed, entry >> 8), entry, 0
-            while at < size and not kinds & (_GAP | _SINGLE):
-                entry = _alphabet.entry(ord(text[at]))
-                if entry & (_GAP | _SINGLE):
-                    break
-                if at - start == _STEM_LENGTH:
-                    stem = word
-                kinds |= entry
-                word = _step(word, entry >> 8)
-                at += 1
-            plain = None
-            if at - start > _LONGEST_WORD or kinds & (_STYLED | _INVISIBLE) or kinds & _MIXED == _MIXED:
-                plain = self._plain(text[start:at], kinds)
-            elif at - start == 1 and kinds & _LATIN:
-                end = _end_of_spaced(text, start)
-                if end - start >= 2 * least_spaced - 1:
+            if not kinds & (_GAP | _SINGLE):
+                while at < size:
+                    entry = alphabet.entry_at(narrow, text, at)
+                    if entry & (_GAP | _SINGLE):
+                        break
+                    if at - start == _STEM_LENGTH:
+                        stem = word
+                    kinds |= entry
+                    word = _step(word, entry >> 8)
+                    at += 1
+                end = _end_of_spaced(text, start) if at - start == 1 and kinds & _LATIN else at
+                if at - start > _LONGEST_WORD or kinds & (_STYLED | _INVISIBLE) or kinds & _MIXED == _MIXED:
+                    plain = self._plain(text[start:at], kinds)
+                    word, stem = _hash(seed, plain), _stem(seed, plain)
+                elif end > at and end - start >= 2 * least_spaced - 1:
                     plain, at, least_spaced = _folded(text[start:end:2]), end, 2
+                    word, stem = _hash(seed, plain), _stem(seed, plain)
                     self.add("disguise", "spaced-out letters")
-            if plain is not None:
-                word = _hash(seed, plain)
-                stem = _hash(seed, plain[:_STEM_LENGTH]) if len(plain) > _STEM_LENGTH else 0
             if kinds >> 8 != _LINE_BREAK or not kinds & _GAP:
                 self._keep(word, source, start, at)
             if stems and stem:
@@ -252,10 +274,14 @@ class TokenSet:
 
     @cython.cfunc
     @cython.inline
-    def _has_room(self) -> cython.bint:
+    def _is_full(self) -> cython.bint:
+        return self._count >= self._room or len(self._sources) > _MOST_SOURCES
+
+    @cython.cfunc
+    @cython.inline
+    def _make_room(self) -> cython.void:
         if self._count + _MOST_FROM_A_WORD >= self._capacity:
             self._reserve(2 * self._capacity)
-        return self._count < self._room and len(self._sources) < 0xFFF0
 
     @cython.cfunc
     def _reserve(self, capacity: cython.int) -> None:
@@ -319,10 +345,15 @@ def _end_of_spaced(text: str, start: cython.int) -> cython.int:
 
 @cython.cfunc
 def _hash(state: cython.ulonglong, text: str) -> cython.ulonglong:
-    at: cython.Py_ssize_t
-    for at in range(len(text)):
-        state = _step(state, _alphabet.entry(ord(text[at])) >> 8)
+    character: cython.Py_UCS4
+    for character in text:
+        state = _step(state, _alphabet.entry(ord(character)) >> 8)
     return state
+
+
+@cython.cfunc
+def _stem(seed: cython.ulonglong, word: str) -> cython.ulonglong:
+    return _hash(seed, word[:_STEM_LENGTH]) if len(word) > _STEM_LENGTH else 0
 
 
 @cython.cfunc

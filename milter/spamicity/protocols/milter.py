@@ -1,3 +1,4 @@
+# cython: wraparound=False
 """The filter's side of the milter protocol, versions 2 to 6, without I/O.
 
 Give it bytes with `receive`. When `next_mail` returns a message, call `answer` before asking again.
@@ -17,6 +18,9 @@ from spamicity.protocols.mail import Answer, Fate, Mail, Spool
 PACKET_LIMIT = 2 * 1024 * 1024
 MEMORY_LIMIT = 256 * 1024  # Of one message; a larger one goes to a spool.
 ENVELOPE_LIMIT = 4 * 1024 * 1024  # Of one message's recipients, and again of its forged headers' names.
+
+_PACKET_LIMIT = cython.declare(cython.int, PACKET_LIMIT)
+_MEMORY_LIMIT = cython.declare(cython.int, MEMORY_LIMIT)
 
 _ADD_HEADERS, _DROP_RECIPIENTS, _CHANGE_HEADERS, _HOLD, _SET_MACROS = 0x1, 0x8, 0x10, 0x20, 0x100
 _ACTIONS = _ADD_HEADERS | _DROP_RECIPIENTS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
@@ -96,8 +100,9 @@ class Session:
             self._input, self._at, self._arrived = b"".join(self._arrived), 0, []
 
     def next_mail(self) -> Mail | None:
-        data: bytes = self._input
-        size: cython.Py_ssize_t = len(data)
+        pending: bytes = self._input
+        data: cython.p_uchar = pending
+        size: cython.Py_ssize_t = len(pending)
         at: cython.Py_ssize_t
         length: cython.Py_ssize_t
         command: cython.uchar
@@ -109,7 +114,7 @@ class Session:
                 | data[at + 2] << 8
                 | data[at + 3]
             )
-            if not 0 < length <= PACKET_LIMIT:
+            if not 0 < length <= _PACKET_LIMIT:
                 raise ProtocolError(f"a packet of {length} bytes; is this peer an MTA?")
             self._lacking = at + 4 + length - size
             if self._lacking > 0:
@@ -165,7 +170,7 @@ class Session:
         self.reset()
 
     @cython.cfunc
-    def _handle(self, command: cython.uchar, packets: bytes, start: cython.Py_ssize_t) -> None:
+    def _handle(self, command: cython.uchar, packets: cython.p_uchar, start: cython.Py_ssize_t) -> None:
         if command == ord("O"):
             self._negotiate(packets[start : self._at])
         elif not self._negotiated:
@@ -243,7 +248,7 @@ class Session:
         self._coming_macros = {}
 
     @cython.cfunc
-    def _add_header(self, packets: bytes, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
+    def _add_header(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
         name_end: cython.Py_ssize_t = start
         while name_end < end and packets[name_end]:
             name_end += 1
@@ -287,7 +292,7 @@ class Session:
     def _count(self, size: cython.Py_ssize_t) -> None:
         self._size += size
         self._buffered += size
-        if self._buffered > MEMORY_LIMIT:
+        if self._buffered > _MEMORY_LIMIT:
             self._spill()
 
     @cython.cfunc
