@@ -10,6 +10,8 @@ from msgspec import json
 
 from spamicity.text import printable
 
+Fields = dict[str, str | int | float]
+
 _LONGEST_LINE = 2000
 _as_json = False
 
@@ -27,12 +29,17 @@ def warning(message: str) -> None:
     _event("warning", message, f"warning: {message}")
 
 
-def mail(queue_id: str, fields: dict[str, str | int | float]) -> None:
-    """The line for one message. The values must be printable and have no spaces."""
+def mail(messages: list[tuple[str, Fields]]) -> None:
+    """A line for each queue id. The values must be printable and have no spaces."""
     if _as_json:
-        _write(json.encode({"queue_id": queue_id, "time": time.time(), "level": "info", **fields}))
+        common = {"time": time.time(), "level": "info"}
+        lines = [json.encode({"queue_id": queue_id, **common, **fields}) for queue_id, fields in messages]
     else:
-        _write(f"{queue_id}: {' '.join([f'{name}={value}' for name, value in fields.items()])}".encode())
+        lines = [
+            " ".join([f"{queue_id}:", *[f"{name}={value}" for name, value in fields.items()]]).encode()
+            for queue_id, fields in messages
+        ]
+    _write(b"\n".join(lines))
 
 
 def _event(level: str, message: str, text: str) -> None:

@@ -6,7 +6,7 @@ from fast_mail_parser import parse_email_tree
 from msgspec import Struct
 
 # The decoder takes time by the square of a value's unclosed encoded words.
-_LONGEST_TEXT = cython.declare(cython.int, 4000)
+LONGEST_VALUE = 4000
 
 # The name in lower case, and the field's own bytes with its folds and line end.
 Field = tuple[bytes, bytes]
@@ -72,27 +72,10 @@ def first_value(fields: list[Field], wanted: bytes) -> bytes:
 
 def decoded(value: bytes) -> str:
     """The start of a header value as text, unfolded, with its RFC 2047 words decoded."""
-    field = b"X: %b\n\n" % b" ".join(value[:_LONGEST_TEXT].split())
+    field = b"X: %b\n\n" % b" ".join(value[:LONGEST_VALUE].split())
     return parse_email_tree(field, mode="metadata").headers["X"][0]
 
 
-@cython.ccall
-def text_of(field: bytes) -> str:
-    """Its value as text. Most need no decoder, and keep their folds."""
-    end: cython.Py_ssize_t = min(len(field), _LONGEST_TEXT)
-    start: cython.Py_ssize_t = 1
-    while start < end and field[start - 1] != 58:
-        start += 1
-    while start < end and field[start] <= 32:
-        start += 1
-    while start < end and field[end - 1] <= 32:
-        end -= 1
-    text: str = field[start:end].decode("latin-1")
-    return text if text.isascii() and ("?" not in text or "=?" not in text) else decoded(field[start:end])
-
-
 def first_text(fields: list[Field], wanted: bytes) -> str:
-    for name, field in fields:
-        if name == wanted:
-            return text_of(field)
-    return ""
+    value = first_value(fields, wanted)
+    return value[:LONGEST_VALUE].decode("ascii") if value.isascii() and b"=?" not in value else decoded(value)

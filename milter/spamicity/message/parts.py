@@ -32,15 +32,29 @@ class Part(Struct, gc=False):
 def read_parts(fields: list[Field], body: bytes) -> list[Part]:
     """`body` starts at the blank line."""
     mime: list[Field] = [field for field in fields if field[0] in _MIME_NAMES]
-    if not mime:
-        return [Part("text/plain", "", _as_text(body[1:], ""), True)]
+    head = b"".join([field for _, field in mime])
+    if len(head) < _LONGEST_TYPE and (plain := _plain_text_type(head)):
+        return [Part(plain[0], "", webencodings.decode(body[1:], plain[1])[0], True)]
     parts: list[Part] = []
     try:
         # The parser's time goes mostly to headers, so it gets only those that it needs.
-        _collect(parse_email_tree(b"".join([*[field for _, field in mime], body]), mode="lazy"), True, parts)
+        _collect(parse_email_tree(head + body, mode="lazy"), True, parts)
     except ParseError:
         return _salvage(mime, body)
     return parts
+
+
+@lru_cache(maxsize=256)
+def _plain_text_type(head: bytes) -> tuple[str, webencodings.Encoding] | None:
+    """The type and charset, if these MIME headers say that the body is one text, as it stands."""
+    if b"base64" in head.lower() or b"quoted" in head.lower():
+        return None
+    try:
+        node = parse_email_tree(head + b"\n", mode="lazy")
+    except ParseError:
+        return None
+    is_plain = node.content_type.startswith("text/") and not node.filename
+    return (node.content_type, _encoding(_content_type(node.headers))) if is_plain else None
 
 
 @cython.cfunc

@@ -4,7 +4,7 @@ import re
 
 import cython
 
-from spamicity.message.fields import Field, Split, first_text, text_of
+from spamicity.message.fields import Field, Split, first_text, value_of
 from spamicity.message.reading import read
 from spamicity.message.tokenset import HEAD, SEEN, Grain, TokenSet
 
@@ -28,7 +28,8 @@ _MOST_LINKS = 50
 _HOST = re.compile(r"\s*(?:\w+:)?//(?:[^/?#@]*@)?([^/?#:]+)")
 # A date teaches only when a lesson came. The List- fields repeat List-Id, and would outvote the rest.
 _WORDLESS = frozenset(
-    b"date subject list-archive list-help list-owner list-post list-subscribe list-unsubscribe".split()
+    b"""date subject content-type content-transfer-encoding
+    list-archive list-help list-owner list-post list-subscribe list-unsubscribe""".split()
 )
 
 
@@ -81,30 +82,26 @@ def tokenize_words(
 @cython.cfunc
 def _add_headers(tokens: TokenSet, fields: list[Field]) -> None:
     """Of each name only the first field counts, but for Received."""
-    add, add_shape, add_words = tokens.add, tokens.add_shape, tokens.add_words
-    after_previous = "after first"
+    add_field = tokens.add_field
+    previous = b"first"
     met: set[bytes] = set()
     hops: cython.int = 0
-    raw_name: bytes
+    name: bytes
     field: bytes
-    name: str
-    value: str
-    for raw_name, field in fields:
-        is_hop: cython.bint = raw_name == b"received"
-        hops += is_hop
-        is_first: cython.bint = raw_name not in met
-        # How a text is encoded is no evidence, and relays change it.
-        if not (is_first or (is_hop and hops <= _MOST_HOPS)) or raw_name == b"content-transfer-encoding":
-            continue
-        name, value = raw_name.decode("ascii"), text_of(field)
-        if is_first:
+    for name, field in fields:
+        if name not in met:
             if len(met) == _MOST_HEADERS:
                 break
-            met.add(raw_name)
-            add(after_previous, name)
-            after_previous = "after " + name
-            if raw_name == b"content-type" and value[:5].lower() == "text/":
+            met.add(name)
+            if name not in _WORDLESS:
+                add_field(name, field, previous, True, _FROM_HEADER)
+            elif name == b"content-transfer-encoding":  # How a text is encoded is no evidence.
                 continue
-            add_shape(name, value)
-        if raw_name not in _WORDLESS:
-            add_words(name, value.partition(";")[0] if is_hop else value, _FROM_HEADER, _PAIRS)
+            elif name == b"content-type":
+                is_text = value_of(field)[:5].lower() == b"text/"
+                add_field(name, field, previous, not is_text, 0 if is_text else _FROM_HEADER)
+            else:
+                add_field(name, field, previous, True, 0)
+            previous = name
+        elif name == b"received" and (hops := hops + 1) < _MOST_HOPS:
+            add_field(name, field, None, False, _FROM_HEADER)

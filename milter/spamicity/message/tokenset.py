@@ -12,6 +12,7 @@ from mmap import MAP_PRIVATE, mmap
 import cython
 
 from spamicity.message import letters
+from spamicity.message.fields import LONGEST_VALUE, decoded
 
 COMPILED = cython.compiled
 
@@ -22,6 +23,7 @@ _MASK = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
 _ODD = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
 _LONGEST_WORD = cython.declare(cython.int, 30)
 _LONGEST_SHAPE = cython.declare(cython.int, 60)
+_LONGEST_VALUE = cython.declare(cython.int, LONGEST_VALUE)
 _STEM_LENGTH = cython.declare(cython.int, 5)
 _LINE_BREAK = cython.declare(cython.uint, 10)
 
@@ -38,7 +40,8 @@ _WHOLE = cython.declare(cython.int, 0)
 _SHAPE = cython.declare(cython.int, 0xFFFFFF)
 _STEM = cython.declare(cython.int, 0xFFFFFE)
 _MOST_SOURCES = cython.declare(cython.int, 0xFFF0)
-_LONGEST_TEXT = cython.declare(cython.int, 0xFFFFFD)
+_ORDER = cython.declare(cython.int, 0xFFFFFD)
+_LONGEST_TEXT = cython.declare(cython.int, 0xFFFFFC)
 
 # Most mail fits, and memory that is cleared for nothing pushes the model out of the cache.
 _FIRST_CAPACITY = cython.declare(cython.int, 1024)
@@ -61,10 +64,12 @@ class _Alphabet:
 
     _known: cython.uint[::1]
     _narrow: cython.uint[::1]  # The same for Latin-1, but never for "?".
+    shapes: cython.uchar[::1]  # For the same characters, their marks in a shape.
 
     def __init__(self) -> None:
         self._known = memoryview(mmap(-1, 4 * 0x110000, MAP_PRIVATE)).cast("I")  # Untouched pages are free.
         self._narrow = memoryview(bytearray(4 * 256)).cast("I")
+        self.shapes = memoryview(bytearray(256))
 
     @cython.cfunc
     @cython.inline
@@ -93,6 +98,7 @@ class _Alphabet:
         self._known[code] = ord(folded) << 8 | kind
         if code < 256 and code != ord("?"):
             self._narrow[code] = self._known[code]
+            self.shapes[code] = _shape_mark(code)
 
 
 _alphabet = cython.declare(_Alphabet, _Alphabet())
@@ -132,7 +138,7 @@ class TokenSet:
     _index: cython.ushort[::1]
     _hash_view: memoryview
     _place_view: memoryview
-    _sources: list[str]  # A field's name, then its text, and so on.
+    _sources: list[str | bytes]  # A field's name, then its text, and so on.
 
     def __init__(
         self, key: int, room: int, repeats: bool = False, stop_words: frozenset[int] | None = None
@@ -158,10 +164,12 @@ class TokenSet:
         source: cython.int = place >> 48
         start: cython.int = place >> 24 & 0xFFFFFF
         end: cython.int = place & 0xFFFFFF
-        field: str = self._sources[source]
-        text: str = self._sources[source + 1]
+        field: str = _as_str(self._sources[source])
+        text: str = _as_str(self._sources[source + 1])
+        if end == _ORDER:
+            return f"after {field}:{text}"
         if end == _SHAPE:
-            return f"{field} shape:{_shape(text)}"
+            return f"{field} shape:{_shape(text[start:])}"
         if end == _STEM:
             spelling = _folded(text[start : start + _STEM_LENGTH]) + "…"
         else:
@@ -177,34 +185,67 @@ class TokenSet:
             self._make_room()
             self._keep(_hash(self._seed(field, 1), text), self._note(field, text), 0, _WHOLE)
 
-    def add_shape(self, field: str, text: str) -> None:
-        """The start of `text` as one token, with runs of capitals, letters and digits as "A", "a" and "9"."""
-        state: cython.ulonglong = self._seed(field, 2)
-        last: cython.uint = 0
-        character: cython.Py_UCS4
-        for character in text[:_LONGEST_SHAPE]:
-            mark: cython.uint = _shape_mark(ord(character))
-            state = _step(state, mark) if mark != last else state
-            last = mark
-        if not self._is_full():
-            self._make_room()
-            self._keep(state, self._note(field, text), 0, _SHAPE)
+    def add_field(
+        self, name: bytes, field: bytes, previous: bytes | None, shape: cython.bint, most: cython.int
+    ) -> None:
+        """A header field: that it follows `previous`, the shape of its value, and `most` words and pairs.
+
+        A shape has runs of capitals, letters and digits as "A", "a" and "9". Received lines end at ";".
+        """
+        if self._is_full():
+            return
+        self._make_room()
+        narrow: cython.p_uchar = field
+        start: cython.Py_ssize_t = 1
+        end: cython.Py_ssize_t = min(len(field), _LONGEST_VALUE)
+        while start < end and narrow[start - 1] != ord(":"):
+            start += 1
+        while start < end and narrow[start] <= 32:
+            start += 1
+        while start < end and narrow[end - 1] <= 32:
+            end -= 1
+        text: str = narrow[:end].decode("latin-1")
+        encoded: bytes
+        if not text.isascii() or "=?" in text:
+            text = decoded(field[start:end])
+            encoded = text.encode("latin-1", "replace")
+            narrow, start, end = encoded, 0, len(text)
+        source: cython.int = self._note(name, text)
+        seed: cython.ulonglong = _hash_name(self._key, name)
+        if previous is not None:
+            self._keep(_hash_name(_stir(seed, 6), previous), self._note(previous, name), 0, _ORDER)
+        if shape:
+            self._keep(_hash_shape(_stir(seed, 2), narrow, text, start, end), source, start, _SHAPE)
+        if most:
+            if name == b"received" and (semicolon := text.find(";")) >= 0:
+                end = semicolon
+            self._cut(source, _stir(seed, 3), narrow, text, start, end, most, 1)
 
     def add_words(self, field: str, text: str, most: cython.int, grain: cython.int) -> bool:
         """Cut `text` until it has given about `most` new tokens. Returns whether it was read to its end."""
         if self._is_full():
             return False
-        source: cython.int = self._note(field, text)
-        seed: cython.ulonglong = self._seed(field, 3)
-        size: cython.int = min(len(text), _LONGEST_TEXT)
-        enough: cython.int = min(self._count + most, self._room)
         encoded: bytes = text.encode("latin-1", "replace")
-        narrow: cython.p_uchar = encoded
+        size: cython.Py_ssize_t = min(len(text), _LONGEST_TEXT)
+        return self._cut(self._note(field, text), self._seed(field, 3), encoded, text, 0, size, most, grain)
+
+    @cython.cfunc
+    def _cut(
+        self,
+        source: cython.int,
+        seed: cython.ulonglong,
+        narrow: cython.p_uchar,
+        text: str,
+        at: cython.Py_ssize_t,
+        size: cython.Py_ssize_t,
+        most: cython.int,
+        grain: cython.int,
+    ) -> cython.bint:
+        enough: cython.int = min(self._count + most, self._room)
         alphabet: _Alphabet = _alphabet
         pairs: cython.bint = grain >= 1
         signs: cython.bint = grain >= 2
         stems: cython.bint = grain >= 3
-        at: cython.Py_ssize_t = 0
         previous: cython.ulonglong = 0
         previous_start: cython.int = 0
         least_spaced: cython.int = 4
@@ -232,7 +273,7 @@ class TokenSet:
                     kinds |= entry
                     word = _step(word, entry >> 8)
                     at += 1
-                end = _end_of_spaced(text, start) if at - start == 1 and kinds & _LATIN else at
+                end = _end_of_spaced(text, start, size) if at - start == 1 and kinds & _LATIN else at
                 if at - start > _LONGEST_WORD or kinds & (_STYLED | _INVISIBLE) or kinds & _MIXED == _MIXED:
                     plain = self._plain(text[start:at], kinds)
                     word, stem = _hash(seed, plain), _stem(seed, plain)
@@ -267,7 +308,7 @@ class TokenSet:
         return _stir(_hash(self._key, field), form)
 
     @cython.cfunc
-    def _note(self, field: str, text: str) -> cython.int:
+    def _note(self, field: str | bytes, text: str | bytes) -> cython.int:
         self._sources.append(field)
         self._sources.append(text)
         return len(self._sources) - 2
@@ -328,15 +369,15 @@ class TokenSet:
 
 
 @cython.cfunc
-def _end_of_spaced(text: str, start: cython.int) -> cython.int:
+def _end_of_spaced(text: str, start: cython.int, text_end: cython.int) -> cython.int:
     """Where the lone letters end that follow one another at one and the same gap, as in "f.r.e.e"."""
-    size: cython.int = min(len(text), start + 2 * _LONGEST_WORD)
+    size: cython.int = min(text_end, start + 2 * _LONGEST_WORD)
     end: cython.int = start + 1
     while (
         end + 1 < size
         and ord(text[end]) == ord(text[start + 1]) != _LINE_BREAK
         and _alphabet.entry(ord(text[end + 1])) & _LATIN
-        and (end + 2 == len(text) or _alphabet.entry(ord(text[end + 2])) & (_GAP | _SINGLE))
+        and (end + 2 == text_end or _alphabet.entry(ord(text[end + 2])) & (_GAP | _SINGLE))
         and _alphabet.entry(ord(text[end])) & _GAP
     ):
         end += 2
@@ -349,6 +390,36 @@ def _hash(state: cython.ulonglong, text: str) -> cython.ulonglong:
     for character in text:
         state = _step(state, _alphabet.entry(ord(character)) >> 8)
     return state
+
+
+@cython.cfunc
+def _hash_name(state: cython.ulonglong, name: bytes) -> cython.ulonglong:
+    byte: cython.uchar
+    for byte in name:
+        state = _step(state, byte)
+    return state
+
+
+@cython.cfunc
+def _hash_shape(
+    state: cython.ulonglong,
+    narrow: cython.p_uchar,
+    text: str,
+    start: cython.Py_ssize_t,
+    end: cython.Py_ssize_t,
+) -> cython.ulonglong:
+    last: cython.uint = 0
+    at: cython.Py_ssize_t
+    for at in range(start, min(end, start + _LONGEST_SHAPE)):
+        mark: cython.uint = _alphabet.shapes[narrow[at]] or _shape_mark(ord(text[at]))
+        state = _step(state, mark) if mark != last else state
+        last = mark
+    return state
+
+
+@cython.cfunc
+def _as_str(text: str | bytes) -> str:
+    return text.decode("ascii") if isinstance(text, bytes) else text
 
 
 @cython.cfunc
