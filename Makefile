@@ -43,6 +43,7 @@ $(BIN)/pip:
 	@echo 'Installing into .venv and compiling, which takes a minute or two.'
 	find milter -name '*.so' -delete
 	$(BIN)/pip install --quiet --editable .
+	$(BIN)/python -m compileall -q milter
 	touch $@
 
 # The name means the copy just installed, so pip adds the extra without compiling again.

@@ -15,6 +15,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 _CHUNK = 32
+_LEAST_EACH = 64
 _MOST_WORKERS = 8
 
 
@@ -23,8 +24,9 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> It
 
     `function` must not use a database connection of its caller's.
     """
-    starts = range(0, len(items), _CHUNK)
-    workers = min(len(os.sched_getaffinity(0)), len(starts) // 4, _MOST_WORKERS)
+    chunk = min(_CHUNK, len(items) // _CHUNK + 1)
+    starts = range(0, len(items), chunk)
+    workers = min(len(os.sched_getaffinity(0)), len(items) // _LEAST_EACH, _MOST_WORKERS)
     if workers < 2 or threading.active_count() > 1:  # Another thread could hold a lock as we fork.
         yield from map(function, items)
         return
@@ -34,7 +36,7 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> It
             reading, writing = os.pipe()
             if (pid := os.fork()) == 0:
                 os.close(reading)
-                chunks = (items[start : start + _CHUNK] for start in starts[worker::workers])
+                chunks = (items[start : start + chunk] for start in starts[worker::workers])
                 _work(function, chunks, open(writing, "wb"))  # noqa: SIM115
             os.close(writing)
             stack.callback(os.waitpid, pid, 0)
@@ -52,6 +54,7 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> It
 
 def _work(function: Callable[[Item], Result], chunks: Iterator[Sequence[Item]], pipe: BinaryIO) -> NoReturn:
     try:
+        os.nice(5)  # All results pass through our parent, so it must not wait for a core.
         with suppress(OSError):
             fcntl(pipe, F_SETPIPE_SZ, 1 << 20)  # Room to work ahead of the reader.
         try:

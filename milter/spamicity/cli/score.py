@@ -39,11 +39,12 @@ def run(args: Namespace) -> int:
         sources += find_messages(path)
     scanner = Scanner(serving_model(settings), settings)
     status = 0
-    for line, failure in ordered_map(partial(_line, scanner, args.json), sources):
-        sys.stdout.buffer.write(line)
-        if failure:
-            log.warning(failure)
-            status = 1
+    with open(sys.stdout.fileno(), "wb", closefd=False) as output:  # Buffered, whatever the environment says.
+        for line, failure in ordered_map(partial(_line, scanner, args.json), sources):
+            output.write(line)
+            if failure:
+                log.warning(failure)
+                status = 1
     return status
 
 

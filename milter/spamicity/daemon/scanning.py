@@ -3,6 +3,7 @@
 import asyncio
 import gc
 import socket
+import sys
 import time
 from collections.abc import Callable
 from functools import partial
@@ -52,7 +53,7 @@ async def scan_mail(assignment: Assignment) -> None:
     ]
     life.every(60, partial(close_idle, connections))
     life.every(1, partial(_report, context, chores, life))
-    gc.freeze()
+    _warm_up(context)
     life.ready()
 
     await life.leaving.wait()
@@ -61,6 +62,16 @@ async def scan_mail(assignment: Assignment) -> None:
         server.close()
     await _drain(connections, life)
     history.stop(one_last_time=True)
+
+
+def _warm_up(context: Context) -> None:
+    """Pay now what the first messages would: imports, tables and memory."""
+    if scanner := context.follower.scanner:
+        scanner.scan("Content-Type: text/html\n\n<p>Wаrm".encode())
+    # Once glibc has freed a block this large, it stops returning smaller ones to the kernel each time.
+    bytes(8 * 1024 * 1024)
+    sys.setswitchinterval(0.0002)  # A thread with a large message must not keep the event loop waiting.
+    gc.freeze()
 
 
 def _protocol(

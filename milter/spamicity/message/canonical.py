@@ -18,7 +18,7 @@ from spamicity.message.subject import untagged
 
 HEAD_LIMIT = 256 * 1024
 
-_BLOCK = 1024 * 1024
+_BLOCK = max(HEAD_LIMIT, BODY_LIMIT) + 1024  # Small, as other threads wait while one is worked on.
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?\n*(?:From (?! *:)[^\n]*\n)?")
 _ADDED_NAMES = frozenset(
     b"""return-path delivered-to x-original-to envelope-to x-envelope-to x-envelope-from delivery-date

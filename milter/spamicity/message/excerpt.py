@@ -15,7 +15,7 @@ def excerpt(blocks: Iterable[bytes]) -> bytes:
     """At most BODY_LIMIT bytes of a body with LF line ends. Memory does not grow with the body."""
     parts = [b""]
     for block in blocks:
-        rest, *fresh = PART_START.split(block)
+        rest, *fresh = PART_START.split(block) if b"-" in block else [block]  # Base64 has no dashes.
         parts[-1] += rest
         parts += fresh
         if len(parts) > _MOST_PARTS:

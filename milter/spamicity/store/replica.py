@@ -14,7 +14,8 @@ from spamicity.store.ledger import Ledger, State
 from spamicity.store.snapshot import Snapshot, read_snapshot, write_snapshot
 
 LONGEST_TAIL = 32  # Entries past the snapshot, which every reader must tokenize, before a new one is due.
-_CONTENTS_AT_ONCE = 2048
+_CONTENTS_A_QUERY = 250
+_LOT_BYTES = 64 * 1024 * 1024
 
 
 def model_lock(state_dir: Path) -> AbstractContextManager[None]:
@@ -68,10 +69,23 @@ def summed(ledger: Ledger, state: State) -> Snapshot:
 
 
 def hashes_of(ledger: Ledger, model: Model, lessons: Sequence[Lesson]) -> Iterator[memoryview]:
-    for start in range(0, len(lessons), _CONTENTS_AT_ONCE):
-        contents = ledger.contents([lesson.identity for lesson in lessons[start : start + _CONTENTS_AT_ONCE]])
+    for contents in _contents_of(ledger, lessons):
         for packed in ordered_map(partial(packed_hashes, model), contents):
             yield memoryview(packed).cast("Q")
+
+
+def _contents_of(ledger: Ledger, lessons: Sequence[Lesson]) -> Iterator[list[bytes]]:
+    """In lots as large as memory allows, since each fork has the tallies copied once more."""
+    lot: list[bytes] = []
+    size = 0
+    for start in range(0, len(lessons), _CONTENTS_A_QUERY):
+        contents = ledger.contents([lesson.identity for lesson in lessons[start : start + _CONTENTS_A_QUERY]])
+        lot += contents
+        size += sum(map(len, contents))
+        if size > _LOT_BYTES:
+            yield lot
+            lot, size = [], 0
+    yield lot
 
 
 def packed_hashes(model: Model, content: bytes) -> bytearray:
