@@ -4,10 +4,12 @@ import asyncio
 import time
 
 IDLE_LIMIT = 2 * 3600  # An MTA says nothing while its client uploads.
+_LARGE_READ = 200_000
 
 
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
+    _is_backed_up = False
 
     def __init__(self, open_connections: set["Connection"]) -> None:
         self._open_connections = open_connections
@@ -25,11 +27,24 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._open_connections.discard(self)
 
+    def heard(self, data: bytes) -> None:
+        """Call it for all data. The loop would read megabytes from one peer before it turned to the next."""
+        self.last_heard = time.monotonic()
+        if len(data) >= _LARGE_READ:
+            self.transport.pause_reading()
+            asyncio.get_running_loop().call_soon(self.read_on)
+
+    def read_on(self) -> None:
+        if not (self._is_backed_up or self.transport.is_closing()):
+            self.transport.resume_reading()
+
     def pause_writing(self) -> None:
-        self.transport.pause_reading()  # A peer that does not read our replies must not make us pile them up.
+        self._is_backed_up = True  # A peer that does not read our replies must not make us pile them up.
+        self.transport.pause_reading()
 
     def resume_writing(self) -> None:
-        self.transport.resume_reading()
+        self._is_backed_up = False
+        self.read_on()
 
 
 def close_idle(connections: set[Connection]) -> None:

@@ -2,7 +2,6 @@
 
 import asyncio
 import socket
-import time
 from contextlib import suppress
 
 from spamicity import log
@@ -32,7 +31,7 @@ class MilterConnection(Connection):
         return self._session.in_message
 
     def data_received(self, data: bytes) -> None:
-        self.last_heard = time.monotonic()
+        self.heard(data)
         self._session.receive(data)
         if self._waiting is None:
             self._advance()
@@ -87,5 +86,5 @@ class MilterConnection(Connection):
             log.warning(f"a message was passed as it came: {describe(error)}")
         self._session.answer(Answer() if error else answer.result())
         if not self.transport.is_closing():
-            self.transport.resume_reading()
+            self.read_on()
             self._advance()

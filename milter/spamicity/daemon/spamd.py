@@ -1,7 +1,6 @@
 """A spamd connection: the protocol's state machine on an asyncio transport."""
 
 import asyncio
-import time
 from collections.abc import Generator
 from contextlib import closing
 
@@ -36,7 +35,7 @@ class SpamdConnection(Connection):
 
     def data_received(self, data: bytes) -> None:
         if self._wants_input:
-            self.last_heard = time.monotonic()
+            self.heard(data)
             self._advance(data)
 
     def eof_received(self) -> bool:

@@ -120,11 +120,15 @@ class Trainer:
 
     def rebuild(self) -> None:
         """Make the model that the ledger's entries would have made, had there never been any others."""
+        self._rebuild([])
+
+    def _rebuild(self, unrecorded: list[Entry]) -> None:
         recipe = self._settings.model
-        entries = self.ledger.entries()
+        recorded = self.ledger.entries()
         self._model = Model(recipe, self._state.key)
-        at_last_replay = rerun(self._model, entries, self._hashes_of)
-        self.ledger.save_weights(entries)
+        at_last_replay = rerun(self._model, recorded + unrecorded, self._hashes_of)
+        self.ledger.save_weights(recorded)
+        self.ledger.append(unrecorded)
         self._state = replace(
             self._state,
             recipe=recipe,
@@ -132,8 +136,8 @@ class Trainer:
             generation=new_generation(),
             at_last_replay=at_last_replay,
         )
-        if self._model.pruned:  # What pruning drops depends on the order, and other hosts go by `seq`.
-            self._model = replica.summed(self.ledger, self._state).model
+        if self._model.pruned:
+            self._prune_as_other_hosts_will()
         self._calibrate()
 
     def conclude(self) -> Snapshot | None:
@@ -216,14 +220,17 @@ class Trainer:
         model = self.model
         self._state = replace(self._state, last_seq=entries[-1].seq)
         if is_due(lessons_after(model.lessons, changes, lessons), self._state.at_last_replay):
-            self.ledger.append(entries)
-            self.rebuild()
+            self._rebuild(entries)
         else:
             unpruned = model.tallies
             learn_in_turn(model, changes, lessons, self._hashes_of)
             self.ledger.append(entries)
-            if model.tallies is not unpruned:  # Other hosts add by `seq`, and would prune other tokens.
+            if model.tallies is not unpruned:
                 self.rebuild()
+
+    def _prune_as_other_hosts_will(self) -> None:
+        """What pruning drops depends on the order of the lessons, and they add them by `seq`."""
+        self._model = replica.summed(self.ledger, self._state).model
 
     def _calibrate(self) -> None:
         self.model.calibration = calibrate(self._state.recipe, self.ledger.recent_filed())

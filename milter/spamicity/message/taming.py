@@ -45,12 +45,15 @@ def _flattened_from(start: int, source: str) -> str:
 
 
 @cython.cfunc
-def _survey(source: str) -> tuple[int, int, int]:
+def _survey(html: str) -> tuple[int, int, int]:
     """The number of tags, of gaps that could part attributes, and where the first crowded tag starts.
 
     Whether a "<" or a quote counts depends on comments and the like, so this follows every reading at once.
     Each state holds the gaps counted when the oldest tag that may be in that state began.
     """
+    narrow: bytes = html.encode("latin-1", "replace")  # Much faster to read, and the same for markup.
+    source: cython.p_uchar = narrow
+    size: cython.Py_ssize_t = len(narrow)
     tags: cython.int = 0
     gaps: cython.int = 0
     in_tag: cython.int = _NEVER
@@ -60,8 +63,8 @@ def _survey(source: str) -> tuple[int, int, int]:
     last: cython.uint = 0  # The latest character that is no space.
     code: cython.uint
     at: cython.Py_ssize_t
-    for at in range(len(source)):
-        code = ord(source[at])
+    for at in range(size):
+        code = source[at]
         if code > ord(">"):
             last = code
             continue
@@ -69,9 +72,7 @@ def _survey(source: str) -> tuple[int, int, int]:
         if code == ord("<"):
             tags += 1
             start = at if oldest == _NEVER else start
-            if at + 1 < len(source) and (
-                ord("a") <= ord(source[at + 1]) | 32 <= ord("z") or source[at + 1] == "/"
-            ):
+            if at + 1 < size and (ord("a") <= source[at + 1] | 32 <= ord("z") or source[at + 1] == ord("/")):
                 in_tag = min(in_tag, gaps)
         elif code == ord(">"):
             in_tag = _NEVER
@@ -79,9 +80,9 @@ def _survey(source: str) -> tuple[int, int, int]:
             in_tag, in_double = min(in_tag, in_double), in_tag if last == ord("=") else _NEVER
         elif code == ord("'"):
             in_tag, in_single = min(in_tag, in_single), in_tag if last == ord("=") else _NEVER
-        if oldest != _NEVER and (code in (34, 39, 47) or (code <= 32 and last == ord(source[at - 1]))):
+        if oldest != _NEVER and (code in (34, 39, 47) or (code <= 32 and last == source[at - 1])):
             gaps += 1
             if gaps - oldest > _MOST_GAPS_IN_A_TAG:
                 return tags, gaps, start
         last = code if code > 32 else last
-    return tags, gaps, len(source)
+    return tags, gaps, size
