@@ -81,6 +81,7 @@ def test_a_release_and_a_move_to_junk_put_the_next_mail_right(stored):
             assert signer.verifies(released)
             assert not signer.verifies(released.replace(b"scout hut", b"town hall"))
 
+            wait_for(lambda: len(entries(site)) == 1, explain=lambda: site.log)
             move(dovecot, READER, "<2@letters", "INBOX", "Junk")
             wait_for(lambda: len(entries(site)) == 2, explain=lambda: site.log)
             move(dovecot, READER, "<1@letters", "INBOX", "Archive")

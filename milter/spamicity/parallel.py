@@ -54,7 +54,6 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> It
 
 def _work(function: Callable[[Item], Result], chunks: Iterator[Sequence[Item]], pipe: BinaryIO) -> NoReturn:
     try:
-        os.nice(5)  # All results pass through our parent, so it must not wait for a core.
         with suppress(OSError):
             fcntl(pipe, F_SETPIPE_SZ, 1 << 20)  # Room to work ahead of the reader.
         try:

@@ -4,7 +4,6 @@ import argparse
 import gc
 import os
 import sys
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -91,12 +90,12 @@ def main() -> NoReturn:
         status = args.run(args) or 0
         sys.stdout.flush()
     except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)
         status = 141
     except KeyboardInterrupt:
         status = 130
     except (SpamicityError, OSError) as error:
         print(f"spamicity: {printable(describe(error), 2000)}", file=sys.stderr)
         status = 1
-    with suppress(OSError):
-        sys.stdout.flush()
-    os._exit(status)  # Tearing the interpreter down would be a tenth of a one-message run.
+    gc.freeze()  # Spares the collections at exit.
+    sys.exit(status)

@@ -37,7 +37,7 @@ class Journal:
     def __init__(self, settings: Settings, counters: Counters) -> None:
         self._counters = counters
         self._keeps_history = settings.history.keep_days > 0
-        self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+        self._loop_thread = threading.get_ident()
         self._last_entry_at = 0.0
         self._rush: list[_Entry] = []
         self._waiting: deque[Record] = deque()
@@ -49,7 +49,7 @@ class Journal:
             self._write([entry])
             return
         if not self._rush:
-            self._loop.call_later(_RUSH_DELAY, self._end_rush)
+            asyncio.get_running_loop().call_later(_RUSH_DELAY, self._end_rush)
         self._rush.append(entry)
 
     def skipped(self, mail: Mail, reason: str) -> None:

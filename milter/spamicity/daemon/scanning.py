@@ -6,6 +6,7 @@ import socket
 import sys
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 
 from spamicity.daemon.chores import PATIENCE, Chore, Line
@@ -66,8 +67,8 @@ async def scan_mail(assignment: Assignment) -> None:
 
 def _warm_up(context: Context) -> None:
     """Pay now what the first messages would: imports, tables and memory."""
-    if scanner := context.follower.scanner:
-        scanner.scan("Content-Type: text/html\n\n<p>Wаrm".encode())
+    with suppress(Exception):  # A fault in scanning is reported with each real message.
+        context.scanner().scan("Content-Type: text/html\n\n<p>Wаrm".encode())
     # Once glibc has freed a block this large, it stops returning smaller ones to the kernel each time.
     bytes(8 * 1024 * 1024)
     sys.setswitchinterval(0.0002)  # A thread with a large message must not keep the event loop waiting.
