@@ -106,16 +106,17 @@ class Trainer:
         entries = self.ledger.entries_of(identities)
         lessons = list({entry.identity: entry for entry in entries if entry.weight is not None}.values())
         model = self.model
-        few = not model.pruned and len(lessons) * _LESSONS_FOR_EACH_SUBTRACTED <= sum(model.lessons)
+        few = len(lessons) * _LESSONS_FOR_EACH_SUBTRACTED <= sum(model.lessons)
         if few and lessons:
             for lesson, hashes in zip(lessons, self._hashes_of(lessons), strict=True):
                 model.subtract(hashes, lesson.is_spam, lesson.weight or 0)
-            self._state = replace(self._state, generation=new_generation())
         self.ledger.erase(identities)
         self.ledger.bury((each, "") for each in identities)
         self.erased = True
-        if lessons and not few:
+        if not few:
             self.rebuild()
+        elif lessons:
+            self._start_generation()
         return +Counter({Outcome.FORGOTTEN: len(lessons), Outcome.UNKNOWN: len(identities) - len(lessons)})
 
     def rebuild(self) -> None:
@@ -130,14 +131,9 @@ class Trainer:
         self.ledger.save_weights(recorded)
         self.ledger.append(unrecorded)
         self._state = replace(
-            self._state,
-            recipe=recipe,
-            tokens_version=tokens.VERSION,
-            generation=new_generation(),
-            at_last_replay=at_last_replay,
+            self._state, recipe=recipe, tokens_version=tokens.VERSION, at_last_replay=at_last_replay
         )
-        if self._model.pruned:
-            self._prune_as_other_hosts_will()
+        self._start_generation()
         self._calibrate()
 
     def conclude(self) -> Snapshot | None:
@@ -226,11 +222,14 @@ class Trainer:
             learn_in_turn(model, changes, lessons, self._hashes_of)
             self.ledger.append(entries)
             if model.tallies is not unpruned:
-                self.rebuild()
+                self._start_generation()
 
-    def _prune_as_other_hosts_will(self) -> None:
-        """What pruning drops depends on the order of the lessons, and they add them by `seq`."""
-        self._model = replica.summed(self.ledger, self._state).model
+    def _start_generation(self) -> None:
+        """For a change that readers cannot follow by adding the newest entries."""
+        self._state = replace(self._state, generation=new_generation())
+        # Other hosts add the entries by `seq`, and what pruning drops depends on the order.
+        if self.model.pruned and self._settings.database:
+            self._model = replica.summed(self.ledger, self._state).model
 
     def _calibrate(self) -> None:
         self.model.calibration = calibrate(self._state.recipe, self.ledger.recent_filed())
