@@ -17,7 +17,6 @@ import cython
 
 SLOT_BYTES = 24
 _LEAST_SLOTS = 4096
-_COMMON = 4
 _MOST_COUNT = cython.declare(cython.longlong, 0xFFFFFFFF)
 
 
@@ -63,12 +62,9 @@ class Tallies:
         """One table with no base, without the tokens whose plain counts sum to less than given."""
         kept = self.size if least_messages == 1 else sum(self.sizes_by_count()[least_messages:])
         table = Tallies(_zeroed(max(_LEAST_SLOTS, kept * 3 // 2)))
-        # Most lookups are of common tokens. Going in first, nearly all of them get their own slot.
-        common: cython.uint = max(least_messages, _COMMON)
-        for least, below in (common, _MOST_COUNT), (least_messages, common):
-            table._take_in(self, least, below, None)
-            if self._base is not None:
-                table._take_in(self._base, least, below, self)
+        table._take_in(self, least_messages, None)
+        if self._base is not None:
+            table._take_in(self._base, least_messages, self)
         table.size = table._taken
         return table
 
@@ -194,19 +190,16 @@ class Tallies:
     @cython.cfunc
     def _grow(self, more: cython.ulonglong) -> None:
         larger = Tallies(_zeroed(3 * (self._taken + more)))
-        larger._take_in(self, 0, _MOST_COUNT, None)
+        larger._take_in(self, 0, None)
         self._use(larger.memory)
 
     @cython.cfunc
-    def _take_in(
-        self, other: Tallies, least: cython.uint, below: cython.uint, unless_in: Tallies | None
-    ) -> None:
-        """Copy the tokens whose plain counts sum to `least` or more, and to less than `below`."""
+    def _take_in(self, other: Tallies, least_messages: cython.uint, unless_in: Tallies | None) -> None:
         slot: cython.ulonglong
         token: cython.ulonglong
         for slot in range(other._slots):
             token = other._keys[3 * slot]
-            if not least <= other._counts[6 * slot + 2] + other._counts[6 * slot + 3] < below or not token:
+            if other._counts[6 * slot + 2] + other._counts[6 * slot + 3] < least_messages or not token:
                 continue
             if unless_in is None or not unless_in._keys[3 * unless_in._find(token)]:
                 self._copy_slot(self._find(token), other, slot)
