@@ -82,6 +82,7 @@ def test_hidden_prose_is_not_read_and_does_not_help(hiding):
     "showing",
     [
         '<div style="background:navy;color:white">',
+        '<font color="#&#x661;&#x662;&#x663;">',  # Arabic digits make no colour.
         '<table bgcolor="#000"><tr><td><font color="#fff">',
         '<div style="background:#fff url(sky.png);color:#fff">',
         '<div style="font-size:0"><p style="font-size:small">',
