@@ -53,3 +53,10 @@ def test_bad_input_is_named_and_nothing_of_its_batch_is_learned(site):
     with pytest.raises(TypeError, match="bytes, not str"):
         classifier.score("Subject: text")
     assert site.status()["spam"] == 0
+
+
+def test_explain_takes_any_number_of_tokens(trained):
+    classifier, message = Classifier(trained.config), unseen("spam")
+    assert [classifier.explain(message, most) for most in (-1, 0)] == [[], []]
+    every = classifier.explain(message, sys.maxsize)
+    assert len(every) > 10 and every[:10] == classifier.explain(message)

@@ -6,13 +6,14 @@ from __future__ import annotations
 import cython
 
 
-def strongest(shares: cython.double[::1], most: cython.int) -> list[int]:
+def strongest(shares: cython.double[::1], most: cython.Py_ssize_t) -> list[int]:
     """The positions of up to `most` shares that are farthest from zero, farthest first."""
+    most = max(0, min(most, len(shares)))
     best: cython.int[::1] = memoryview(bytearray(4 * most + 4)).cast("i")
-    found: cython.int = 0
+    found: cython.Py_ssize_t = 0
     floor: cython.double = 0
     at: cython.int
-    place: cython.int
+    place: cython.Py_ssize_t
     for at in range(len(shares)):
         if abs(shares[at]) > floor:
             place = found
