@@ -6,6 +6,11 @@ import pytest
 
 from installation import TAG_ONLY, unseen
 from servers.process import wait_for
+from spamicity.bayes.judge import Judge
+from spamicity.bayes.model import Model
+from spamicity.daemon import policy
+from spamicity.learning.serving import serving_model
+from spamicity.scan import Scanner
 from spamicity.store.held import HeldIndex
 
 SPAM = re.sub(rb"(?m)^From:.*", b"From: Partner <news@Partner.example>", unseen("sure-spam"))
@@ -94,3 +99,20 @@ def test_a_sender_that_one_person_allowed_is_allowed_for_them_alone(stored):
 @pytest.mark.parametrize("policies", [{"*.example": {}}, {"default": {"allow": ["*@partner.example"]}}])
 def test_a_wildcard_is_refused_rather_than_never_matched(site, policies):
     assert "is no address or domain" in site.configure(policies=policies).fails("status")
+
+
+def test_a_thread_that_still_has_the_old_model_does_not_judge_for_the_new_one(trained, monkeypatch):
+    settings = trained.settings
+    policies = policy.Policies(settings)
+    old, new = (Scanner(model, settings) for model in (Model(settings.model, 0), serving_model(settings)))
+
+    def stage(scanner):
+        return policies.decide(scanner, scanner.scan(SPAM), b"", b"", ["a@example.com"])[0].verdict.stage
+
+    def overtaken(*arguments):
+        monkeypatch.undo()
+        stage(new)
+        return Judge(*arguments)
+
+    monkeypatch.setattr(policy, "Judge", overtaken)
+    assert (stage(old), stage(new)) == ("learning", "mature")

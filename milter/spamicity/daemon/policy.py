@@ -36,8 +36,7 @@ class Policies:
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._rules = {name.lstrip("@"): _rules(policy) for name, policy in settings.policies.items()}
-        self._scanner: Scanner | None = None
-        self._judges: dict[Costs, Judge] = {}
+        self._judges: tuple[Scanner | None, dict[Costs, Judge]] = None, {}
         self.allowed: AllowedSenders = {}
 
     @property
@@ -73,11 +72,13 @@ class Policies:
         return Decision(verdict.action, verdict)
 
     def _judge(self, scanner: Scanner, costs: Costs) -> Judge:
-        if scanner is not self._scanner:
-            self._scanner, self._judges = scanner, {}
-        if costs not in self._judges:
-            self._judges[costs] = Judge(scanner.model, costs, self._settings.stages)
-        return self._judges[costs]
+        made_for, judges = self._judges  # Read once, as another thread may be here with another model.
+        if scanner is not made_for:
+            judges = {}
+            self._judges = scanner, judges
+        if costs not in judges:
+            judges[costs] = Judge(scanner.model, costs, self._settings.stages)
+        return judges[costs]
 
 
 def _rules(policy: Policy) -> _Rules:
