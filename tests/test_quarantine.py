@@ -21,7 +21,7 @@ def holding(stored):
         stored.send(SPAM, recipients=PEOPLE, queue_id="OLDER")
         subject = b"Subject: =?utf-8?q?100=25_Gr=C3=BCn?= "
         stored.send(
-            numbered(SPAM, 2).replace(b"Subject: ", subject),
+            numbered(SPAM, 2).replace(b"Subject: ", subject).replace(b"From: ", "From: Иван ".encode(), 1),
             sender="other@offers.example",
             recipients=["two@example.org"],
         )
@@ -44,6 +44,8 @@ def test_filters_and_search(holding):
         ("--to", "HIDDEN@example.com"): [holding.older],
         ("--to", "@example.org"): [holding.newer],
         ("--from", "Offers"): [holding.newer],
+        ("--from", "Иван", "--search", "grün"): [holding.newer],
+        ("--from", "Grün"): [],
         ("--search", "100% GRÜN"): [holding.newer],
         ("--search", "older"): [holding.older],
         ("--search", "%_'"): [],

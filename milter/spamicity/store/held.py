@@ -161,18 +161,18 @@ def _condition(wanted: Filter) -> tuple[str, list[object]]:
         "recipient LIKE ? ESCAPE '!'": f"%{like_pattern(recipient)}" if is_domain else None,
         "recipient = ?": recipient if wanted.recipient is not None and not is_domain else None,
     }
-    of_message = {
-        "search_text LIKE ? ESCAPE '!'": wanted.search and f"%{like_pattern(wanted.search.casefold())}%",
-        "LOWER(sender || ' ' || author) LIKE ? ESCAPE '!'": wanted.sender
-        and f"%{like_pattern(wanted.sender.lower())}%",
-        "held_at >= ?": wanted.since,
-        "held_at < ?": wanted.until,
-    }
+    has_text = "search_text LIKE ? ESCAPE '!'"  # Its lines are the senders, the subject and the queue id.
+    of_message = [
+        (has_text, wanted.search and f"%{like_pattern(wanted.search.casefold())}%"),
+        (has_text, wanted.sender and f"%{like_pattern(wanted.sender.casefold())}%\n%\n%"),
+        ("held_at >= ?", wanted.since),
+        ("held_at < ?", wanted.until),
+    ]
     copy = {test: value for test, value in of_copy.items() if value is not None}
-    message = {test: value for test, value in of_message.items() if value}
+    message = [(test, value) for test, value in of_message if value]
     # One person has few copies, so start from those. Otherwise start from the newest messages.
     copies = "id IN (SELECT id FROM held_copies WHERE {})" if "recipient = ?" in copy else (
         "EXISTS (SELECT 1 FROM held_copies WHERE held_copies.id = held.id AND {})"
     )  # fmt: skip
-    tests = [*message, copies.format(" AND ".join(copy) or "TRUE")]
-    return " AND ".join(tests), [*message.values(), *copy.values()]
+    tests = [*(test for test, _ in message), copies.format(" AND ".join(copy) or "TRUE")]
+    return " AND ".join(tests), [*(value for _, value in message), *copy.values()]
