@@ -40,3 +40,8 @@ def test_bash_completes(tmp_path, typed, offered):
         _shtab_spamicity
         echo "${{COMPREPLY[@]}}" """
     assert output_of("bash", input=script, cwd=tmp_path).split() == offered
+
+
+@pytest.mark.parametrize("option", ["-c", "--conf", "--config"])
+def test_the_command_is_found_after_each_spelling_of_the_settings_option(site, option):
+    assert "learning" in output_of(SPAMICITY, option, str(site.config), "status")

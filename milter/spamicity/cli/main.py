@@ -74,7 +74,10 @@ def _add_settings_option(parser: argparse.ArgumentParser, default: object) -> No
 
 def _chosen(words: list[str]) -> list[str]:
     for before, word in zip(["", *words], words, strict=False):
-        if not word.startswith("-") and before not in ("-c", "--config"):
+        is_file = before == "-c" or (
+            len(before) > 2 and "--config".startswith(before)
+        )  # It may be cut short.
+        if not (word.startswith("-") or is_file):
             return [word] if word in COMMANDS else []
     return []
 
