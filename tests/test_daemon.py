@@ -179,6 +179,9 @@ def test_sighup_reloads_and_bad_settings_leave_the_old_ones(trained):
         trained.config.write_text("subject_tagg: x\n")
         daemon.send_signal(signal.SIGHUP)
         trained.wait_for_log("the old settings stay in force")
+        trained.config.write_text('state_dir: "a\\0b"\n')  # Only the attempt to use it fails.
+        daemon.send_signal(signal.SIGHUP)
+        trained.wait_for_log("the old settings stay in force", 2)
         assert any(edit.value.startswith(b" [JUNK] ") for edit in trained.send(unseen("sure-spam")).edits)
 
 

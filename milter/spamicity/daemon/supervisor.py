@@ -102,7 +102,7 @@ class Supervisor:
             if len(self._workers) > MOST_PROCESSES // 2:
                 raise SpamicityError("too many earlier workers still have connections open")
             self._configure()
-        except (SpamicityError, OSError) as error:
+        except Exception as error:  # Whatever it is, it must not end the workers that serve.
             log.warning(f"not reloaded, and the old settings stay in force: {describe(error)}")
             systemd.notify("READY=1")
             return
