@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 from installation import TAG_ONLY, unseen
 from servers.process import require
 from spamd_client import padded
-from spamicity.marks import marked
+from spamicity.rewrite import marked
 
 HAM, SPAM = unseen("ham"), unseen("sure-spam")
 UNSCANNED = b"X-Spam-Status: No, verdict=unscanned\n"
@@ -151,4 +151,4 @@ def test_it_imports_no_more_than_score_does(trained):
     ours, theirs = (
         set(after_running(trained, name, HAM, "*sys.modules").split()) for name in ("filter", "score")
     )
-    assert ours - theirs == {"spamicity.cli.filter", "spamicity.marks"}
+    assert ours - theirs == {"spamicity.cli.filter", "spamicity.marks", "spamicity.rewrite"}

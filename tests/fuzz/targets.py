@@ -9,11 +9,11 @@ from installation import FIXTURES
 from servers.mta import content_steps, frame, strings
 from spamd_client import request
 from spamicity.daemon.delivered import mail_of
-from spamicity.marks import marked
 from spamicity.message.canonical import Site, canonical
 from spamicity.message.tokens import tokenize
 from spamicity.protocols import milter, spamd
 from spamicity.protocols.mail import Answer
+from spamicity.rewrite import marked
 
 MIME = b"""Received: from a (b.example [93.184.216.34]) by c id 1A;
 Subject: [SPAM] =?utf-8?b?w6Q=?= =?iso-2022-jp?q?a?=

@@ -20,10 +20,10 @@ from spamicity.cli.options import PATH_HELP, print_json
 from spamicity.errors import SpamicityError, describe
 from spamicity.learning.serving import serving_model
 from spamicity.learning.sources import Source, find_messages
-from spamicity.marks import head_fields
 from spamicity.message.fields import decoded, first_value
 from spamicity.parallel import ordered_map
 from spamicity.progress import progress
+from spamicity.rewrite import head_fields
 from spamicity.rivals import RIVALS, shadow_verdict
 from spamicity.scan import Scanner
 from spamicity.settings.load import load_settings

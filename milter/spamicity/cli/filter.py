@@ -20,7 +20,8 @@ from spamicity.bayes.costs import Action
 from spamicity.bayes.judge import Verdict
 from spamicity.errors import describe
 from spamicity.learning.serving import serving_model
-from spamicity.marks import blocks_of, marked, verdict_headers
+from spamicity.marks import verdict_headers
+from spamicity.rewrite import blocks_of, marked
 from spamicity.scan import Scanner
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings

@@ -6,11 +6,11 @@ from typing import IO
 
 from spamicity.daemon.policy import Decision, Policies
 from spamicity.daemon.relays import real_client
-from spamicity.marks import head_fields
 from spamicity.message.fields import first_value
 from spamicity.message.hops import Network
 from spamicity.protocols.mail import Mail, bare
 from spamicity.quarantine.envelope import recipient_key
+from spamicity.rewrite import head_fields
 from spamicity.scan import Scan, Scanner
 
 _QUEUE_ID = re.compile(rb" id ([\w.-]{1,64})(?:[ ;]|$)")

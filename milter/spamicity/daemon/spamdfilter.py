@@ -15,10 +15,11 @@ from spamicity.daemon.policy import Decision
 from spamicity.daemon.spool import FileSpool
 from spamicity.errors import SpamicityError, describe
 from spamicity.feedback.inbox import spool_report
-from spamicity.marks import Header, blocks_of, marked, marked_head, verdict_headers
+from spamicity.marks import Header, verdict_headers
 from spamicity.protocols import spamd
 from spamicity.protocols.mail import Mail
 from spamicity.protocols.spamd import Command, ProtocolError, Request, Status
+from spamicity.rewrite import blocks_of, marked, marked_head
 from spamicity.scan import Scan
 from spamicity.settings.values import networks
 from spamicity.text import printable, readable
