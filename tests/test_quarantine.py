@@ -1,6 +1,8 @@
 """Listing, releasing, confirming and purging, on both engines."""
 
 import mailbox
+import random
+import re
 import shutil
 
 import pytest
@@ -8,6 +10,7 @@ import pytest
 from installation import numbered, unseen
 from servers.dovecot import Dovecot
 from servers.sink import Sink
+from spamicity.quarantine.release import _stuffed
 from spamicity.store.held import HeldIndex
 
 SPAM = b"X-Spam-Flag: YES\nCc: outsider@example.net\n" + unseen("sure-spam")
@@ -71,6 +74,16 @@ def test_a_release_goes_to_the_envelope_only_and_to_each_on_their_own(holding, r
         assert b"X-Spam-Flag" not in message.raw
     assert ids(holding) == [holding.newer]
     assert holding.status()["ham"] == 46
+
+
+def test_a_release_sends_the_same_lines_wherever_its_blocks_end():
+    chance = random.Random(1)
+    for _ in range(2000):
+        blocks = [bytes(chance.choices(b"\r\n.a", k=chance.randrange(4))) for _ in range(5)]
+        whole = b"".join(blocks)
+        lines = re.split(rb"\r?\n", whole if whole[-1:] in b"\n" else whole + b"\n")[:-1]
+        expected = b"".join(b"." * (line[:1] == b".") + line.replace(b"\r", b" ") + b"\r\n" for line in lines)
+        assert b"".join(_stuffed(blocks)) == expected, blocks
 
 
 def test_each_recipient_reviews_their_own_copy(holding, route):

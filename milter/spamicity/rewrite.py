@@ -25,14 +25,14 @@ def head_fields(message: IO[bytes]) -> list[Field]:
 def marked_head(
     message: IO[bytes], headers: list[Header], remove_forged: bool, subject_tag: str | None = None
 ) -> Iterator[bytes]:
-    """The header with `headers` on top, in its own line ends. It leaves `message` at the body."""
-    message.seek(0)
+    """The header that `message` stands at, with `headers` on top in its line ends. It stops at the body."""
+    offset = message.tell()
     start = message.read(_BLOCK)
     prelude = start[: _prelude_size(start)]
     first_line = start[len(prelude) : start.find(b"\n", len(prelude)) + 1]
     line_end = b"\r\n" if first_line.endswith(b"\r\n") else b"\n"
     block = bytearray(prelude + b"".join(b"%b: %b%b" % (*header, line_end) for header in headers))
-    message.seek(len(prelude))
+    message.seek(offset + len(prelude))
     is_line_start = True
     for name, field in _fields(message):
         if remove_forged and is_forged(name):
@@ -52,7 +52,7 @@ def marked_head(
 def marked(
     message: IO[bytes], headers: list[Header], remove_forged: bool, subject_tag: str | None = None
 ) -> Iterator[bytes]:
-    """The whole message, in bounded blocks."""
+    """The message from where the file stands, in bounded blocks."""
     yield from marked_head(message, headers, remove_forged, subject_tag)
     yield from blocks_of(message)
 

@@ -48,6 +48,7 @@ def run(args: Namespace) -> None:
     shadow = settings.shadow
     tag = None if shadow or action is Action.PASS else settings.subject_tag
     headers = verdict_headers(verdict, action, shadow, note)
+    message.seek(0)
     sys.stdout.buffer.writelines(chain(marked(message, headers, not shadow, tag), unkept))
 
 

@@ -109,6 +109,7 @@ class SpamdFilter:
                 marked if command is Command.PROCESS else _head_for_spamc
             )
             tag = self._settings.subject_tag if is_spam else None
+            message.seek(0)
             return rewrite(message, _headers(finding, shadow), not shadow, tag)
         if command is Command.SYMBOLS:
             return [_symbols(finding, shadow)]
@@ -154,8 +155,8 @@ def _headers(finding: _Finding | None, shadow: bool) -> list[Header]:
 def _head_for_spamc(
     message: IO[bytes], headers: list[Header], remove_forged: bool, subject_tag: str | None
 ) -> Iterator[bytes]:
-    message.seek(0)
     end = spamd.spamc_body_start(blocks_of(message))
+    message.seek(0)
     yield from marked_head(message, headers, remove_forged, subject_tag)
     while (lacking := end - message.tell()) > 0:
         yield message.read(min(lacking, spamd.MEMORY_LIMIT))

@@ -3,16 +3,16 @@
 import re
 import smtplib
 import socket
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import closing, suppress
 from typing import IO
 
 from spamicity.errors import SpamicityError, describe
-from spamicity.marks import is_forged
 from spamicity.message.canonical import canonical
 from spamicity.quarantine.envelope import Envelope, recipient_key
 from spamicity.quarantine.vault import Vault
 from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
+from spamicity.rewrite import marked
 from spamicity.settings.values import Address
 from spamicity.store.database import StoreError
 from spamicity.store.held import State
@@ -22,7 +22,6 @@ from spamicity.text import readable
 _TIMEOUT = 60
 _BLOCK = 1 << 20
 _KEPT_OPTIONS = (b"BODY=8BITMIME", b"SMTPUTF8")
-_FIELD_NAME = re.compile(rb"[!-9;-~]+(?=[ \t]*:)")
 
 
 class ReleaseFailed(SpamicityError):
@@ -63,10 +62,11 @@ def connect(route: Address) -> smtplib.SMTP:
 def _deliver(vault: Vault, id: str, recipient: str) -> None:
     route = vault.settings.release.smtp
     with vault.open(id) as (envelope, file):
-        header = VOUCHER_HEADER + b": " + _proof(vault, file, recipient) + b"\r\n"
+        # A sender's own `X-Spam-Flag` would file the released message as junk.
+        blocks = marked(file, [(VOUCHER_HEADER, _proof(vault, file, recipient))], remove_forged=True)
         address = next(each for each in envelope.recipients if recipient_key(each) == recipient)
         try:
-            _send(route, envelope, address, header, file)
+            _send(route, envelope, address, blocks)
         except (OSError, ReleaseFailed) as error:
             raise ReleaseFailed(
                 f"{id} is still held for {recipient}: {route.host_port}: {describe(error)}"
@@ -83,7 +83,7 @@ def _proof(vault: Vault, file: IO[bytes], recipient: str) -> bytes:
         return voucher(ledger.state().key, content, recipient)
 
 
-def _send(route: Address, envelope: Envelope, recipient: bytes, header: bytes, file: IO[bytes]) -> None:
+def _send(route: Address, envelope: Envelope, recipient: bytes, blocks: Iterable[bytes]) -> None:
     """smtplib's own `sendmail` takes neither raw addresses nor a file."""
     if re.search(rb"[\0\r\n]", envelope.sender + recipient):
         raise ReleaseFailed("an address in its envelope has a line break")
@@ -94,9 +94,9 @@ def _send(route: Address, envelope: Envelope, recipient: bytes, header: bytes, f
         _ask(smtp, b"MAIL FROM:<%b>%b" % (envelope.sender, options), 2)
         _ask(smtp, b"RCPT TO:<%b>" % recipient, 2)
         _ask(smtp, b"DATA", 3)
-        pending = header
-        for lines in _without_forged_headers(file):
-            pending += _stuffed(lines)
+        pending = b""
+        for block in _stuffed(blocks):
+            pending += block
             if len(pending) > _BLOCK:
                 smtp.send(pending)
                 pending = b""
@@ -117,23 +117,16 @@ def _ask(smtp: smtplib.SMTP, line: bytes, wanted_class: int) -> None:
         raise ReleaseFailed(f"refused with {code} {readable(text)}")
 
 
-def _without_forged_headers(file: IO[bytes]) -> Iterator[bytes]:
-    """Whole lines. A sender's own `X-Spam-Flag` would file the released message as junk."""
-    dropping = False
-    for line in file:
-        if line[:1] not in b" \t":
-            name = _FIELD_NAME.match(line)
-            if not name:
-                yield line
-                break
-            dropping = is_forged(name[0].lower())
-        if not dropping:
-            yield line
-    while lines := file.readlines(_BLOCK):
-        yield b"".join(lines)
-
-
-def _stuffed(lines: bytes) -> bytes:
-    # Older MTAs pass on a stray CR or LF, which must not end a line, or the message, at the next hop.
-    plain = b"\n" + lines.replace(b"\r\n", b"\n").replace(b"\r", b" ").removesuffix(b"\n") + b"\n"
-    return plain.replace(b"\n.", b"\n..")[1:].replace(b"\n", b"\r\n")
+def _stuffed(blocks: Iterable[bytes]) -> Iterator[bytes]:
+    """As SMTP's DATA, but for the final dot. A block may end anywhere."""
+    last = b"\n"
+    pending_cr = b""  # Only the next block shows whether it ends a line.
+    for block in blocks:
+        block = pending_cr + block
+        pending_cr = b"\r" if block.endswith(b"\r") else b""
+        # Older MTAs pass on a stray CR or LF, which must not end a line, or the message, at the next hop.
+        plain = last + block.removesuffix(b"\r").replace(b"\r\n", b"\n").replace(b"\r", b" ")
+        last = plain[-1:]
+        yield plain.replace(b"\n.", b"\n..")[1:].replace(b"\n", b"\r\n")
+    if pending_cr or last != b"\n":
+        yield b"\r\n"
