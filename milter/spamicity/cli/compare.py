@@ -30,7 +30,6 @@ from spamicity.settings.load import load_settings
 from spamicity.text import printable
 
 _LABELS = ("ham", "unsure", "spam")
-_LONGEST_PATH = 4096
 
 
 class _Reading(NamedTuple):
@@ -100,7 +99,7 @@ def run(args: Namespace) -> int:
 
 def _read(scanner: Scanner, rescore: bool, source: Source) -> _Reading | str:
     """Or why it could not be read."""
-    path = printable(source.name, _LONGEST_PATH)
+    path = source.printable_name
     try:
         with source.open() as message:
             fields = head_fields(message)

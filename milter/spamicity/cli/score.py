@@ -21,9 +21,6 @@ from spamicity.learning.sources import Source, find_messages, read_index
 from spamicity.parallel import ordered_map
 from spamicity.scan import Scanner
 from spamicity.settings.load import load_settings
-from spamicity.text import printable
-
-_LONGEST_PATH = 4096
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -59,7 +56,7 @@ def verdict_fields(verdict: Verdict) -> dict[str, object]:
 
 def _line(scanner: Scanner, as_json: bool, source: Source) -> tuple[bytes, str | None]:
     """A message that fails keeps its line, so that the output stays in step with the input."""
-    name = printable(source.name, _LONGEST_PATH)
+    name = source.printable_name
     fields: dict[str, object] = {"score": None, "probability": None, "verdict": "unscanned", "action": "pass"}
     failure = None
     try:

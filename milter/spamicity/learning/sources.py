@@ -14,11 +14,13 @@ from msgspec import Struct
 
 from spamicity.errors import SpamicityError
 from spamicity.message.excerpt import BODY_LIMIT
+from spamicity.text import printable
 
 Result = TypeVar("Result")
 
 STREAM_LIMIT = 1024**3  # A pipe cannot be read in parts, so it is kept in memory.
 
+_LONGEST_PATH = 4096
 _MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,100}From (?! *:)")
 # A body's own "From " line is not always quoted, so a separator must also be followed by a header.
 _SEPARATOR = re.compile(
@@ -34,6 +36,10 @@ class Source(Struct, frozen=True, gc=False):
     path: str = ""
     span: tuple[int, int] | None = None  # Within an mbox.
     data: bytes | None = None
+
+    @property
+    def printable_name(self) -> str:
+        return printable(self.name, _LONGEST_PATH)
 
     def open(self) -> IO[bytes]:
         if self.data is not None:
