@@ -3,7 +3,6 @@
 import fnmatch
 import glob
 import os
-import pwd
 import re
 import socket
 import stat
@@ -14,6 +13,7 @@ from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from spamicity.errors import SpamicityError
+from spamicity.layout import user_name
 from spamicity.learning.sources import Source, find_messages, is_maildir
 from spamicity.message.fields import first_value, split_fields
 from spamicity.text import printable
@@ -64,14 +64,7 @@ def local_folder(pattern: Path, path: str, is_spam: bool) -> Iterator[Folder]:
         # Hosts that share a ledger may have different mail under one path.
         bookmark = printable(f"{socket.gethostname()}:{path}", 4096)
         capped = bool(named) or status.st_uid != 0
-        yield Folder(path, bookmark, is_spam, named or account_name(status.st_uid), capped, mailbox)
-
-
-def account_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return str(uid)
+        yield Folder(path, bookmark, is_spam, named or user_name(status.st_uid), capped, mailbox)
 
 
 class _Maildir:

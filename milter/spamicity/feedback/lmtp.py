@@ -19,9 +19,9 @@ from aiosmtpd.smtp import Envelope, Session
 
 from spamicity import log
 from spamicity.errors import SpamicityError, describe
-from spamicity.feedback.folders import account_name
 from spamicity.feedback.forwarded import attached_messages, login_of
 from spamicity.feedback.inbox import MOVED, InboxFull, spool_report
+from spamicity.layout import user_name
 from spamicity.message.hops import is_within
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import networks
@@ -86,7 +86,7 @@ class _Desk:
             return
         credentials = client.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
         _, uid, _ = _CREDENTIALS.unpack(credentials)
-        self._client = account_name(uid)
+        self._client = user_name(uid)
         self._is_agent = uid in (0, os.geteuid()) or self._client in reports.agents
         self._own_name = self._client if reports.system_users else None
 

@@ -2,6 +2,7 @@
 
 from spamicity.message.canonical import HEAD_LIMIT
 from spamicity.message.fields import first_value, split_fields
+from spamicity.quarantine.digest import MESSAGE_ID_START
 
 
 def was_tagged(start: bytes) -> bool | None:
@@ -15,4 +16,4 @@ def was_tagged(start: bytes) -> bool | None:
 
 def is_digest(content: bytes) -> bool:
     """It quotes spam, so it must not be learned as ham. Anyone can claim to be one, so spam is still spam."""
-    return first_value(split_fields(content)[0], b"message-id").startswith(b"<spamicity-digest.")
+    return first_value(split_fields(content)[0], b"message-id").startswith(MESSAGE_ID_START.encode())

@@ -10,11 +10,10 @@ from uuid import uuid4
 
 from msgspec import Struct
 
+from spamicity.quarantine.digest import MESSAGE_ID_START
 from spamicity.rendering import counted, render
 from spamicity.settings.schema import Settings
 from spamicity.store.held import Message
-
-MESSAGE_ID_START = "<spamicity-digest."
 
 _PLAIN_ADDRESS = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
 _PLAIN_DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
