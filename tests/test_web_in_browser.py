@@ -1,7 +1,6 @@
 """The web page and the evaluation report, in a real Chromium."""
 
 import random
-from typing import NamedTuple
 
 import pytest
 from playwright.sync_api import expect
@@ -9,16 +8,14 @@ from playwright.sync_api import expect
 from browser import PASSWORD, chromium, hold, link_in, link_of, with_page
 from servers.sink import Sink
 from spamicity.bayes.costs import Action, Costs
+from spamicity.learning.evaluation.trial import Result
 from spamicity.learning.report import write_report
 
 ANN = "ann@example.com"
 
 
-class Result(NamedTuple):
-    is_spam: bool
-    score: float
-    action: Action
-    name: str
+def result(is_spam, score, action, name):
+    return Result(name, is_spam, score, "spam" if action else "ham", action)
 
 
 @pytest.fixture(scope="module")
@@ -112,10 +109,10 @@ def test_the_postmaster_signs_in_and_confirms_in_bulk(site, page):
 def test_the_report_is_one_file_whose_figures_are_the_results(tmp_path, page):
     dice, tag = random.Random(1), Costs().bounds()[Action.TAG]
     scored = [(number % 3 == 0, dice.gauss(6 if number % 3 == 0 else -6, 4)) for number in range(3000)]
-    results = [Result(spam, score, Action(score >= tag), "<img src=x>") for spam, score in scored]
+    results = [result(spam, score, Action(score >= tag), "<img src=x>") for spam, score in scored]
     flagged = sum(not spam and score >= tag for spam, score in scored)
     missed = sum(spam and score < tag for spam, score in scored)
-    warm_up = [Result(True, 0.0, Action.PASS, "young")] * 100
+    warm_up = [result(True, 0.0, Action.PASS, "young")] * 100
     write_report(tmp_path / "report.html", warm_up + results, Costs(), len(warm_up))
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator(".figures b").all_inner_texts()[:2] == [str(flagged), str(missed)]
@@ -138,7 +135,7 @@ def test_the_report_is_one_file_whose_figures_are_the_results(tmp_path, page):
 @pytest.mark.parametrize("scores", [[], [0.0], [-1e6, 1e6] * 5])
 @pytest.mark.parametrize("costs", [Costs(), Costs(tag=None, quarantine=None)])
 def test_the_report_copes_with_thin_results(tmp_path, page, scores, costs):
-    write_report(tmp_path / "report.html", [Result(True, score, Action.PASS, "a") for score in scores], costs)
+    write_report(tmp_path / "report.html", [result(True, score, Action.PASS, "a") for score in scores], costs)
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.get_by_text("the plots say little")).to_be_visible()
     assert page.locator("svg.plot").count() == 4

@@ -4,24 +4,25 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from spamicity.bayes.costs import Action, Costs
+from spamicity.learning.evaluation.figures import rates
+from spamicity.learning.evaluation.trial import Result
 from spamicity.learning.report import plots
-from spamicity.learning.report.figures import Result, Scores, cost_choices, mistakes_by_action
+from spamicity.learning.report.bounds import Scores, cost_choices
 from spamicity.rendering import render
 
 _WORST_SHOWN = 10
 
 
-def write_report(path: Path | str, results: Sequence[Result], costs: Costs, warm_up: int = 0) -> None:
+def write_report(path: Path, results: Sequence[Result], costs: Costs, warm_up: int = 0) -> None:
     """`results` are in delivery order. The first `warm_up` of them count only in the learning curve."""
     learning, results = plots.learning_curve(results, warm_up), results[warm_up:]
     scores = Scores(results)
-    mistakes = mistakes_by_action(results, costs)
     wrong = [each for each in results if each.is_spam == (each.action is Action.PASS)]
     wrong.sort(key=lambda each: each.score if each.is_spam else -each.score)
     page = render(
         "learning/report/report.html",
         scores=scores,
-        mistakes=mistakes,
+        rates={action: rates(results, action) for action in costs.bounds()},
         choices=cost_choices(scores, costs),
         worst={
             "Flagged ham that scored highest": [each for each in wrong if not each.is_spam][:_WORST_SHOWN],
@@ -33,4 +34,4 @@ def write_report(path: Path | str, results: Sequence[Result], costs: Costs, warm
         learning=learning,
         warm_up=warm_up,
     )
-    Path(path).write_text(page, "utf-8")
+    path.write_text(page, "utf-8")

@@ -8,8 +8,9 @@ from statistics import fmean
 
 from spamicity.bayes.costs import Action, Costs
 from spamicity.bayes.judge import probability
+from spamicity.learning.evaluation.trial import Result
 from spamicity.learning.plot import Axis, Plot, score_histogram, share_axis, whole_axis
-from spamicity.learning.report.figures import Result, Scores
+from spamicity.learning.report.bounds import Scores
 
 _CALIBRATED_TO = 8  # Beyond these log odds, few corpora have enough mistakes to check them.
 _CALIBRATION_STEP = 2

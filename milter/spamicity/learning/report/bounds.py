@@ -1,24 +1,14 @@
-"""The report's counts of mistakes: those that were made, and those that other costs would make."""
+"""The mistakes that any bound on the score would make, and so what other costs would do."""
 
 from bisect import bisect_left
 from collections.abc import Sequence
 from math import exp, log
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
-from spamicity.bayes.costs import Action, Costs
+from spamicity.bayes.costs import Costs
+from spamicity.learning.evaluation.trial import Result
 
 _ODDS = (1, 3, 10, 30, 100, 300, 1000, 10_000, 100_000)
-
-
-class Result(Protocol):
-    @property
-    def is_spam(self) -> bool: ...
-    @property
-    def score(self) -> float: ...  # Calibrated log odds.
-    @property
-    def action(self) -> Action: ...
-    @property
-    def name(self) -> str: ...
 
 
 class Mistakes(NamedTuple):
@@ -43,17 +33,6 @@ class Scores:
 
     def shares(self, mistakes: Mistakes) -> tuple[float, float]:
         return mistakes.ham_flagged / max(1, len(self.ham)), mistakes.spam_missed / max(1, len(self.spam))
-
-
-def mistakes_by_action(results: Sequence[Result], costs: Costs) -> dict[Action, Mistakes]:
-    """Each action counts the harsher ones in."""
-    return {
-        action: Mistakes(
-            sum(not each.is_spam and each.action >= action for each in results),
-            sum(each.is_spam and each.action < action for each in results),
-        )
-        for action in costs.bounds()
-    }
 
 
 def cost_choices(scores: Scores, costs: Costs) -> list[Choice]:
