@@ -48,6 +48,10 @@ release:
 #  listen: inet:127.0.0.1:7832
 #  url: https://mail.example.com/quarantine
 
+# Only people in these domains get digests of their held mail. Set it if you run Sendmail.
+#digest:
+#  domains: [example.com]
+
 # Mail from these clients, like mail from people who logged in, is not scanned.
 #trusted_networks: [127.0.0.0/8, "::1"]
 

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from browser import hold
 from installation import unseen
 from servers.postfix import Postfix
 from servers.process import free_port, is_listening, output_of, require, wait_for
@@ -40,7 +41,7 @@ def test_it_overwrites_nothing_and_prints_the_lines_for_the_settings_that_exist(
     before = trained.config.read_bytes(), trained.status()
     output = trained.run("init", "--postfix")
     assert (trained.config.read_bytes(), trained.status()) == before
-    milter, release, _ = step(output, "main.cf")
+    milter, release, *_ = step(output, "main.cf")
     assert trained.milter in milter
     assert f"127.0.0.1:{trained.release_port} inet" in release
     assert "X-Spam-Flag" in step(output, "Dovecot")[1]
@@ -78,6 +79,27 @@ def test_the_lines_for_postfix_keep_its_other_milters_and_end_in_filtered_mail(t
         assert message_from_bytes(sink.wait().raw)["X-Spam-Status"].startswith("No, score=")
         postfix.send(unseen("ham"), port=trained.release_port)
         assert b"X-Spam-Status" not in sink.wait(count=2).raw
+
+
+def test_the_lines_for_postfix_keep_digests_from_outsiders_and_still_relay_releases(site, sink):
+    ours, outsider = "ann@example.com", "customer@example.net"
+    with Postfix(sink_port=sink.port) as postfix:
+        lines = step(site.run("init", "--postfix", postfix.config_dir), "main.cf")
+        output_of("sh", "-ec", "\n".join(lines), env={"PATH": f"{os.environ['PATH']}:/usr/sbin"})
+        wait_for(lambda: is_listening(site.release_port))
+        id = hold(site, "an invoice", [ours, outsider])
+        assert f"no digest went to {outsider}: refused with 554" in site.fails("quarantine", "digest")
+        assert sink.wait().recipients == [ours]
+        assert "Purged 0" in site.run("quarantine", "purge", "--days", 0)
+        site.run("quarantine", "release", id, "--to", outsider)
+        assert sink.wait(count=2).recipients == [outsider]
+
+
+def test_sendmail_is_told_to_list_its_domains_until_it_has(site):
+    assert "digest: {domains:" in site.run("init", "--sendmail")
+    assert "digest: {domains:" not in site.configure(digest={"domains": ["a.example"]}).run(
+        "init", "--sendmail"
+    )
 
 
 def test_the_lines_for_sendmail_end_in_filtered_mail(trained, sink):

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from spamicity.errors import SpamicityError
 from spamicity.mta.wiring import Entrance, Hook, address_or_none, port_number, reachable
+from spamicity.quarantine.digest import HELO_NAME
 from spamicity.settings.values import Address
 
 USUAL_QUEUE = Path("/var/spool/postfix")
@@ -71,7 +72,11 @@ class Postfix:
 
     def release_lines(self, route: Address) -> list[str]:
         service = route.host_port
-        return [f"{self._postconf} -M '{service}/inet = {service} inet n - n - - smtpd -o smtpd_milters='"]
+        digests_stay_here = f"check_helo_access,inline:{{{HELO_NAME}=reject_unauth_destination}}"
+        return [
+            f"{self._postconf} -M '{service}/inet = {service} inet n - n - - smtpd -o smtpd_milters='",
+            f"{self._postconf} -P '{service}/inet/smtpd_helo_restrictions={digests_stay_here}'",
+        ]
 
     def spelling(self, listener: Address) -> str:
         """A path relative to the queue works with a chroot and without one."""

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from spamicity.errors import SpamicityError, describe
 from spamicity.message.canonical import canonical
+from spamicity.quarantine.digest import HELO_NAME
 from spamicity.quarantine.digest.letter import Letter, compose, sender_for
 from spamicity.quarantine.links import link_for
 from spamicity.quarantine.release import connect
@@ -113,6 +114,7 @@ def _send(settings: Settings, recipient: str, message: bytes) -> None:
         ) from None
     with closing(smtp):
         try:
+            _expect(smtp.ehlo(HELO_NAME))
             _expect(smtp.mail(sender_for(settings, recipient), [] if recipient.isascii() else ["SMTPUTF8"]))
             # smtplib's own `rcpt` would parse an odd address, and might find another in it.
             _expect(smtp.docmd("RCPT", f"TO:<{recipient}>"))
