@@ -39,7 +39,8 @@ def settings_file(patient: Patient) -> Iterator[Finding]:
         yield warning("milter.listen and spamd.listen are both off", "set one of them")
     elif (web := settings.web.listen) and not settings.web.url and (web.path or web.host in _LOOPBACK):
         yield warning(
-            "the links in digests lead to this host's loopback", "set web.url to the page's address"
+            "the links in digests cannot reach a page that listens on this host only",
+            "set web.url to the page's address",
         )
     else:
         yield fine(f"{path} is valid" + ("; shadow mode is on" if settings.shadow else ""))
