@@ -41,6 +41,6 @@ for path in sorted(path for folder in sys.argv[1:] for path in Path(folder).rglo
         compared += 1
         if missing := words(" ".join(expected_texts(json.loads(expectation.read_text())))) - ours:
             differing += 1
-            print(f"{path}: {len(missing)} words missing, such as {ascii(sorted(missing)[:5])}")
+            print(f"{path}: {len(missing)} words missing, such as {sorted(missing)[:5]!a}")
 print(f"{scanned} got a verdict; {compared - differing} of {compared} agree with their expected text")
 sys.exit(bool(differing))

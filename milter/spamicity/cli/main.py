@@ -74,17 +74,26 @@ def _add_settings_option(parser: argparse.ArgumentParser, default: object) -> No
 
 def _chosen(words: list[str]) -> list[str]:
     for before, word in zip(["", *words], words, strict=False):
-        is_file = before == "-c" or (
-            len(before) > 2 and "--config".startswith(before)
-        )  # It may be cut short.
+        is_file = before == "-c" or (len(before) > 2 and "--config".startswith(before))
         if not (word.startswith("-") or is_file):
             return [word] if word in COMMANDS else []
     return []
 
 
+def _import_msgspec_alone() -> None:
+    """It needs no typing_extensions, but imports it if it can, which is a seventh of a short run."""
+    if "typing_extensions" not in sys.modules:
+        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        try:
+            import_module("msgspec")
+        finally:
+            del sys.modules["typing_extensions"]
+
+
 def main() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.disable()  # Imports make many objects and no garbage.
+    _import_msgspec_alone()
     args = build_parser(_chosen(sys.argv[1:])).parse_args()
     gc.freeze()
     gc.set_threshold(20_000)

@@ -51,15 +51,14 @@ class Policies:
 
     def _decide(self, scanner: Scanner, scan: Scan, origin: Origin, recipient: str) -> Decision:
         """The most specific rule wins: the address's, then the domain's, then the default."""
-        names = dict.fromkeys(
-            [recipient, _EXTENSION.sub("", recipient), recipient.rpartition("@")[2], "default"]
-        )
+        addresses = [recipient, _EXTENSION.sub("", recipient)]
+        names = dict.fromkeys([*addresses, recipient.rpartition("@")[2], "default"])
         levels = [self._rules[name] for name in names if name in self._rules]
         costs = next((rules.costs for rules in levels if rules.costs), self._settings.costs)
         verdict = self._judge(scanner, costs).verdict(scan.verdict.score)
         if next((rules.opt_out for rules in levels if rules.opt_out is not None), False):
             return Decision(Action.PASS, verdict, "opted-out")
-        if chosen := [senders for name in names if (senders := self.allowed.get(name))]:
+        if chosen := [senders for name in addresses if (senders := self.allowed.get(name))]:
             levels.insert(0, _Rules(None, None, dict.fromkeys(set().union(*chosen), ()), frozenset()))
         for rules in levels:
             if rules.allow and _is_allowed(origin, rules.allow):
