@@ -93,8 +93,10 @@ def _import_msgspec_alone() -> None:
 def main() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     gc.disable()  # Imports make many objects and no garbage.
-    _import_msgspec_alone()
-    args = build_parser(_chosen(sys.argv[1:])).parse_args()
+    chosen = _chosen(sys.argv[1:])
+    if chosen in (["score"], ["filter"]):
+        _import_msgspec_alone()
+    args = build_parser(chosen).parse_args()
     gc.freeze()
     gc.set_threshold(20_000)
     gc.enable()
