@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from installation import HOLD_ALL_SPAM, TAG_ONLY, numbered, unseen
+from installation import HOLD_ALL_SPAM, TAG_ONLY, fixture_mail, numbered, unseen
 from lessons import entries, forward, more
 from reporting import dovecot_for, move, postfix_for, report_as, with_reports
 from servers.postgresql import PostgreSQL
@@ -71,6 +71,21 @@ def test_reports_and_own_reviews_share_a_cap_but_the_postmaster_has_none(stored)
     assert (len(entries(site)), len(site.held())) == (3, 4)
     site.run("quarantine", "confirm", "--all")
     assert len(entries(site)) == 7
+
+
+@pytest.mark.parametrize("at_once", [True, False])
+def test_one_person_cannot_turn_the_model_against_good_mail(stored, at_once):
+    """All within the daily cap, and spread over aliases."""
+    settings = stored.train_on_fixtures().configure(reports={"disputed_per_month": 2}).settings
+    for number, raw in enumerate(fixture_mail("ham")):
+        spool_report(settings, raw, True, f"reader+{number}@example.com", "test")
+        if not at_once:
+            deliver_reports(settings)
+    deliver_reports(settings)
+    assert 2 <= len(entries(stored)) < 10
+    assert max(stored.score(unseen(name)) for name in ("ham", "ham-de", "ham-zh")) < 0
+    spool_report(settings, unseen("ham"), True, "another@example.com", "test")
+    assert deliver_reports(settings) == {"learned": 1}
 
 
 def test_reports_and_reviews_wait_for_the_database(site):

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from installation import HOLD_ALL_SPAM, ROOT, Installation, fixture_mail, numbered, unseen
+from installation import HOLD_ALL_SPAM, PAST_THE_CAP, ROOT, Installation, fixture_mail, numbered, unseen
 from lessons import entries, file_into, let_days_pass, more, scores, sql
 from servers.dovecot import Dovecot
 from servers.process import free_port
@@ -228,7 +228,7 @@ def test_one_persons_folders_are_capped_and_the_newest_count(stored):
 
 
 def test_a_worse_candidate_is_refused_once_and_can_be_forced(stored):
-    site = with_folders(stored.train_on_fixtures())
+    site = with_folders(stored.train_on_fixtures()).configure(reports=PAST_THE_CAP)
     before = scores(site)
     file_into(box(site, BOB, ".Junk"), *fixture_mail("ham")[:40])
     file_into(box(site, BOB, ".Archive"), *fixture_mail("spam")[:40])

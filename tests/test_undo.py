@@ -3,7 +3,7 @@
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from installation import Installation, fixture_mail, unseen
+from installation import PAST_THE_CAP, Installation, fixture_mail, unseen
 from lessons import entries, file_into, let_days_pass, more, scores, sql
 from servers.process import scratch_folder
 from spamicity.feedback.inbox import deliver_reports, spool_report
@@ -24,7 +24,7 @@ def report(site, messages, is_spam, reporter):
 def test_undoing_a_poisoner_on_every_route(stored):
     (stored.folder / "twin").mkdir()
     site, twin = stored.train_on_fixtures(), Installation(stored.folder / "twin").train_on_fixtures()
-    site.configure(retrain={"spam": [f"{site.folder}/mail/{{user}}/.Junk"]})
+    site.configure(retrain={"spam": [f"{site.folder}/mail/{{user}}/.Junk"]}, reports=PAST_THE_CAP)
     report(site, [*fixture_mail("ham")[:5], unseen("spam")], True, MALLORY)
     file_into(site.folder / "mail" / MALLORY / ".Junk", *more("ham", 30))
     site.run("retrain", "--force")

@@ -3,33 +3,39 @@
 import re
 import time
 from collections import Counter
+from functools import cached_property
 
 from spamicity import log
 from spamicity.bayes.lessons import Trust
-from spamicity.learning.trainer import Teaching
+from spamicity.learning.trainer import Teaching, Trainer
 from spamicity.message.identity import identity
 from spamicity.settings.schema import Settings
-from spamicity.store.ledger import Ledger
+from spamicity.store.replica import packed_hashes
 from spamicity.text import printable
 
 DAY = 86400
 
+# A lesson is disputed if the model had the message this far on the other side. Those teach the most, so a few
+# dozen wrong ones would ruin it; honest ones are rare.
+_DISPUTED_FROM = 3.0
+_DISPUTE_WINDOW = 30 * DAY
+
 
 class Allowance:
-    """Make it within a training, so that the count holds across routes, processes and hosts.
+    """Make it within a training, so that the counts hold across routes, processes and hosts.
 
     Each label and trust is counted apart: a busy Archive must not use up its owner's corrections.
     """
 
-    def __init__(self, ledger: Ledger, settings: Settings) -> None:
-        self._ledger = ledger
-        self._per_day = settings.reports.per_day
+    def __init__(self, trainer: Trainer, settings: Settings) -> None:
+        self._trainer = trainer
+        self._settings = settings
         self._used: Counter[tuple[str, bool, int]] = Counter()
         self._granted: set[tuple[bytes, str, bool]] = set()
-        self._over: Counter[str] = Counter()
+        self._over: Counter[tuple[str, str]] = Counter()
         query = """SELECT reporter, is_spam, trust, COUNT(*) FROM lessons
             WHERE learned_at > ? AND source != 'train' GROUP BY reporter, is_spam, trust"""
-        for reporter, is_spam, trust, count in ledger.run(query, [time.time() - DAY]):
+        for reporter, is_spam, trust, count in trainer.ledger.run(query, [time.time() - DAY]):
             self._used[_person(reporter), bool(is_spam), trust] += count
 
     def admits(self, teaching: Teaching) -> bool:
@@ -37,19 +43,50 @@ class Allowance:
         reporter = printable(teaching.reporter).lower()
         word = identity(teaching.content), reporter, teaching.is_spam
         query = "SELECT is_spam FROM lessons WHERE identity = ? AND reporter = ? ORDER BY seq DESC LIMIT 1"
-        if word in self._granted or self._ledger.run(query, word[:2]) == [(teaching.is_spam,)]:
+        if word in self._granted or self._trainer.ledger.run(query, word[:2]) == [(teaching.is_spam,)]:
             return True
-        kind = _person(reporter), teaching.is_spam, int(teaching.trust)
-        if self._used[kind] >= self._per_day:
-            self._over[reporter] += teaching.trust != Trust.GUESSED
+        caps, side = self._settings.reports, (_person(reporter), teaching.is_spam)
+        kind = *side, int(teaching.trust)
+        if self._used[kind] >= caps.per_day:
+            self._over[reporter, f"per_day: {caps.per_day}"] += teaching.trust != Trust.GUESSED
             return False
+        if self._is_disputed(teaching):
+            if self._disputes[side] >= caps.disputed_per_month:
+                self._over[reporter, f"disputed_per_month: {caps.disputed_per_month}"] += 1
+                return False
+            self._disputes[side] += 1
         self._used[kind] += 1
         self._granted.add(word)
         return True
 
     def warn(self) -> None:
-        for reporter, count in (+self._over).items():
-            log.warning(f"{reporter} is over the cap (reports.per_day: {self._per_day}): {count} not learned")
+        for (reporter, cap), count in (+self._over).items():
+            log.warning(f"{reporter} is over the cap (reports.{cap}): {count} not learned")
+
+    def _is_disputed(self, teaching: Teaching) -> bool:
+        """A young model is too often wrong to dispute anything."""
+        model = self._trainer.model
+        if model.lessons[0] < self._settings.stages.quarantine_after:
+            return False
+        hashes = memoryview(packed_hashes(model, teaching.content)).cast("Q")
+        return _contradicts(model.weigh(hashes).score, teaching.is_spam)
+
+    @cached_property
+    def _disputes(self) -> Counter[tuple[str, bool]]:
+        model = self._trainer.model
+        query = """SELECT reporter, is_spam, held_out, replaced_weight FROM lessons
+            WHERE learned_at > ? AND source != 'train' AND held_out IS NOT NULL"""
+        rows = self._trainer.ledger.run(query, [time.time() - _DISPUTE_WINDOW])
+        return Counter(
+            (_person(reporter), bool(is_spam))
+            for reporter, is_spam, held_out, replaced in rows
+            # A relabelling's held-out score is from after the lesson that it disputed was taken out.
+            if replaced is not None or _contradicts(model.calibration.apply(held_out) + model.prior, is_spam)
+        )
+
+
+def _contradicts(score: float, is_spam: bool) -> bool:
+    return (-score if is_spam else score) >= _DISPUTED_FROM
 
 
 def _person(reporter: str) -> str:

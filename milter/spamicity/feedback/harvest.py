@@ -15,7 +15,7 @@ from spamicity.feedback.folders import Folder, local_folder, matching_paths
 from spamicity.feedback.guesses import Guesses
 from spamicity.feedback.traces import is_digest, was_tagged
 from spamicity.learning.intake import EmptyMessage, lesson_content
-from spamicity.learning.trainer import Teaching
+from spamicity.learning.trainer import Teaching, Trainer
 from spamicity.message.canonical import HEAD_LIMIT
 from spamicity.settings.schema import Settings
 from spamicity.store.database import StoreError
@@ -32,10 +32,10 @@ class _Bookmark(Struct):
 
 
 class Harvest:
-    def __init__(self, ledger: Ledger, settings: Settings, guesses: Guesses, set_aside_too: bool) -> None:
+    def __init__(self, trainer: Trainer, settings: Settings, guesses: Guesses, set_aside_too: bool) -> None:
         self.problems: list[str] = []
-        self.allowance = Allowance(ledger, settings)
-        self._ledger, self._settings, self._guesses = ledger, settings, guesses
+        self.allowance = Allowance(trainer, settings)
+        self._ledger, self._settings, self._guesses = trainer.ledger, settings, guesses
         self._set_aside_too = set_aside_too
         self._changed: dict[str, _Bookmark] = {}
         self._taught: list[tuple[_Bookmark, int]] = []

@@ -70,7 +70,7 @@ def deliver_reports(settings: Settings, patience: float = PATIENCE) -> Counter[O
     with files.locked(settings.state_dir / "reports.lock"):
         paths = waiting_reports(settings)
         with training(settings, patience) as trainer:
-            allowance = Allowance(trainer.ledger, settings)
+            allowance = Allowance(trainer, settings)
             outcomes = trainer.teach(filter(allowance.admits, _teachings(paths, trainer.ledger)))
         allowance.warn()
         for path in paths:

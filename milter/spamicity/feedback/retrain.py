@@ -85,7 +85,7 @@ def _try_candidate(vault: Vault, dry_run: bool, force: bool, ageing: bool) -> _C
         exam = Exam(trainer, settings)
         aged_out = age_out(trainer, settings.retrain) if ageing else 0
         guesses = Guesses(ledger, settings)
-        harvest = Harvest(ledger, settings, guesses, set_aside_too=force)
+        harvest = Harvest(trainer, settings, guesses, set_aside_too=force)
         outcomes = trainer.teach(chain(harvest.teachings(), guesses.from_quarantine(vault)))
         newest = Selection("seq > ?", [ledger.state().last_seq])
         reporters = shares(ledger, newest)

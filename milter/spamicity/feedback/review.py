@@ -86,7 +86,7 @@ def untaught_reviews(vault: Vault) -> list[Row]:
 
 
 def teach_from(vault: Vault, trainer: Trainer, reviews: Sequence[Row]) -> Counter[Outcome]:
-    allowance = Allowance(trainer.ledger, vault.settings)
+    allowance = Allowance(trainer, vault.settings)
     outcomes = trainer.teach(_teachings(vault, reviews, allowance))
     allowance.warn()
     return outcomes

@@ -70,6 +70,9 @@ class Reports(Listener, frozen=True):
     per_day: Annotated[
         int, Meta(ge=0, description="The most lessons of one kind that one person teaches in 24 hours.")
     ] = 50
+    disputed_per_month: Annotated[
+        int, Meta(ge=0, description="Of those, the most in 30 days that the model flatly contradicts.")
+    ] = 5
 
     def __post_init__(self) -> None:
         super().__post_init__()
