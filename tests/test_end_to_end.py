@@ -1,5 +1,6 @@
 """The main job, behind a real Postfix and a real Sendmail."""
 
+import os
 import re
 import subprocess
 from contextlib import ExitStack
@@ -299,3 +300,28 @@ def test_with_the_daemon_down_mail_waits_at_its_sender(site, sink, mta_kind):
     with mta_kind(site.milter, sink.port) as mta, pytest.raises(SMTPResponseException) as refusal:
         mta.send(unseen("ham"))
     assert refusal.value.smtp_code // 100 == 4
+
+
+SLOW_DISK = """
+import os, time
+import spamicity.daemon.milter
+spamicity.daemon.milter._PROGRESS_EVERY = 0.2
+os.fsync = lambda _, fsync=os.fsync: time.sleep(2) or fsync(_)
+"""
+
+
+def test_sendmail_waits_for_a_slow_disk_because_we_report_progress(trained, sink):
+    """Unlike Postfix, it applies its short read timeout to the end of a message too."""
+    (trained.folder / "sitecustomize.py").write_text(SLOW_DISK)
+    with (
+        trained.serving(env=os.environ | {"PYTHONPATH": str(trained.folder)}),
+        Sendmail(trained.milter, sink.port, milter_flags="F=T, T=R:3s") as mta,
+    ):
+        mta.send(unseen("sure-spam"))
+    assert len(trained.held()) == 1
+
+
+def test_sendmail_skips_a_dead_filter_unless_told_not_to(site, sink):
+    with Sendmail(site.milter, sink.port, milter_flags="T=C:5s") as mta:
+        mta.send(unseen("ham"))
+        assert b"X-Spam-Status" not in sink.wait().raw
