@@ -8,8 +8,6 @@ examples:
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 
-from msgspec.structs import astuple
-
 from spamicity.cli.options import print_json
 from spamicity.cli.score import verdict_fields
 from spamicity.errors import SpamicityError
@@ -33,11 +31,13 @@ def run(args: Namespace) -> None:
         raise SpamicityError(f"{args.path} has {len(sources)} messages; `explain` takes one")
     scanner = Scanner(serving_model(settings), settings)
     scan = sources[0].use(scanner.scan)
-    verdict, (_, base, scale, shares) = scan.verdict, astuple(scan.evidence)
-    clues = [(printable(scan.tokens.name(at)), scale * share) for at, share in enumerate(shares)]
+    verdict, evidence = scan.verdict, scan.evidence
+    clues = [
+        (printable(scan.tokens.name(at)), evidence.scale * share) for at, share in enumerate(evidence.shares)
+    ]
     clues.sort(key=lambda clue: -abs(clue[1]))
-    if base:
-        clues.insert(0, ("(any message)", base))
+    if evidence.base:
+        clues.insert(0, ("(any message)", evidence.base))
     if args.json:
         tokens = [{"token": name, "contribution": share} for name, share in clues]
         print_json(

@@ -3,7 +3,7 @@
 from spamicity import log
 from spamicity.daemon.chores import PATIENCE
 from spamicity.errors import SpamicityError, describe
-from spamicity.learning.trainer import training
+from spamicity.learning.trainer import adopt_recipe
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
 from spamicity.store import replica
@@ -47,7 +47,5 @@ def prepare_state(settings: Settings) -> Snapshot | None:
 def _current(settings: Settings, patience: float) -> Snapshot:
     with Ledger(settings, patience) as ledger:
         if not ledger.state().follows(settings.model):
-            log.info("the model's settings or tokens have changed, so it is being rebuilt from the ledger")
-            with training(settings, PATIENCE):
-                pass  # A trainer starts by rebuilding a model of another recipe.
+            adopt_recipe(settings, PATIENCE)
         return replica.current(ledger, settings.state_dir, longest_tail=0)

@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from spamicity.bayes.stages import Stage
 from spamicity.doctor.findings import Finding, Patient, fine, warning
+from spamicity.settings.values import DAY
 from spamicity.store.database import exists
 from spamicity.store.held import HeldIndex, State
 from spamicity.store.schema import HELD
 
-_DAY = 86400
 _STALE_DAYS = 30
 _UNSEEN_DAYS = 7
 _FEED_IT = (
@@ -66,7 +66,7 @@ def unreviewed_mail(patient: Patient) -> Iterator[Finding]:
 def _ages(patient: Patient) -> dict[str, int]:
     """Days since the latest lesson of each class."""
     latest = {"ham": patient.status.last_ham_at, "spam": patient.status.last_spam_at}
-    return {label: int((time.time() - at) / _DAY) for label, at in latest.items() if at}
+    return {label: int((time.time() - at) / DAY) for label, at in latest.items() if at}
 
 
 def _count(patient: Patient, condition: str, days: int) -> int:
@@ -74,4 +74,4 @@ def _count(patient: Patient, condition: str, days: int) -> int:
         return 0
     with HeldIndex(patient.settings) as index:
         query = f"SELECT COUNT(DISTINCT id) FROM held_copies WHERE {condition}"
-        return int(index.run(query, [str(State.HELD), time.time() - days * _DAY])[0][0])
+        return int(index.run(query, [str(State.HELD), time.time() - days * DAY])[0][0])

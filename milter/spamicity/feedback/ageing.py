@@ -4,9 +4,9 @@ import time
 from collections import Counter
 
 from spamicity.bayes.lessons import Trust
-from spamicity.feedback.allowance import DAY
 from spamicity.learning.trainer import Trainer
 from spamicity.settings.feedback import Retrain
+from spamicity.settings.values import DAY
 
 ROLLBACK_DAYS = 7
 _SLACK = 1.01  # A replay is slow, so expired lessons gather until one is this far overdue.

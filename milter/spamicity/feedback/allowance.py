@@ -10,10 +10,9 @@ from spamicity.bayes.lessons import Trust
 from spamicity.learning.trainer import Teaching, Trainer
 from spamicity.message.identity import identity
 from spamicity.settings.schema import Settings
+from spamicity.settings.values import DAY
 from spamicity.store.replica import packed_hashes
 from spamicity.text import printable
-
-DAY = 86400
 
 # A lesson is disputed if the model had the message this far on the other side. Those teach the most, so a few
 # dozen wrong ones would ruin it; honest ones are rare.

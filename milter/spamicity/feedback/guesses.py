@@ -7,12 +7,12 @@ from math import inf
 from spamicity import log
 from spamicity.bayes.lessons import Trust
 from spamicity.errors import SpamicityError, describe
-from spamicity.feedback.allowance import DAY
 from spamicity.learning.trainer import Teaching
 from spamicity.message.canonical import canonical
 from spamicity.message.identity import identity
 from spamicity.quarantine.vault import Vault
 from spamicity.settings.schema import Settings
+from spamicity.settings.values import DAY
 from spamicity.store.ledger import Ledger
 
 GUESSER = "unreviewed"  # The reporter of held mail that nobody looked at.

@@ -13,13 +13,14 @@ from msgspec import DecodeError, Struct, msgpack
 from spamicity import files, log
 from spamicity.bayes.lessons import Trust
 from spamicity.errors import SpamicityError
-from spamicity.feedback.allowance import DAY, Allowance
+from spamicity.feedback.allowance import Allowance
 from spamicity.feedback.traces import was_tagged
 from spamicity.learning.intake import EmptyMessage
 from spamicity.learning.trainer import Outcome, Teaching, training
 from spamicity.message.canonical import HEAD_LIMIT, canonical
 from spamicity.message.identity import identity
 from spamicity.settings.schema import Settings
+from spamicity.settings.values import DAY
 from spamicity.store.database import PATIENCE
 from spamicity.store.ledger import Ledger
 

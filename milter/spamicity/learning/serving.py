@@ -26,8 +26,6 @@ def serving_model(settings: Settings) -> Model:
         return saved.model
     if state.follows(settings.model):
         return model
-    from spamicity.learning.trainer import training
+    from spamicity.learning.trainer import adopt_recipe
 
-    log.info("the model's settings or tokens have changed, so it is being rebuilt from the ledger")
-    with training(settings) as trainer:
-        return trainer.model
+    return adopt_recipe(settings)

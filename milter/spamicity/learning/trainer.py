@@ -10,6 +10,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spamicity import log
 from spamicity.bayes.calibration import calibrate
 from spamicity.bayes.lessons import Lesson, Trust
 from spamicity.bayes.model import Model
@@ -62,6 +63,13 @@ def training(settings: Settings, patience: float = PATIENCE) -> Iterator["Traine
                     replica.save(settings.state_dir, snapshot)
         if trainer.erased:
             ledger.engine.scrub()
+
+
+def adopt_recipe(settings: Settings, patience: float = PATIENCE) -> Model:
+    """For a model made with other settings or tokens. A trainer starts by rebuilding such a one."""
+    log.info("the model's settings or tokens have changed, so it is being rebuilt from the ledger")
+    with training(settings, patience) as trainer:
+        return trainer.model
 
 
 class Trainer:

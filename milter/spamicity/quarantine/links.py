@@ -6,10 +6,9 @@ import socket
 
 from itsdangerous import BadData, URLSafeTimedSerializer
 
+from spamicity.settings.values import DAY
 from spamicity.settings.web import Web
 from spamicity.store.held import HeldIndex
-
-_DAY = 86400
 
 
 def signer(secret: bytes, purpose: str) -> URLSafeTimedSerializer:
@@ -28,7 +27,7 @@ def recipient_of(index: HeldIndex, web: Web, token: str) -> str | None:
     if not re.fullmatch(r"[\w.-]+", token, re.ASCII):  # The decoder would skip other characters.
         return None
     try:
-        return str(_link_signer(index).loads(token, max_age=int(web.link_days * _DAY)))
+        return str(_link_signer(index).loads(token, max_age=int(web.link_days * DAY)))
     except BadData:
         return None
 

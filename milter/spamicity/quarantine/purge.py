@@ -5,9 +5,9 @@ from collections.abc import Collection
 
 from spamicity.quarantine.survey import remove_purged
 from spamicity.quarantine.vault import Vault
+from spamicity.settings.values import DAY
 from spamicity.store.database import Row
 
-_DAY = 86400
 _SWEEP_EVERY = 3
 
 
@@ -21,7 +21,7 @@ def purge(vault: Vault, keep_days: float, unseen_too: bool = False, spare: Colle
     )
     index = vault.index
     with index.writing():
-        ids = [id for (id,) in index.run(query, [time.time() - keep_days * _DAY]) if id not in spare]
+        ids = [id for (id,) in index.run(query, [time.time() - keep_days * DAY]) if id not in spare]
         index.remove(ids)
         index.run_many("INSERT INTO held_purged VALUES (?) ON CONFLICT DO NOTHING", [(id,) for id in ids])
     _remove_own_files(vault, set(ids))

@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 
 from spamicity.message.hops import Network
 
+DAY = 86400  # Seconds.
 Days = Annotated[float, Meta(ge=0, le=36500)]
 
 _HOST_PORT = re.compile(r"(?:inet6?:)?(?:\[(?P<v6>[^\]]+)\]|(?P<host>[\w.-]+)):(?P<port>\d+)", re.IGNORECASE)

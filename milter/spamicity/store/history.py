@@ -8,11 +8,11 @@ from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 
 from spamicity.settings.schema import Settings
+from spamicity.settings.values import DAY
 from spamicity.store.database import PATIENCE, Database, marks
 from spamicity.store.schema import HISTORY
 
 CLUES_KEPT = 10
-_DAY = 86400
 _RANDOM_BITS = 10  # They keep hosts apart within a microsecond. With more, ids would overflow this century.
 _IDS_A_SECOND = 1_000_000 << _RANDOM_BITS
 _EXPIRED_AT_ONCE = 10_000
@@ -78,4 +78,4 @@ class History(Database):
             start = end
 
     def _oldest_id(self) -> int:
-        return max(0, id_at(time.time() - self._keep_days * _DAY))
+        return max(0, id_at(time.time() - self._keep_days * DAY))

@@ -13,11 +13,11 @@ from msgspec import Struct
 from spamicity.quarantine.digest import MESSAGE_ID_START
 from spamicity.rendering import counted, render
 from spamicity.settings.schema import Settings
+from spamicity.settings.values import DAY
 from spamicity.store.held import Message
 
 _PLAIN_ADDRESS = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
 _PLAIN_DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
-_DAY = 86400
 
 
 class Letter(Struct, frozen=True):
@@ -46,7 +46,7 @@ def compose(settings: Settings, letter: Letter, link: str | None) -> bytes:
     values = {
         "letter": letter,
         "link": link,
-        "link_ends": time.time() + settings.web.link_days * _DAY,
+        "link_ends": time.time() + settings.web.link_days * DAY,
         "contact": sender,
         "keep_days": settings.quarantine.keep_days,
         "unlinked": _unlinked,
