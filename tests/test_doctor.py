@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import spamicity
-from installation import FIXTURES, HOLD_ALL_SPAM, fixture_mail, numbered, unseen
+from installation import FIXTURES, HOLD_ALL_SPAM, ROOT, fixture_mail, numbered, unseen
 from servers.postfix import Postfix
 from servers.process import free_port, is_listening, output_of, require, wait_for
 from servers.sendmail import Sendmail
@@ -64,6 +64,7 @@ def contents(folder):
 
 @pytest.fixture
 def postfix(site, sink):
+    site.configure(digest={"domains": ["example.com"]})
     with Postfix(fail_open(site.milter), sink.port, release_port=site.release_port) as server:
         server.option = "--postfix", server.config_dir
         server.set = lambda *lines: server.command("postconf", "-e", *lines)
@@ -85,7 +86,10 @@ def test_a_sound_postfix_site_is_clean_and_left_as_it_was(trained, postfix, sink
 
 
 def test_a_sound_sendmail_site_is_clean(trained, sink):
-    sendmail = Sendmail(trained.milter, sink.port, release_port=trained.release_port, milter_flags="T=R:30s")
+    guard = f"include(`{ROOT}/config/sendmail-digests.m4')"
+    sendmail = Sendmail(
+        trained.milter, sink.port, release_port=trained.release_port, milter_flags="T=R:30s", mc=guard
+    )
     with trained.serving(), sendmail:
         output = trained.run("doctor", "--sendmail", sendmail.config_path)
     assert f"SPAMICITY OK: {len(CHECKS) - 1} checks" in output  # One is for Postfix alone.
@@ -213,6 +217,13 @@ def test_port_25_is_what_counts_behind_postscreen_too(site, postfix):
     passes(site, "socket", *postfix.option)
     postfix.command("postconf", "-P", "smtpd/pass/smtpd_milters=")
     names(site, "socket", "critical", "smtpd/pass does not call", "master.cf", *postfix.option)
+
+
+def test_a_listener_that_relays_digests(site, postfix):
+    passes(site, "digests", *postfix.option)
+    site.configure(digest={})
+    follow(names(site, "digests", "warning", "outside recipients", "digest.invalid", *postfix.option))
+    wait_for(lambda: findings(site, "digests", *postfix.option)[0]["level"] == "ok")
 
 
 def test_sendmails_faults(site, sink):

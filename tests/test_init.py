@@ -81,25 +81,30 @@ def test_the_lines_for_postfix_keep_its_other_milters_and_end_in_filtered_mail(t
         assert b"X-Spam-Status" not in sink.wait(count=2).raw
 
 
-def test_the_lines_for_postfix_keep_digests_from_outsiders_and_still_relay_releases(site, sink):
+def keeps_digests_from_outsiders_and_still_relays_releases(site, sink):
     ours, outsider = "ann@example.com", "customer@example.net"
+    wait_for(lambda: is_listening(site.release_port))
+    id = hold(site, "an invoice", [ours, outsider])
+    assert f"no digest went to {outsider}: refused with 554" in site.fails("quarantine", "digest")
+    assert sink.wait().recipients == [ours]
+    assert "Purged 0" in site.run("quarantine", "purge", "--days", 0)
+    site.run("quarantine", "release", id, "--to", outsider)
+    assert sink.wait(count=2).recipients == [outsider]
+
+
+def test_the_lines_for_postfix_keep_digests_from_outsiders(site, sink):
     with Postfix(sink_port=sink.port) as postfix:
         lines = step(site.run("init", "--postfix", postfix.config_dir), "main.cf")
         output_of("sh", "-ec", "\n".join(lines), env={"PATH": f"{os.environ['PATH']}:/usr/sbin"})
-        wait_for(lambda: is_listening(site.release_port))
-        id = hold(site, "an invoice", [ours, outsider])
-        assert f"no digest went to {outsider}: refused with 554" in site.fails("quarantine", "digest")
-        assert sink.wait().recipients == [ours]
-        assert "Purged 0" in site.run("quarantine", "purge", "--days", 0)
-        site.run("quarantine", "release", id, "--to", outsider)
-        assert sink.wait(count=2).recipients == [outsider]
+        keeps_digests_from_outsiders_and_still_relays_releases(site, sink)
 
 
-def test_sendmail_is_told_to_list_its_domains_until_it_has(site):
-    assert "digest: {domains:" in site.run("init", "--sendmail")
-    assert "digest: {domains:" not in site.configure(digest={"domains": ["a.example"]}).run(
-        "init", "--sendmail"
-    )
+@pytest.mark.parametrize("features", ["", "FEATURE(`delay_checks')"])
+def test_the_lines_for_sendmail_keep_digests_from_outsiders(site, sink, features):
+    lines = [line for line in step(site.run("init", "--sendmail"), "sendmail.mc") if "Name=MTA" not in line]
+    mc = "\n".join([features, "RELAY_DOMAIN(`example.com')", *lines])
+    with Sendmail(f"inet:127.0.0.1:{free_port()}", sink.port, mc=mc):
+        keeps_digests_from_outsiders_and_still_relays_releases(site, sink)
 
 
 def test_the_lines_for_sendmail_end_in_filtered_mail(trained, sink):

@@ -21,6 +21,7 @@ CHECKS: dict[str, Callable[[Patient], Iterator[Finding]]] = {
     "local-mail": hookup.local_mail,
     "message": route.test_message,
     "release": route.release_route,
+    "digests": route.digest_route,
     "stage": learning.model_stage,
     "age": learning.model_age,
     "feedback": learning.feedback,

@@ -12,6 +12,7 @@ from spamicity.marks import SHADOW_HEADER
 from spamicity.mta.wiring import reachable
 from spamicity.protocols.mail import PROBE_ID
 from spamicity.protocols.milter_client import submit
+from spamicity.quarantine.digest import HELO_NAME
 from spamicity.quarantine.release import connect
 from spamicity.settings.values import Address
 from spamicity.text import readable
@@ -20,6 +21,7 @@ _TIMEOUT = 10
 _MESSAGE = (
     b"From: doctor@example.org\nTo: postmaster@example.com\nSubject: A test\n\nIs the filter at work?\n"
 )
+_OUTSIDER = "postmaster@outside.invalid"
 _START = "systemctl start spamicity; if it stops again, see journalctl -u spamicity"
 _READ_LOG = "see why in journalctl -u spamicity"
 
@@ -112,6 +114,31 @@ def release_route(patient: Patient) -> Iterator[Finding]:
         yield fine(f"{route.host_port} takes mail, and does not have our milter")
     else:
         yield fine(f"{route.host_port} takes mail; it is another MTA's, so its milters are unknown")
+
+
+def digest_route(patient: Patient) -> Iterator[Finding]:
+    settings, mta = patient.settings, patient.mta
+    route = settings.release.smtp
+    if not settings.milter.listen or settings.quarantine.method == "hold":
+        return
+    if settings.digest.domains:
+        yield fine("digests go only to digest.domains")
+        return
+    try:
+        with closing(connect(route)) as smtp:
+            smtp.ehlo(HELO_NAME)
+            is_relayed = smtp.mail("")[0] < 400 and smtp.rcpt(_OUTSIDER)[0] < 400
+            smtp.quit()
+    except OSError:
+        return  # The check of the release route reports it.
+    if not is_relayed:
+        yield fine(f"{route.host_port} relays no digest to outsiders")
+        return
+    is_ours = any(each.answers_at(route) for each in patient.entrances)
+    yield warning(
+        f"{route.host_port} would relay a digest to the outside recipients of held outgoing mail",
+        *([mta.digest_guard(route), mta.reload] if mta and is_ours else ["list your own in digest.domains"]),
+    )
 
 
 def _refusal(route: Address) -> str | None:

@@ -53,11 +53,6 @@ def instructions(site: Installation, mta: Postfix | Sendmail) -> Iterator[Step]:
     else:
         yield "Add the milter and the release listener to sendmail.mc, above its MAILER lines:", lines
         yield "Put them in force:", [mta.reload]
-        if not site.settings.digest.domains:
-            yield (
-                "List your domains in the settings, or outsiders get digests of held outgoing mail:",
-                ["digest: {domains: [example.com]}"],
-            )
     yield (
         f"Have Dovecot file tagged mail. For learning from Junk, see {_data('config/dovecot')}:",
         _SIEVE_RULE,

@@ -72,11 +72,12 @@ class Postfix:
 
     def release_lines(self, route: Address) -> list[str]:
         service = route.host_port
-        digests_stay_here = f"check_helo_access,inline:{{{HELO_NAME}=reject_unauth_destination}}"
-        return [
-            f"{self._postconf} -M '{service}/inet = {service} inet n - n - - smtpd -o smtpd_milters='",
-            f"{self._postconf} -P '{service}/inet/smtpd_helo_restrictions={digests_stay_here}'",
-        ]
+        listener = f"{self._postconf} -M '{service}/inet = {service} inet n - n - - smtpd -o smtpd_milters='"
+        return [listener, self.digest_guard(route)]
+
+    def digest_guard(self, route: Address) -> str:
+        rule = f"check_helo_access,inline:{{{HELO_NAME}=reject_unauth_destination}}"
+        return f"{self._postconf} -P '{route.host_port}/inet/smtpd_helo_restrictions={rule}'"
 
     def spelling(self, listener: Address) -> str:
         """A path relative to the queue works with a chroot and without one."""

@@ -4,6 +4,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
+from spamicity.layout import DATA
 from spamicity.mta.wiring import Entrance, Hook, address_or_none, port_number, reachable
 from spamicity.settings.values import Address
 
@@ -56,7 +57,11 @@ class Sendmail:
 
     def release_lines(self, route: Address) -> list[str]:
         family = "Family=inet6, " if ":" in route.host else ""
-        return [f"DAEMON_OPTIONS(`Name=release, {family}Addr={route.host}, Port={route.port}')dnl"]
+        listener = f"DAEMON_OPTIONS(`Name=release, {family}Addr={route.host}, Port={route.port}')dnl"
+        return [listener, self.digest_guard(route)]
+
+    def digest_guard(self, route: Address) -> str:
+        return f"include(`{(DATA / 'config/sendmail-digests.m4').resolve()}')dnl"
 
     @cached_property
     def _text(self) -> str:

@@ -58,6 +58,9 @@ class Mta(Protocol):
 
     def release_lines(self, route: Address) -> list[str]: ...
 
+    def digest_guard(self, route: Address) -> str:
+        """The one of those that keeps digests within the site's domains."""
+
 
 def address_or_none(text: str) -> Address | None:
     with suppress(ValueError):

@@ -40,7 +40,8 @@ class Digest(Section, frozen=True):
         Meta(description="Its From address, and whom to ask. If null, postmaster at the recipient's domain."),
     ] = None
     domains: Annotated[
-        tuple[str, ...], Meta(description="Only recipients in these domains get one. If empty, all do.")
+        tuple[str, ...],
+        Meta(description="Only recipients in these domains get one. If empty, the MTA decides."),
     ] = ()
     most_listed: Annotated[
         int, Meta(ge=1, le=5000, description="Messages in one digest. The rest wait for the next.")
