@@ -22,7 +22,7 @@ from spamicity.learning.evaluation.samples import from_sources
 from spamicity.learning.evaluation.trial import Pupil
 from spamicity.learning.sources import Source, read_index
 from spamicity.message.canonical import Site, canonical
-from spamicity.message.fields import split_fields
+from spamicity.message.fields import Head
 from spamicity.message.reading import read
 from spamicity.settings.schema import Settings
 from tables import heading, row
@@ -115,7 +115,7 @@ def content_of(source: Source) -> bytes:
 
 
 def rewritten(content: bytes, body: Body) -> bytes:
-    head = b"".join(field for name, field in split_fields(content)[0] if not name.startswith(b"content-"))
+    head = b"".join(field for name, field in Head(content).fields() if not name.startswith(b"content-"))
     return canonical(head + f"Content-Type: {body.kind}\n\n{body.text}".encode(errors="replace"), Site())
 
 

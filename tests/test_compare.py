@@ -9,7 +9,7 @@ from installation import FIXTURES, unseen
 from servers.mta import Mta
 from servers.process import Server, free_port, is_listening, require
 from servers.spamd import Spamd
-from spamicity.message.fields import split_fields
+from spamicity.message.fields import Head
 from spamicity.rivals import RIVALS
 
 HAM, SPAM = unseen("ham"), unseen("sure-spam")
@@ -50,8 +50,8 @@ class Rspamd(Server):
 
 
 def verdicts(raw):
-    fields = split_fields(raw)[0]
-    return {name: verdict for name, read in RIVALS.items() if (verdict := read(fields))}
+    head = Head(raw)
+    return {name: verdict for name, read in RIVALS.items() if (verdict := read(head))}
 
 
 def piped(raw, program, *options):

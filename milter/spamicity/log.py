@@ -6,11 +6,10 @@ The standard library's logging would add a tenth to the cost of a message.
 import os
 import time
 
+import cython
 from msgspec import json
 
 from spamicity.text import printable
-
-Fields = dict[str, str | int | float]
 
 _LONGEST_LINE = 2000
 _as_json = False
@@ -29,17 +28,16 @@ def warning(message: str) -> None:
     _event("warning", message, f"warning: {message}")
 
 
-def mail(messages: list[tuple[str, Fields]]) -> None:
-    """A line for each queue id. The values must be printable and have no spaces."""
+def mail(queue_id: str, fields: dict[str, str | int | float]) -> None:
+    """The values must be printable and have no spaces. Floats are given to three places."""
     if _as_json:
-        common = {"time": time.time(), "level": "info"}
-        lines = [json.encode({"queue_id": queue_id, **common, **fields}) for queue_id, fields in messages]
-    else:
-        lines = [
-            " ".join([f"{queue_id}:", *[f"{name}={value}" for name, value in fields.items()]]).encode()
-            for queue_id, fields in messages
-        ]
-    _write(b"\n".join(lines))
+        rounded = {name: round(each, 3) if isinstance(each, float) else each for name, each in fields.items()}
+        _write(json.encode({"queue_id": queue_id, "time": time.time(), "level": "info", **rounded}))
+        return
+    words: list[str] = [queue_id, ":"]
+    for name, value in fields.items():
+        words += (" ", name, "=", f"{value:.3f}" if isinstance(value, float) else f"{value}")
+    _write("".join(words).encode())
 
 
 def _event(level: str, message: str, text: str) -> None:
@@ -51,6 +49,7 @@ def _event(level: str, message: str, text: str) -> None:
         _write(f"spamicity: {printable(text, _LONGEST_LINE)}".encode())
 
 
+@cython.cfunc
 def _write(line: bytes) -> None:
     try:
         os.write(2, line + b"\n")

@@ -1,11 +1,14 @@
 """The headers that carry a verdict. They follow SpamAssassin's, so existing Sieve rules work."""
 
+from functools import lru_cache
+
 from spamicity.bayes.costs import Action
 from spamicity.bayes.judge import Verdict
 
 Header = tuple[bytes, bytes]
 
 SHADOW_HEADER = b"X-Spamicity-Status"
+_PASS = Action.PASS  # Looking up an enum's member is slow.
 
 
 def is_forged(name: bytes) -> bool:
@@ -15,16 +18,19 @@ def is_forged(name: bytes) -> bool:
 
 def verdict_headers(verdict: Verdict | None, action: Action, shadow: bool, note: str = "") -> list[Header]:
     """For mail that is delivered with `action`. Without a verdict it is marked unscanned."""
-    flagged = action is not Action.PASS
-    status = "No, verdict=unscanned"
+    flagged = action is not _PASS
+    status = b"No, verdict=unscanned"
     if verdict:
-        status = (
-            f"{'Yes' if flagged else 'No'}, score={verdict.score:.3f} required={verdict.required:.3f} "
-            f"verdict={verdict.label} stage={verdict.stage}"
-        )
+        rest = _after_score(verdict.required, verdict.label, verdict.stage)
+        status = b"%b, score=%.3f %b" % (b"Yes" if flagged else b"No", verdict.score, rest)
     if note:
-        status += f" note={note}"
+        status += f" note={note}".encode()
     if shadow:
-        return [(SHADOW_HEADER, f"{status} action={action}".encode())]
-    headers = [(b"X-Spam-Status", status.encode())]
-    return [(b"X-Spam-Flag", b"YES"), *headers] if flagged else headers
+        return [(SHADOW_HEADER, status + f" action={action}".encode())]
+    header = b"X-Spam-Status", status
+    return [(b"X-Spam-Flag", b"YES"), header] if flagged else [header]
+
+
+@lru_cache(maxsize=256)
+def _after_score(required: float, label: str, stage: str) -> bytes:
+    return f"required={required:.3f} verdict={label} stage={stage}".encode()

@@ -6,7 +6,7 @@ from typing import IO
 
 from spamicity.marks import Header, is_forged
 from spamicity.message.canonical import HEAD_LIMIT
-from spamicity.message.fields import Field, split_fields
+from spamicity.message.fields import Field, Head
 from spamicity.message.subject import tagged
 
 _BLOCK = 64 * 1024
@@ -15,11 +15,11 @@ _PRELUDE = re.compile(rb"(?:\xef\xbb\xbf)?(?:From (?! *:)[^\n]*\n)?(?:[ \t][^\n]
 _BLANK_LINES = (b"\n", b"\r\n")
 
 
-def head_fields(message: IO[bytes]) -> list[Field]:
+def raw_head(message: IO[bytes]) -> Head:
     """The fields as they stand, with the verdicts and delivery's own, which the canonical form drops."""
     message.seek(0)
     start = message.read(HEAD_LIMIT)
-    return split_fields(start, _prelude_size(start))[0]
+    return Head(start, _prelude_size(start))
 
 
 def marked_head(

@@ -3,55 +3,53 @@
 from collections.abc import Callable
 
 from spamicity.marks import SHADOW_HEADER
-from spamicity.message.fields import Field, first_value, value_of
+from spamicity.message.fields import Head, value_of
 
 _RSPAMD_PASSES = (b"no action", b"greylist", b"soft reject")
 _BOGOFILTER = {b"spam": "spam", b"yes": "spam", b"ham": "ham", b"no": "ham", b"unsure": "unsure"}
 
 
-def shadow_verdict(fields: list[Field]) -> str | None:
+def shadow_verdict(head: Head) -> str | None:
     """Ours. Mail that a policy let pass counts as ham, whatever its score."""
-    status = first_value(fields, SHADOW_HEADER.lower())
+    status = head.value(SHADOW_HEADER.lower())
     if b" score=" not in status:
         return None
     return "spam" if status.startswith(b"Yes") else "unsure" if b" verdict=unsure" in status else "ham"
 
 
-def _spamassassin(fields: list[Field]) -> str | None:
-    if statuses := _statuses(fields):
+def _spamassassin(head: Head) -> str | None:
+    if statuses := _statuses(head):
         return _yes_or_no(next((each for each in statuses if _is_spamassassins(each)), b""))
-    return _yes_or_no(first_value(fields, b"x-spam-flag"))
+    return _yes_or_no(head.value(b"x-spam-flag"))
 
 
-def _rspamd(fields: list[Field]) -> str | None:
+def _rspamd(head: Head) -> str | None:
     # The first is from its milter_headers module, and the second from `rspamc --mime`.
-    if action := first_value(fields, b"x-rspamd-action") or first_value(fields, b"x-spam-action"):
+    if action := head.value(b"x-rspamd-action") or head.value(b"x-spam-action"):
         return "ham" if action.lower() in _RSPAMD_PASSES else "spam"
-    status = next(
-        (each for each in _statuses(fields) if not (_is_spamassassins(each) or _is_ours(each))), b""
-    )
-    if verdict := _yes_or_no(first_value(fields, b"x-spam")) or _yes_or_no(status):
+    status = next((each for each in _statuses(head) if not (_is_spamassassins(each) or _is_ours(each))), b"")
+    if verdict := _yes_or_no(head.value(b"x-spam")) or _yes_or_no(status):
         return verdict
-    if result := first_value(fields, b"x-spamd-result"):
+    if result := head.value(b"x-spamd-result"):
         return "spam" if result.startswith(b"default: True") else "ham"  # True only if it would reject.
     return None
 
 
-def _bogofilter(fields: list[Field]) -> str | None:
-    return _BOGOFILTER.get(_first_word(first_value(fields, b"x-bogosity")))
+def _bogofilter(head: Head) -> str | None:
+    return _BOGOFILTER.get(_first_word(head.value(b"x-bogosity")))
 
 
 # Each takes the topmost header of its kind, which is the latest.
-RIVALS: dict[str, Callable[[list[Field]], str | None]] = {
+RIVALS: dict[str, Callable[[Head], str | None]] = {
     "spamassassin": _spamassassin,
     "rspamd": _rspamd,
     "bogofilter": _bogofilter,
 }
 
 
-def _statuses(fields: list[Field]) -> list[bytes]:
+def _statuses(head: Head) -> list[bytes]:
     """SpamAssassin, rspamd and we all write this header."""
-    return [value_of(field) for name, field in fields if name == b"x-spam-status"]
+    return [value_of(field) for field in head.named(b"x-spam-status")]
 
 
 def _is_ours(status: bytes) -> bool:

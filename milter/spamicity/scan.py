@@ -4,11 +4,9 @@ from typing import IO
 
 from msgspec import Struct
 
-from spamicity.bayes.clues import strongest
 from spamicity.bayes.judge import Judge, Verdict
 from spamicity.bayes.model import Evidence, Model
-from spamicity.message.canonical import canonical_split
-from spamicity.message.fields import Split
+from spamicity.message.canonical import canonical
 from spamicity.message.tokenset import TokenSet
 from spamicity.settings.schema import Settings
 
@@ -17,14 +15,13 @@ Clue = tuple[str, float]
 
 class Scan(Struct, frozen=True, gc=False):
     verdict: Verdict
-    message: Split  # The canonical form that was scored.
+    content: bytes  # The canonical form that was scored.
     tokens: TokenSet
     evidence: Evidence
 
     def clues(self, most: int) -> list[Clue]:
         """The tokens that moved the score most, and by how much. Their names are the sender's text."""
-        scale, shares = self.evidence.scale, self.evidence.shares
-        return [(self.tokens.name(at), scale * shares[at]) for at in strongest(shares, most)]
+        return self.tokens.named(self.evidence.shares.strongest(most), self.evidence.scale)
 
 
 class Scanner:
@@ -34,7 +31,7 @@ class Scanner:
         self.judge = Judge(model, settings.costs, settings.stages)
 
     def scan(self, message: bytes | IO[bytes]) -> Scan:
-        content = canonical_split(message, self.site)
+        content = canonical(message, self.site)
         tokens = self.model.tokenize(content)
         evidence = self.model.weigh(tokens.hashes)
         return Scan(self.judge.verdict(evidence.score), content, tokens, evidence)

@@ -9,6 +9,7 @@ from spamicity.bayes.model import Model
 from spamicity.bayes.stages import Stage, Stages, standing
 
 UNSURE_BAND = 3.0  # Passed mail this close to the first bound is marked unsure.
+_PASS = Action.PASS  # Looking up an enum's member is slow.
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -44,7 +45,7 @@ class Judge:
         ]
 
     def verdict(self, score: float) -> Verdict:
-        action = Action.PASS
+        action = _PASS
         for bound, harsher in self.bounds:
             if score >= bound:
                 action = harsher

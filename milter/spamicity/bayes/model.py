@@ -10,9 +10,9 @@ from spamicity.bayes import weighted
 from spamicity.bayes.calibration import Calibration, prior_odds
 from spamicity.bayes.lessons import Lesson, Trust
 from spamicity.bayes.recipe import Recipe, stop_list
+from spamicity.bayes.shares import Shares
 from spamicity.bayes.tallies import Tallies
 from spamicity.bayes.textbook import Textbook
-from spamicity.message.fields import Split
 from spamicity.message.tokens import tokenize, tokenize_words
 from spamicity.message.tokenset import Grain, TokenSet
 
@@ -25,7 +25,7 @@ class Evidence(Struct, frozen=True, gc=False):
     score: float
     base: float
     scale: float
-    shares: memoryview[float]  # One for each token.
+    shares: Shares
 
 
 class Model:
@@ -45,7 +45,7 @@ class Model:
         twin.lessons, twin.pruned, twin.calibration = list(self.lessons), self.pruned, self.calibration
         return twin
 
-    def tokenize(self, content: bytes | Split) -> TokenSet:
+    def tokenize(self, content: bytes) -> TokenSet:
         recipe = self.recipe
         if recipe.kind == "weighted":
             return tokenize(content, self.key)
@@ -56,9 +56,8 @@ class Model:
         """A loop that changes the tallies at every turn is much faster if it need not be `exact`."""
         counts = self.tallies.gather(hashes)
         if self.recipe.kind == "weighted":
-            score, _, shares = weighted.weigh(hashes, counts)
-            prior = self.prior
-            return Evidence(prior + score, prior, 1.0, shares)
+            weighing, prior = weighted.Weighing(hashes, counts), self.prior
+            return Evidence(prior + weighing.score, prior, 1.0, weighing.shares)
         ratio, absent, shares = self.textbook(exact).weigh(counts)
         scale = self.calibration.scale(ratio)
         base = self.calibration.offset + self.prior

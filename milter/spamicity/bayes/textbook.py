@@ -7,6 +7,7 @@ import cython
 from cython.cimports.libc.math import log
 
 from spamicity.bayes.recipe import Recipe
+from spamicity.bayes.shares import Shares
 
 BERNOULLI_VOCABULARY = 10_000
 
@@ -41,7 +42,7 @@ class Textbook:
             if counts[at] + counts[at + 1] >= self._least:
                 self.vocabulary += 1
                 if self._is_bernoulli:
-                    self._all_absent += self._absent(counts[at], counts[at + 1])
+                    self._all_absent += log(self._absent(counts[at], counts[at + 1]))
                 else:
                     self._ham_total += counts[at] + self._smoothing
                     self._spam_total += counts[at + 1] + self._smoothing
@@ -50,32 +51,34 @@ class Textbook:
         """P(word | ham) and P(word | spam), for a word with these counts."""
         return (ham + self._smoothing) / self._ham_total, (spam + self._smoothing) / self._spam_total
 
-    def weigh(self, counts: cython.uint[::1]) -> tuple[float, float, memoryview[float]]:
+    def weigh(self, counts: cython.uint[::1]) -> tuple[float, float, Shares]:
         """A message's log likelihood ratio, the part of it that an empty one has, and each word's share."""
-        view = memoryview(bytearray(2 * len(counts))).cast("d")
+        size: cython.Py_ssize_t = len(counts) // 4
+        memory = bytearray(16 * size)
         if not self.vocabulary:
-            return 0.0, 0.0, view
-        shares: cython.double[::1] = view
-        ratio: cython.double = self._all_absent
+            return 0.0, 0.0, Shares(memory, [])
+        ratios: cython.double[::1] = memoryview(memory).cast("d")  # If it is present, and if absent.
+        total: cython.double = self._all_absent
         at: cython.Py_ssize_t
-        for at in range(len(shares)):
+        for at in range(size):
             ham: cython.double = counts[4 * at]
             spam: cython.double = counts[4 * at + 1]
+            ratios[2 * at] = ratios[2 * at + 1] = 1
             if self._is_open or ham + spam >= self._least:
-                shares[at] = log(
+                ratios[2 * at] = (
                     (spam + self._smoothing) * self._ham_total / ((ham + self._smoothing) * self._spam_total)
                 )
                 if self._is_bernoulli:
-                    shares[at] -= self._absent(ham, spam)
-                ratio += shares[at]
-        return ratio, self._all_absent, view
+                    ratios[2 * at + 1] = self._absent(ham, spam)
+                total += log(ratios[2 * at] / ratios[2 * at + 1])
+        return total, self._all_absent, Shares(memory, [(0, size, 1.0, -1.0)])
 
     @cython.cfunc
     def _absent(self, ham: cython.double, spam: cython.double) -> cython.double:
         # While lessons are replayed, the totals may lag a little behind the counts.
         without_ham: cython.double = max(self._ham_total - ham - self._smoothing, self._smoothing)
         without_spam: cython.double = max(self._spam_total - spam - self._smoothing, self._smoothing)
-        return log(without_spam * self._ham_total / (without_ham * self._spam_total))
+        return without_spam * self._ham_total / (without_ham * self._spam_total)
 
 
 @cython.cfunc

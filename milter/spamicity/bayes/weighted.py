@@ -10,6 +10,7 @@ import cython
 from cython.cimports.libc.math import exp, log, sqrt
 
 from spamicity.bayes.calibration import caution
+from spamicity.bayes.shares import Run, Shares
 
 WEIGHT_UNIT = cython.declare(cython.double, 1024)  # Weights are whole multiples of 1 / WEIGHT_UNIT.
 
@@ -41,138 +42,137 @@ _SPAM_GOAL = cython.declare(cython.double, 4.5)
 _HEAVIEST = cython.declare(cython.double, 32 * 1024)
 
 
-def weigh(hashes: cython.ulonglong[::1], counts: cython.uint[::1]) -> tuple[float, float, memoryview[float]]:
-    """The score, the plain tallies' part of it, and each token's share of it."""
-    size: cython.Py_ssize_t = len(hashes)
-    view = memoryview(bytearray(8 * size)).cast("d")
-    if not size or not (counts[0] or counts[1]):
-        return 0.0, 0.0, view
-    shares: cython.double[::1] = view
-    sums: _Sums = _Sums(hashes, counts)
-
-    read_to: cython.Py_ssize_t = sums.text_end
-    score: cython.double = sums.seen(read_to)
-    shares[0] = _OFFSET
-    opening: cython.Py_ssize_t = _SHORTEST_OPENING
-    while 3 * opening < 2 * sums.text_end:
-        base: cython.double = _OFFSET - _DISCOUNT - _SHORTNESS_DISCOUNT / opening
-        if sums.seen(opening) + base > score + shares[0]:
-            read_to, score, shares[0] = opening, sums.seen(opening), base
-        opening *= 2
-
-    spread: cython.double = sums.spread(read_to)
-    text_length: cython.double = sums.length(0, read_to)
-    head_length: cython.double = sums.length(sums.text_end, sums.head_end)
-    leaning = sums.share_out(shares, 1, read_to, text_length, 1 / spread, 1 / spread)
-    leaning += sums.share_out(
-        shares, sums.text_end, sums.head_end, head_length, _HEAD_WEIGHTED / spread, _HEAD_PLAIN / spread
-    )
-    # What the reader is not shown may speak for spam, but never for ham.
-    whole_length: cython.double = sums.length(0, sums.text_end) + sums.length(sums.head_end, size)
-    gain: cython.double = _UNSEEN / spread
-    unseen: cython.double = sums.total(sums.head_end, size, whole_length, gain, gain)
-    if unseen > 0:
-        sums.share_out(shares, sums.head_end, size, whole_length, gain, gain)
-    return shares[0] + score + max(unseen, 0), leaning, view
+_TOKENS_A_LOG = cython.declare(cython.int, 16)  # The product of so many ratios cannot overflow.
 
 
 @cython.final
 @cython.cclass
 class _Sums:
-    """Running sums over a message's tokens, which come as the text, then the head, then unseen words."""
+    """Of a run of tokens: the weighted and the plain log ratios, and the length."""
 
-    text_end: cython.Py_ssize_t
-    head_end: cython.Py_ssize_t
-    _before: cython.double[::1]  # Three for each token: the weighted and plain log ratios, and the length.
+    weighted: cython.double
+    plain: cython.double
+    length: cython.double
+
+    def __init__(self) -> None:
+        self.weighted = self.plain = self.length = 0
+
+
+@cython.final
+@cython.cclass
+class Weighing:
+    """A message's score. Its tokens come as the text, then the head, then the unseen words."""
+
+    score = cython.declare(cython.double, visibility="readonly")
+    leaning = cython.declare(cython.double, visibility="readonly")  # The plain tallies' part of the score.
+    _memory: bytearray
+    _ratios: cython.p_double  # The weighted and the plain one of each token.
+    _runs: list[Run]
+    _plain_ham: cython.double
+    _plain_spam: cython.double
+    _weighted_spam: cython.double
 
     def __init__(self, hashes: cython.ulonglong[::1], counts: cython.uint[::1]) -> None:
+        size: cython.Py_ssize_t = len(hashes)
+        self._runs = []
+        self.score = self.leaning = 0
+        self._memory = bytearray(16 * size)
+        self._ratios = _as_doubles(self._memory)
+        if not size or not (counts[0] or counts[1]):
+            return
         # Every lesson has the first token. Scaling by its tallies makes the classes' sizes immaterial.
         mean: cython.double = (counts[0] + 2.0 + counts[1]) / 2
-        plain_ham: cython.double = mean / (counts[0] + 1.0)
-        plain_spam: cython.double = mean / (counts[1] + 1.0)
-        weighted_spam: cython.double = sqrt((counts[2] + _TOTAL_SMOOTHING) / (counts[3] + _TOTAL_SMOOTHING))
-        weighted_ham: cython.double = 1 / weighted_spam
-
-        before: cython.double[::1] = memoryview(bytearray(24 * len(hashes) + 24)).cast("d")
-        weighted: cython.double = 0
-        plain: cython.double = 0
-        length: cython.double = 1
-        self.text_end = self.head_end = 1
+        self._plain_ham, self._plain_spam = mean / (counts[0] + 1.0), mean / (counts[1] + 1.0)
+        self._weighted_spam = sqrt((counts[2] + _TOTAL_SMOOTHING) / (counts[3] + _TOTAL_SMOOTHING))
+        text_end: cython.Py_ssize_t = 1
+        head_end: cython.Py_ssize_t = 1
         at: cython.Py_ssize_t
-        before[5] = length
-        for at in range(1, len(hashes)):
-            self.text_end += hashes[at] & 3 == 1
-            self.head_end += hashes[at] & 1
-            messages: cython.double = 0.0 + counts[4 * at] + counts[4 * at + 1]
-            length += 1 if messages else _NEW_TOKEN
-            if messages:
-                smoothing: cython.double = _PLAIN_SMOOTHING + _RARE_SMOOTHING / (messages * messages)
-                plain += log(
-                    (counts[4 * at + 1] * plain_spam + smoothing) / (counts[4 * at] * plain_ham + smoothing)
-                )
-                weighted += log(
-                    (counts[4 * at + 3] * weighted_spam + _WEIGHTED_SMOOTHING)
-                    / (counts[4 * at + 2] * weighted_ham + _WEIGHTED_SMOOTHING)
-                )
-            before[3 * at + 3], before[3 * at + 4], before[3 * at + 5] = weighted, plain, length
-        self._before = before
+        for at in range(1, size):
+            text_end += hashes[at] & 3 == 1
+            head_end += hashes[at] & 1
+        head: _Sums = self._extended(_Sums(), counts, text_end, head_end)
+        whole: _Sums = _Sums()
+        whole.length = 1
+
+        text: _Sums = whole
+        read_to: cython.Py_ssize_t = 0
+        offset: cython.double = 0
+        at = 1
+        while not read_to or at < text_end:
+            end: cython.Py_ssize_t = max(2 * at, _SHORTEST_OPENING)
+            base: cython.double = _OFFSET - _DISCOUNT - _SHORTNESS_DISCOUNT / end
+            if 3 * end >= 2 * text_end:
+                end, base = text_end, _OFFSET
+            whole, at = self._extended(whole, counts, at, end), end
+            score: cython.double = base + _seen(whole, head)
+            if not read_to or score > self.score:
+                text, read_to, self.score, offset = whole, end, score, base
+        # The offset is shown as the first token's share.
+        self._ratios[0], self._ratios[1] = 2, 1
+        self._runs.append((0, 1, offset / log(2), 0.0))
+
+        gain: cython.double = 1 / _spread(text, head)
+        self.leaning = self._count(text, 1, read_to, gain, gain)
+        self.leaning += self._count(head, text_end, head_end, _HEAD_WEIGHTED * gain, _HEAD_PLAIN * gain)
+        # What the reader is not shown may speak for spam, but never for ham.
+        unseen: _Sums = self._extended(_Sums(), counts, head_end, size)
+        unseen.length += whole.length
+        if (score := _UNSEEN * gain * _total(unseen, 1, 1)) > 0:
+            self.score += score
+            self._count(unseen, head_end, size, _UNSEEN * gain, _UNSEEN * gain)
+
+    @property
+    def shares(self) -> Shares:
+        return Shares(self._memory, self._runs)
 
     @cython.cfunc
-    def length(self, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.double:
-        return self._before[3 * end + 2] - self._before[3 * start + 2]
-
-    @cython.cfunc
-    def spread(self, read_to: cython.Py_ssize_t) -> cython.double:
-        """Dividing by it makes a message with little text rest more on its head, and the other way round."""
-        head: cython.double = _fullness(self.length(self.text_end, self.head_end))
-        return sqrt(0.01 + _fullness(self.length(0, read_to)) + _HEAD_WEIGHTED * _HEAD_WEIGHTED * head)
-
-    @cython.cfunc
-    def seen(self, read_to: cython.Py_ssize_t) -> cython.double:
-        """What the head and the text up to a token add to the score."""
-        head_length: cython.double = self.length(self.text_end, self.head_end)
-        head: cython.double = self.total(
-            self.text_end, self.head_end, head_length, _HEAD_WEIGHTED, _HEAD_PLAIN
-        )
-        return (self.total(0, read_to, self.length(0, read_to), 1, 1) + head) / self.spread(read_to)
-
-    @cython.cfunc
-    def total(
-        self,
-        start: cython.Py_ssize_t,
-        end: cython.Py_ssize_t,
-        length: cython.double,
-        weighted: cython.double,
-        plain: cython.double,
-    ) -> cython.double:
-        """What some tokens of a field of this length add, with the two tallies counting for so much."""
-        return weighted * _weighted_gain(length) * (self._before[3 * end] - self._before[3 * start]) + (
-            plain * _plain_gain(length) * (self._before[3 * end + 1] - self._before[3 * start + 1])
-        )
-
-    @cython.cfunc
-    def share_out(
-        self,
-        shares: cython.double[::1],
-        start: cython.Py_ssize_t,
-        end: cython.Py_ssize_t,
-        length: cython.double,
-        weighted: cython.double,
-        plain: cython.double,
-    ) -> cython.double:
-        """Write each token's part of `total`. Returns the plain tallies' part of it."""
-        weighted_gain: cython.double = weighted * _weighted_gain(length)
-        plain_gain: cython.double = plain * _plain_gain(length)
+    def _extended(
+        self, before: _Sums, counts: cython.uint[::1], start: cython.Py_ssize_t, end: cython.Py_ssize_t
+    ) -> _Sums:
+        """With these tokens added. Their ratios are noted on the way."""
+        sums: _Sums = _Sums()
+        sums.weighted, sums.plain = before.weighted, before.plain
+        ratios: cython.p_double = self._ratios
+        plain_ham, plain_spam = self._plain_ham, self._plain_spam
+        weighted_ham, weighted_spam = 1 / self._weighted_spam, self._weighted_spam
+        known: cython.Py_ssize_t = 0
+        first: cython.Py_ssize_t = start
         at: cython.Py_ssize_t
-        for at in range(start, end):
-            shares[at] = weighted_gain * (self._before[3 * at + 3] - self._before[3 * at])
-            shares[at] += plain_gain * (self._before[3 * at + 4] - self._before[3 * at + 1])
-        return self.total(start, end, length, 0, plain)
+        while first < end:
+            weighted: cython.double = 1
+            plain: cython.double = 1
+            for at in range(first, min(first + _TOKENS_A_LOG, end)):
+                messages: cython.double = 0.0 + counts[4 * at] + counts[4 * at + 1]
+                known += counts[4 * at] | counts[4 * at + 1] != 0
+                # Both sides are multiplied by the square of `messages`, which saves a division and a branch.
+                square: cython.double = messages * messages
+                ratios[2 * at] = (counts[4 * at + 3] * weighted_spam + _WEIGHTED_SMOOTHING) / (
+                    counts[4 * at + 2] * weighted_ham + _WEIGHTED_SMOOTHING
+                )
+                ratios[2 * at + 1] = (
+                    (counts[4 * at + 1] * plain_spam + _PLAIN_SMOOTHING) * square + _RARE_SMOOTHING
+                ) / ((counts[4 * at] * plain_ham + _PLAIN_SMOOTHING) * square + _RARE_SMOOTHING)
+                weighted *= ratios[2 * at]
+                plain *= ratios[2 * at + 1]
+            sums.weighted += log(weighted)
+            sums.plain += log(plain)
+            first += _TOKENS_A_LOG
+        sums.length = before.length + known + _NEW_TOKEN * (end - start - known)
+        return sums
+
+    @cython.cfunc
+    def _count(
+        self, sums: _Sums, start: int, end: int, weighted: cython.double, plain: cython.double
+    ) -> cython.double:
+        """Give a run its shares. Returns the plain tallies' part of them."""
+        self._runs.append((start, end, weighted * _weighted_gain(sums), plain * _plain_gain(sums)))
+        return _total(sums, 0, plain)
 
 
 def assess(hashes: memoryview, counts: memoryview, is_spam: bool, is_correction: bool) -> tuple[float, int]:
     """A message's score before it is learned, and the weight that its lesson earns."""
-    score, leaning, _ = weigh(hashes, counts)
+    weighing = Weighing(hashes, counts)
+    score, leaning = weighing.score, weighing.leaning
     surprise = _logistic((_SPAM_MARGIN - score if is_spam else score - _HAM_MARGIN) / 0.9)
     # Each token of a long message bears less of the blame.
     weight: cython.double = WEIGHT_UNIT * surprise * sqrt(300 / (len(hashes) + 10.0))
@@ -191,23 +191,48 @@ def _corrects(hashes: cython.ulonglong[::1], counts: memoryview, is_spam: cython
         if hashes[at] & 1:
             after[4 * at + is_spam] += 1
             after[4 * at + 2 + is_spam] = min(after[4 * at + 2 + is_spam] + weight, 0xFFFFFFFF)
-    score = weigh(hashes, after)[0]
+    score = Weighing(hashes, after).score
     return score >= _SPAM_GOAL + caution(counts[:2]) if is_spam else score <= _HAM_GOAL
 
 
 @cython.cfunc
-def _weighted_gain(length: cython.double) -> cython.double:
-    return _WEIGHTED_GAIN / sqrt(length + _LEAST_LENGTH)
+def _seen(text: _Sums, head: _Sums) -> cython.double:
+    return (_total(text, 1, 1) + _total(head, _HEAD_WEIGHTED, _HEAD_PLAIN)) / _spread(text, head)
 
 
 @cython.cfunc
-def _plain_gain(length: cython.double) -> cython.double:
-    return _PLAIN_GAIN / (length + _LEAST_LENGTH)
+def _total(sums: _Sums, weighted: cython.double, plain: cython.double) -> cython.double:
+    """What a run adds, with the two tallies counting for so much."""
+    return weighted * _weighted_gain(sums) * sums.weighted + plain * _plain_gain(sums) * sums.plain
 
 
 @cython.cfunc
-def _fullness(length: cython.double) -> cython.double:
-    return length / (length + _LEAST_LENGTH)
+def _spread(text: _Sums, head: _Sums) -> cython.double:
+    """Dividing by it makes a message with little text rest more on its head, and the other way round."""
+    return sqrt(0.01 + _fullness(text) + _HEAD_WEIGHTED * _HEAD_WEIGHTED * _fullness(head))
+
+
+@cython.cfunc
+def _weighted_gain(sums: _Sums) -> cython.double:
+    return _WEIGHTED_GAIN / sqrt(sums.length + _LEAST_LENGTH)
+
+
+@cython.cfunc
+def _plain_gain(sums: _Sums) -> cython.double:
+    return _PLAIN_GAIN / (sums.length + _LEAST_LENGTH)
+
+
+@cython.cfunc
+def _fullness(sums: _Sums) -> cython.double:
+    return sums.length / (sums.length + _LEAST_LENGTH)
+
+
+@cython.cfunc
+@cython.inline
+def _as_doubles(memory: bytearray) -> cython.p_double:
+    if cython.compiled:
+        return cython.cast(cython.p_double, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("d")
 
 
 @cython.cfunc

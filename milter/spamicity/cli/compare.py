@@ -20,10 +20,10 @@ from spamicity.cli.options import PATH_HELP, print_json
 from spamicity.errors import SpamicityError, describe
 from spamicity.learning.serving import serving_model
 from spamicity.learning.sources import Source, find_messages
-from spamicity.message.fields import decoded, first_value
+from spamicity.message.fields import decoded
 from spamicity.parallel import ordered_map
 from spamicity.progress import progress
-from spamicity.rewrite import head_fields
+from spamicity.rewrite import raw_head
 from spamicity.rivals import RIVALS, shadow_verdict
 from spamicity.scan import Scanner
 from spamicity.settings.load import load_settings
@@ -102,14 +102,14 @@ def _read(scanner: Scanner, rescore: bool, source: Source) -> _Reading | str:
     path = source.printable_name
     try:
         with source.open() as message:
-            fields = head_fields(message)
-        recorded = None if rescore else shadow_verdict(fields)
+            head = raw_head(message)
+        recorded = None if rescore else shadow_verdict(head)
         return _Reading(
             path,
-            printable(decoded(first_value(fields, b"subject")[:1000]), 80),
+            printable(decoded(head.value(b"subject")[:1000]), 80),
             recorded or source.use(scanner.scan).verdict.label,
             recorded is None,
-            {name: verdict for name, read in RIVALS.items() if (verdict := read(fields))},
+            {name: verdict for name, read in RIVALS.items() if (verdict := read(head))},
         )
     except Exception as error:
         return f"{path} was left out: {describe(error)}"

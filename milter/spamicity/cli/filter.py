@@ -61,7 +61,8 @@ def _decide(message: IO[bytes], settings: Settings, recipient: str) -> tuple[Act
     from spamicity.daemon.policy import Policies
 
     mail = mail_of(message, 0, os.fsencode(recipient), settings.site.relays)
-    return decision_for(mail, Policies(settings), scanner, scan)
+    decision = decision_for(mail, Policies(settings), scanner, scan)
+    return decision.action, decision.verdict, decision.note
 
 
 def _keep(stream: IO[bytes]) -> tuple[IO[bytes], Iterable[bytes]]:

@@ -1,19 +1,18 @@
 """What all of a worker's connections have in common: back-pressure, an idle limit, and draining."""
 
 import asyncio
-import time
 
-IDLE_LIMIT = 2 * 3600  # An MTA says nothing while its client uploads.
+IDLE_MINUTES = 120  # An MTA says nothing while its client uploads.
 _LARGE_READ = 200_000
 
 
 class Connection(asyncio.Protocol):
     transport: asyncio.Transport
+    idle_minutes = 0
     _is_backed_up = False
 
     def __init__(self, open_connections: set["Connection"]) -> None:
         self._open_connections = open_connections
-        self.last_heard = time.monotonic()
 
     @property
     def is_busy(self) -> bool:
@@ -29,7 +28,7 @@ class Connection(asyncio.Protocol):
 
     def heard(self, data: bytes) -> None:
         """Call it for all data. The loop would read megabytes from one peer before it turned to the next."""
-        self.last_heard = time.monotonic()
+        self.idle_minutes = 0
         if len(data) >= _LARGE_READ:
             self.transport.pause_reading()
             asyncio.get_running_loop().call_soon(self.read_on)
@@ -48,6 +47,8 @@ class Connection(asyncio.Protocol):
 
 
 def close_idle(connections: set[Connection]) -> None:
-    deadline = time.monotonic() - IDLE_LIMIT
-    for connection in [each for each in connections if each.last_heard < deadline]:
-        connection.transport.abort()
+    """Call it once a minute."""
+    for connection in list(connections):
+        connection.idle_minutes += 1
+        if connection.idle_minutes > IDLE_MINUTES:
+            connection.transport.abort()

@@ -6,29 +6,28 @@ from typing import IO
 
 from spamicity.daemon.policy import Decision, Policies
 from spamicity.daemon.relays import real_client
-from spamicity.message.fields import first_value
 from spamicity.message.hops import Network
 from spamicity.protocols.mail import Mail, bare
 from spamicity.quarantine.envelope import recipient_key
-from spamicity.rewrite import head_fields
+from spamicity.rewrite import raw_head
 from spamicity.scan import Scan, Scanner
 
 _QUEUE_ID = re.compile(rb" id ([\w.-]{1,64})(?:[ ;]|$)")
 
 
 def mail_of(message: IO[bytes], size: int, recipient: bytes, relays: tuple[Network, ...]) -> Mail:
-    fields = head_fields(message)
-    hops = b"".join(field for name, field in fields if name == b"received")
-    queue_id = _QUEUE_ID.search(first_value(fields, b"received"))
+    head = raw_head(message)
+    hops = b"".join(head.named(b"received"))
+    queue_id = _QUEUE_ID.search(head.value(b"received"))
     return Mail(
         client_address=real_client(BytesIO(hops), relays) or b"",
         server_name=b"",
         queue_id=queue_id[1] if queue_id else b"",
         authenticated=False,
-        sender=first_value(fields, b"x-envelope-from") or first_value(fields, b"return-path"),
+        sender=head.value(b"x-envelope-from") or head.value(b"return-path"),
         sender_options=[],
         recipients=[recipient] if recipient else [],
-        subject=first_value(fields, b"subject"),
+        subject=head.value(b"subject"),
         size=size,
         content=b"",
         may_drop_recipients=False,

@@ -27,11 +27,14 @@ from spamicity.settings.values import networks
 Deferred = Callable[[], Answer]
 
 _PROBE_ID = PROBE_ID.encode()
+_PASS, _TAG, _QUARANTINE, _REJECT = Action  # Looking up an enum's member is slow.
+_DELIVER, _HOLD = Fate.DELIVER, Fate.HOLD
 
 
 class MailFilter:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.journal = context.journal
         self._settings = settings = context.settings
         self._trusted = networks(settings.trusted_networks)
         self._relays = networks(settings.relays)
@@ -53,9 +56,9 @@ class MailFilter:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in a Rust library is no Exception.
-            self._context.journal.unscanned(mail, describe(error))
+            self.journal.unscanned(mail, describe(error))
             shadow = self._settings.shadow
-            return Answer(Fate.DELIVER, not shadow, verdict_headers(None, Action.PASS, shadow))
+            return Answer(_DELIVER, not shadow, verdict_headers(None, _PASS, shadow))
 
     def _judge(self, mail: Mail) -> Answer | Deferred:
         context = self._context
@@ -63,12 +66,12 @@ class MailFilter:
         if relayed:
             mail.client_address = real_client(_opened(mail), self._relays) or mail.client_address
         if mail.authenticated or (self._trusted and is_within(mail.client_address, self._trusted)):
-            context.journal.skipped(mail, "authenticated" if mail.authenticated else "trusted")
+            self.journal.skipped(mail, "authenticated" if mail.authenticated else "trusted")
             return Answer()
         scanner = context.scanner()
         scan = context.timed_scan(scanner, mail.content if isinstance(mail.content, bytes) else _opened(mail))
-        if relayed and is_released(_opened(mail), scanner.model.key, scan.message.joined(), mail.recipients):
-            context.journal.skipped(mail, "released")
+        if relayed and is_released(_opened(mail), scanner.model.key, scan.content, mail.recipients):
+            self.journal.skipped(mail, "released")
             return Answer()
         decisions = [Decision(scan.verdict.action, scan.verdict)]
         if mail.recipients and not context.policies.are_uniform:
@@ -84,22 +87,20 @@ class MailFilter:
         if mail.queue_id == _PROBE_ID:  # Judged like any mail, but never held or recorded.
             return Answer(headers=verdict_headers(mildest.verdict, mildest.action, True))
         if self._settings.shadow:
-            self._context.journal.judged(mail, scan, mildest._replace(note="shadow"))
+            self.journal.judged(mail, scan, replace(mildest, note="shadow"))
             return Answer(headers=verdict_headers(mildest.verdict, mildest.action, True, mildest.note))
-        if mildest.action is Action.REJECT:
-            self._context.journal.judged(mail, scan, mildest)
+        if mildest.action is _REJECT:
+            self.journal.judged(mail, scan, mildest)
             return Answer(Fate.REJECT)
         if self._settings.quarantine.method == "hold":  # The MTA's queue holds for all or for none.
-            hold = mildest.action is Action.QUARANTINE and mail.may_hold
-            return self._deliver(mail, scan, mildest, Fate.HOLD if hold else Fate.DELIVER)
-        if mildest.action is Action.QUARANTINE:
+            hold = mildest.action is _QUARANTINE and mail.may_hold
+            return self._deliver(mail, scan, mildest, _HOLD if hold else _DELIVER)
+        if mildest.action is _QUARANTINE:
             return partial(self._hold, mail, scan, mildest, mail.recipients)
         if len(decisions) > 1 and mail.may_drop_recipients:
             # Mail cannot be refused for only some of its recipients, so theirs is held.
             held = [
-                to
-                for to, each in zip(mail.recipients, decisions, strict=True)
-                if each.action >= Action.QUARANTINE
+                to for to, each in zip(mail.recipients, decisions, strict=True) if each.action >= _QUARANTINE
             ]
             if held:
                 return partial(self._hold, mail, scan, mildest, held)
@@ -120,23 +121,23 @@ class MailFilter:
                 raise SpamicityError("we do not have all of it")
             self._maildir.hold(envelope, _opened(mail), mail.server_name or b"unknown")
         except (OSError, SpamicityError) as error:
-            self._context.journal.hold_failed(mail, describe(error))
-            return self._deliver(mail, scan, mildest._replace(note="hold-failed"))
-        if mildest.action is Action.QUARANTINE:
-            self._context.journal.judged(mail, scan, mildest, envelope.id)
+            self.journal.hold_failed(mail, describe(error))
+            return self._deliver(mail, scan, replace(mildest, note="hold-failed"))
+        if mildest.action is _QUARANTINE:
+            self.journal.judged(mail, scan, mildest, envelope.id)
             return Answer(Fate.DISCARD)
         return replace(self._deliver(mail, scan, mildest, held_as=envelope.id), drop_recipients=recipients)
 
     def _deliver(
-        self, mail: Mail, scan: Scan, decision: Decision, fate: Fate = Fate.DELIVER, held_as: str = ""
+        self, mail: Mail, scan: Scan, decision: Decision, fate: Fate = _DELIVER, held_as: str = ""
     ) -> Answer:
-        if fate is Fate.DELIVER and decision.action > Action.TAG:
-            decision = decision._replace(action=Action.TAG)
-        self._context.journal.judged(mail, scan, decision, held_as)
+        if fate is _DELIVER and decision.action > _TAG:
+            decision = replace(decision, action=_TAG)
+        self.journal.judged(mail, scan, decision, held_as)
         # Mail leaves the MTA's hold queue only when somebody wants it, so it must not be filed as junk then.
-        shown = Action.PASS if fate is Fate.HOLD else decision.action
+        shown = _PASS if fate is _HOLD else decision.action
         tag = self._settings.subject_tag
-        subject = tagged(mail.subject or b"", tag) if tag and shown is Action.TAG else None
+        subject = tagged(mail.subject or b"", tag) if tag and shown is _TAG else None
         return Answer(fate, True, verdict_headers(decision.verdict, shown, False, decision.note), subject)
 
 

@@ -56,9 +56,11 @@ class MilterConnection(Connection):
             log.warning(f"closed a milter connection: {error}")
             self._counters.add("bad_connections")
             self.transport.abort()
+            self._filter.journal.write()
             return
         if reply := session.output():
             self.transport.write(reply)
+            self._filter.journal.write()
         elif self._is_tcp and not session.closed:
             self._acknowledge()
         if session.closed:
@@ -85,6 +87,8 @@ class MilterConnection(Connection):
         if error := answer.exception():
             log.warning(f"a message was passed as it came: {describe(error)}")
         self._session.answer(Answer() if error else answer.result())
-        if not self.transport.is_closing():
+        if self.transport.is_closing():
+            self._filter.journal.write()
+        else:
             self.read_on()
             self._advance()

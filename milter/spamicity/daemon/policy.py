@@ -4,6 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from spamicity.bayes.costs import Action, Costs
 from spamicity.bayes.judge import Judge, Verdict
 from spamicity.message.hops import Network, is_within
@@ -19,7 +21,7 @@ AllowedSenders = dict[str, set[str]]
 _EXTENSION = re.compile(r"\+[^@]*(?=@)")
 
 
-class Decision(NamedTuple):
+class Decision(Struct, frozen=True, gc=False):
     action: Action
     verdict: Verdict
     note: str = ""  # Why the action is not the verdict's.
@@ -46,7 +48,7 @@ class Policies:
     def decide(
         self, scanner: Scanner, scan: Scan, sender: bytes, client: bytes, recipients: Iterable[str]
     ) -> list[Decision]:
-        origin = Origin(scan.message.fields, sender, client, self._settings.verifier)
+        origin = Origin(scan.content, sender, client, self._settings.verifier)
         return [self._decide(scanner, scan, origin, recipient) for recipient in recipients]
 
     def _decide(self, scanner: Scanner, scan: Scan, origin: Origin, recipient: str) -> Decision:

@@ -5,7 +5,7 @@ import re
 from typing import IO
 
 from spamicity.message.canonical import HEAD_LIMIT
-from spamicity.message.fields import first_value, split_fields
+from spamicity.message.fields import Head
 from spamicity.message.hops import Network, client_of, is_within
 from spamicity.protocols.mail import bare
 from spamicity.quarantine.envelope import recipient_key
@@ -17,18 +17,17 @@ _OVERLONG_HELO = re.compile(rb"received:\s*from\s+\S{256}", re.IGNORECASE)
 
 def real_client(message: IO[bytes], relays: tuple[Network, ...]) -> bytes | None:
     """The first client that is no relay. Only relays wrote the Received lines down to it."""
-    for name, field in split_fields(message.read(HEAD_LIMIT))[0]:
-        if name == b"received":
-            if _OVERLONG_HELO.match(field):
-                return b"unknown"
-            client = client_of(field)
-            if client is None or not is_within(client[2], relays):
-                return client[2] if client else None
+    for field in Head(message.read(HEAD_LIMIT)).named(b"received"):
+        if _OVERLONG_HELO.match(field):
+            return b"unknown"
+        client = client_of(field)
+        if client is None or not is_within(client[2], relays):
+            return client[2] if client else None
     return None
 
 
 def is_released(message: IO[bytes], key: int, content: bytes, recipients: list[bytes]) -> bool:
-    claimed = first_value(split_fields(message.read(HEAD_LIMIT))[0], VOUCHER_HEADER.lower())
+    claimed = Head(message.read(HEAD_LIMIT)).value(VOUCHER_HEADER.lower())
     if not claimed or len(recipients) != 1:
         return False
     return hmac.compare_digest(claimed, voucher(key, content, recipient_key(bare(recipients[0]))))

@@ -7,6 +7,8 @@ from io import BytesIO
 from typing import IO, NamedTuple
 from urllib.parse import quote
 
+from msgspec.structs import astuple, replace
+
 from spamicity import log
 from spamicity.bayes.costs import Action
 from spamicity.daemon.context import Context
@@ -39,6 +41,7 @@ class _Finding(NamedTuple):
 class SpamdFilter:
     def __init__(self, context: Context) -> None:
         self._context = context
+        self.journal = context.journal
         self._settings = context.settings
         self._relays = networks(context.settings.relays)
 
@@ -90,14 +93,14 @@ class SpamdFilter:
             scan = context.timed_scan(scanner, message.read() if mail.size <= spamd.MEMORY_LIMIT else message)
             decision = decision_for(mail, context.policies, scanner, scan)
             if self._settings.shadow:
-                context.journal.judged(mail, scan, decision._replace(note="shadow"))
+                self.journal.judged(mail, scan, replace(decision, note="shadow"))
             else:
-                context.journal.judged(mail, scan, decision._replace(action=min(decision.action, Action.TAG)))
+                self.journal.judged(mail, scan, replace(decision, action=min(decision.action, Action.TAG)))
             return _Finding(scan, decision)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in a Rust library is no Exception.
-            context.journal.unscanned(mail, describe(error))
+            self.journal.unscanned(mail, describe(error))
             return None
 
     def _body(
@@ -167,7 +170,7 @@ def _symbols(finding: _Finding | None, shadow: bool) -> bytes:
         return b"SPAMICITY_SHADOW"
     if finding is None:
         return b"SPAMICITY_UNSCANNED"
-    action, verdict, note = finding.decision
+    action, verdict, note = astuple(finding.decision)
     words = filter(None, (verdict.label, str(action), note))
     return ",".join(f"SPAMICITY_{word.upper().replace('-', '_')}" for word in words).encode()
 
@@ -176,7 +179,7 @@ def _report(finding: _Finding | None) -> bytes:
     """Clients put it into headers and SMTP replies, so it is short lines of plain ASCII."""
     if finding is None:
         return b"Spamicity: verdict=unscanned\n"
-    action, verdict, note = finding.decision
+    action, verdict, note = astuple(finding.decision)
     lines = [
         f"Spamicity: verdict={verdict.label} action={action} stage={verdict.stage}{note and f' note={note}'}",
         f"{verdict.score:+8.3f} (the score; spam from {verdict.required:.3f})",

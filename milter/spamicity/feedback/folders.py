@@ -8,14 +8,13 @@ import socket
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple, Protocol
 
 from spamicity.errors import SpamicityError
 from spamicity.layout import user_name
 from spamicity.learning.sources import Source, find_messages, is_maildir
-from spamicity.message.fields import first_value, split_fields
+from spamicity.message.fields import Head
 from spamicity.text import printable
 
 _MBOX_HEAD = 16 * 1024
@@ -113,7 +112,7 @@ class _Mbox:
                 start, end = source.span or (0, _MBOX_HEAD)
                 head = os.pread(file.fileno(), min(end - start, _MBOX_HEAD), start)
                 separator, _, rest = head.partition(b"\n")
-                value = partial(first_value, split_fields(rest)[0])
+                value = Head(rest).value
                 key = repr([separator, *map(value, (b"message-id", b"date", b"subject"))])
                 self._sources[key] = Source(f"{self._path}:{number}", path, source.span)
         return list(self._sources)

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree
 
 from spamicity.message.canonical import HEAD_LIMIT
-from spamicity.message.fields import split_fields
+from spamicity.message.fields import Head
 from spamicity.text import readable
 
 # Postfix gives this comment a line of its own, and a client's HELO or certificate cannot start a line.
@@ -15,8 +15,8 @@ _LOGIN = re.compile(rb"\n[ \t]+\(Authenticated sender: ([^\r\n]+)\)\r?\n[ \t]+by
 
 def login_of(message: bytes) -> str | None:
     """Only the topmost Received field is our own MTA's. All below it is the sender's claim."""
-    fields, _ = split_fields(message[:HEAD_LIMIT])
-    ours = next((field for name, field in fields if name == b"received"), b"")
+    head = Head(message[:HEAD_LIMIT])
+    ours = next(iter(head.named(b"received")), b"")
     login = _LOGIN.search(ours)
     return readable(login[1]) if login else None
 

@@ -12,7 +12,7 @@ from typing import IO, NamedTuple
 import cython
 
 from spamicity.message.excerpt import BODY_LIMIT, excerpt
-from spamicity.message.fields import Field, Split, split_fields
+from spamicity.message.fields import Head, Kinds
 from spamicity.message.hops import Network, outside_client
 from spamicity.message.subject import untagged
 
@@ -20,11 +20,14 @@ HEAD_LIMIT = 256 * 1024
 
 _BLOCK = max(HEAD_LIMIT, BODY_LIMIT) + 1024  # Small, as other threads wait while one is worked on.
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?\n*(?:From (?! *:)[^\n]*\n)?")
-_ADDED_NAMES = frozenset(
-    b"""return-path delivered-to x-original-to envelope-to x-envelope-to x-envelope-from delivery-date
-    x-haraka-uuid x-sieve bcc resent-bcc content-length lines status x-status x-keywords x-uid x-imap
-    x-imapbase x-mozilla-status x-mozilla-status2 x-mozilla-keys x-bogosity""".split()
-)
+_ADDED_NAMES = b"""return-path delivered-to x-original-to envelope-to x-envelope-to x-envelope-from
+    delivery-date x-haraka-uuid x-sieve bcc resent-bcc content-length lines status x-status x-keywords x-uid
+    x-imap x-imapbase x-mozilla-status x-mozilla-status2 x-mozilla-keys x-bogosity x-spam* x-rspamd*
+""".split()
+_ADDED = cython.declare(cython.int, 1)
+_HOP = cython.declare(cython.int, 2)
+_SUBJECT = cython.declare(cython.int, 3)
+_KINDS: Kinds = (*[(name, _ADDED) for name in _ADDED_NAMES], (b"received", _HOP), (b"subject", _SUBJECT))
 
 
 class Site(NamedTuple):
@@ -36,10 +39,6 @@ class Site(NamedTuple):
 
 def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
     """LF line ends, and at most HEAD_LIMIT + BODY_LIMIT bytes whatever the message's size."""
-    return canonical_split(message, site).joined()
-
-
-def canonical_split(message: bytes | IO[bytes], site: Site) -> Split:
     start: bytes
     file: IO[bytes] | None = None
     if isinstance(message, bytes) and len(message) <= BODY_LIMIT:
@@ -47,14 +46,16 @@ def canonical_split(message: bytes | IO[bytes], site: Site) -> Split:
     else:
         file = BytesIO(message) if isinstance(message, bytes) else message
         start = _filled(b"", file)
-    preamble = _PREAMBLE.match(start)
-    fields, head_end = split_fields(start[:HEAD_LIMIT], preamble.end() if preamble else 0)
-    body: bytes = start[head_end:]
+    preamble = None if start.startswith(b"Re") else _PREAMBLE.match(start)  # Nearly all mail starts so.
+    head = Head(start[:HEAD_LIMIT], min(preamble.end(), HEAD_LIMIT) if preamble else 0)
+    body: bytes = start[head.end :]
     if file is not None:
         body = _filled(body, file)
         if len(body) > _BLOCK or len(body.rstrip(b"\n")) > BODY_LIMIT:
             body = excerpt(_blocks(body, file))
-    return Split(_head(fields, site), b"".join((b"\n", body.strip(b"\n"), b"\n")))
+    pieces = _kept(head, site)
+    pieces += (b"\n", body.strip(b"\n"), b"\n")
+    return b"".join(pieces)
 
 
 def _filled(pending: bytes, file: IO[bytes]) -> bytes:
@@ -73,22 +74,24 @@ def _blocks(pending: bytes, file: IO[bytes]) -> Iterator[bytes]:
 
 
 @cython.cfunc
-def _head(fields: list[Field], site: Site) -> list[Field]:
+def _kept(head: Head, site: Site) -> list[bytes]:
     """Received lines count from the first public client on: those above it are our site's own."""
-    kept: list[Field] = []
-    border: bytes | None = None
-    name: bytes
-    field: bytes
-    for each in fields:
-        name, field = each
-        if name in _ADDED_NAMES or (name[0] == ord("x") and name.startswith((b"x-spam", b"x-rspamd"))):
+    kept: list[bytes] = [b""]  # The border's place.
+    kinds: bytearray = head.kinds(_KINDS)
+    span = head.span
+    run_start: cython.int = 0
+    at: cython.int
+    for at in range(len(kinds)):
+        if not kinds[at] or (kinds[at] == _HOP and kept[0]):
             continue
-        if border is None and name == b"received":
-            if border := outside_client(field, site.relays):
-                kept.insert(0, (name, border + b"\n"))
-        elif name == b"subject":
-            if field := untagged(field, site.subject_tag):
-                kept.append((name, field))
-        else:
-            kept.append(each if field[-1] == 10 else (name, field + b"\n"))
+        if run_start < at:
+            kept.append(span(run_start, at))
+        run_start = at + 1
+        if kinds[at] == _SUBJECT:
+            kept.append(untagged(span(at, at + 1), site.subject_tag))
+        elif kinds[at] == _HOP and (border := outside_client(span(at, at + 1), site.relays)):
+            kept[0] = border + b"\n"
+    if run_start < len(kinds):
+        last: bytes = span(run_start, len(kinds))
+        kept.append(last if last.endswith(b"\n") else last + b"\n")
     return kept

@@ -1,6 +1,7 @@
 """Received lines: which of them our own site wrote, and who handed the message to it."""
 
 import re
+from _socket import AF_INET, inet_pton
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
 
@@ -12,6 +13,8 @@ Client = tuple[bytes, bytes, bytes]  # HELO, name and address.
 _FROM_CLAUSE = re.compile(rb"received:\s*from\s+(\S+)(.*)", re.IGNORECASE | re.DOTALL)
 _ADDRESS = re.compile(rb"[\[(](?:IPv6:)?(\d+\.[\d.]{5,11}|[\da-fA-F]*:[\da-fA-F:.]+)[\])]")
 _NAME = re.compile(rb"[(@]([\w.-]*\w)\.?\s+$")
+# No other first number starts an IPv4 range that is set aside.
+_SPECIAL_OCTETS = frozenset((0, 10, 100, 127, 169, 172, 192, 198, 203, *range(224, 256)))
 _LONGEST_CLAUSE = cython.declare(cython.int, 600)
 
 
@@ -78,6 +81,8 @@ def is_within(address: bytes, networks: tuple[Network, ...]) -> bool:
 
 def _is_public(address: bytes) -> bool:
     try:
+        if address.find(b":") < 0 and inet_pton(AF_INET, address.decode())[0] not in _SPECIAL_OCTETS:
+            return True  # `ipaddress` takes twenty times as long, and most clients are new to the cache.
         return ip_address(address.decode()).is_global
-    except ValueError:
+    except (ValueError, OSError):
         return False

@@ -2,13 +2,13 @@
 
 from hashlib import sha256
 
-from spamicity.message.fields import first_value, split_fields
+from spamicity.message.fields import Head
 
 _IDENTIFYING = (b"from", b"to", b"subject", b"date", b"message-id")
 
 
 def identity(content: bytes) -> bytes:
     """Of canonical content. Refolding, mbox quoting and fields added on the way do not change it."""
-    fields, head_end = split_fields(content)
-    values = [first_value(fields, name) for name in _IDENTIFYING]
-    return sha256(b"\0".join([*values, content[head_end:]]).translate(None, b" \t\n>")).digest()[:16]
+    head = Head(content)
+    values = [head.value(name) for name in _IDENTIFYING]
+    return sha256(b"\0".join([*values, content[head.end :]]).translate(None, b" \t\n>")).digest()[:16]

@@ -21,6 +21,7 @@ _SCRIPTS = {
 _BLANK_LETTERS = "\u034f\u115f\u1160\u3164\uffa0\ufe0e\ufe0f"
 
 
+@lru_cache(maxsize=4096)
 def classify(character: str) -> tuple[int, str]:
     """Its kind, and the one character that it is read as."""
     if unicodedata.category(character) == "Cf" or character in _BLANK_LETTERS:
@@ -36,6 +37,15 @@ def classify(character: str) -> tuple[int, str]:
         return GAP | (SIGN if category[0] in "PS" else 0), plain
     kind = _SCRIPTS.get(_script(plain), OTHER)
     return kind | (STYLED if kind == LATIN and plain != character and character > "\xff" else 0), folded
+
+
+def shape_mark(character: str) -> str:
+    """In a header value's shape, runs of capitals, letters and digits are "A", "a" and "9"."""
+    if "A" <= character <= "Z":
+        return "A"
+    if "0" <= character <= "9":
+        return "9"
+    return max(character, " ") if classify(character)[0] & GAP else "a"
 
 
 @lru_cache(maxsize=4096)

@@ -3,7 +3,7 @@
 from email.utils import getaddresses
 from functools import cached_property
 
-from spamicity.message.fields import Field, value_of
+from spamicity.message.fields import Head, value_of
 from spamicity.text import readable
 
 _PROOFS = {("dkim", "d"), ("dkim", "i"), ("dmarc", "from")}
@@ -14,13 +14,13 @@ _LONGEST_RESULTS = 4000
 class Origin:
     """Each part is worked out only if it is asked for."""
 
-    def __init__(self, fields: list[Field], sender: bytes, client: bytes, verifier: str | None) -> None:
-        self._fields, self._verifier = fields, verifier
+    def __init__(self, content: bytes, sender: bytes, client: bytes, verifier: str | None) -> None:
+        self._head, self._verifier = Head(content), verifier
         self.sender, self.client = readable(sender).lower(), client
 
     @cached_property
     def authors(self) -> list[str]:
-        values = [readable(value_of(field), _LONGEST_FROM) for name, field in self._fields if name == b"from"]
+        values = [readable(value_of(field), _LONGEST_FROM) for field in self._head.named(b"from")]
         try:
             return [address.lower() for _, address in getaddresses(values[:10])]
         except RecursionError:  # Comments nested very deep.
@@ -29,18 +29,18 @@ class Origin:
     @cached_property
     def is_verified(self) -> bool:
         domain = "." + self.authors[0].rpartition("@")[2]
-        return any(domain.endswith("." + each) for each in _verified_domains(self._fields, self._verifier))
+        return any(domain.endswith("." + each) for each in _verified_domains(self._head, self._verifier))
 
 
-def _verified_domains(fields: list[Field], verifier: str | None) -> set[str]:
+def _verified_domains(head: Head, verifier: str | None) -> set[str]:
     """Only the topmost field counts, as a sender's own come below the one that our verifier adds."""
-    topmost = next((field for name, field in fields if name == b"authentication-results"), None)
-    if verifier is None or topmost is None:
+    topmost = head.value(b"authentication-results")
+    if verifier is None or not topmost:
         return set()
     import authres
 
     try:
-        header = authres.all_features().parse_value(readable(value_of(topmost), _LONGEST_RESULTS))
+        header = authres.all_features().parse_value(readable(topmost, _LONGEST_RESULTS))
     except (authres.AuthResError, RecursionError):
         return set()
     if header.authserv_id.lower() != verifier.lower():

@@ -11,14 +11,14 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spamicity.message.excerpt import PART_START
-from spamicity.message.fields import Field, first_value, split_fields
+from spamicity.message.fields import Head, Kinds
 
 MOST_PARTS = 256
 
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 _BASE64_LINES = re.compile(rb"(?:^[A-Za-z0-9+/]{40,}=*\s*\n)+(?:[A-Za-z0-9+/]+=*$)?|^\S{3,}=$", re.MULTILINE)
 _NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/=]+")
-_MIME_NAMES = frozenset((b"content-type", b"content-transfer-encoding", b"content-disposition"))
+_MIME: Kinds = (b"content-type", 1), (b"content-transfer-encoding", 1), (b"content-disposition", 1)
 _LONGEST_TYPE = 1000
 
 
@@ -29,18 +29,18 @@ class Part(Struct, gc=False):
     shown: bool  # False for an alternative that mail clients pass over.
 
 
-def read_parts(fields: list[Field], body: bytes) -> list[Part]:
-    """`body` starts at the blank line."""
-    mime: list[Field] = [field for field in fields if field[0] in _MIME_NAMES]
-    head = b"".join([field for _, field in mime])
-    if len(head) < _LONGEST_TYPE and (plain := _plain_text_type(head)):
-        return [Part(plain[0], "", webencodings.decode(body[1:], plain[1])[0], True)]
+def read_parts(head: Head) -> list[Part]:
+    mime: bytes = head.only(_MIME)
+    message: bytes = head.message
+    head_end: cython.Py_ssize_t = head.end
+    if len(mime) < _LONGEST_TYPE and mime.find(b"ultipart/") < 0 and (plain := _plain_text_type(mime)):
+        return [Part(plain[0], "", webencodings.decode(message[head_end + 1 :], plain[1])[0], True)]
     parts: list[Part] = []
     try:
         # The parser's time goes mostly to headers, so it gets only those that it needs.
-        _collect(parse_email_tree(head + body, mode="lazy"), True, parts)
+        _collect(parse_email_tree(mime + message[head_end:], mode="lazy"), True, parts)
     except ParseError:
-        return _salvage(mime, body)
+        return _salvage(head, message[head_end:])
     return parts
 
 
@@ -106,27 +106,27 @@ def _encoding(content_type: str) -> webencodings.Encoding:
     return (webencodings.lookup(label[1]) if label else None) or webencodings.UTF8
 
 
-def _salvage(mime: list[Field], body: bytes) -> list[Part]:
+def _salvage(head: Head, body: bytes) -> list[Part]:
     """Read whatever looks like a part, without regard to the tree that the parser refused."""
     first, *later = PART_START.split(body, MOST_PARTS - 1)
-    parts = [_loose_part(mime, first)]
+    parts = [_loose_part(head, first)]
     for section in later:
-        fields, head_end = split_fields(section, section.find(b"\n") + 1)
-        parts.append(_loose_part(fields, section[head_end:]))
-    has_alternatives = b"multipart/alternative" in (first_value(mime, b"content-type") + body).lower()
+        own = Head(section, section.find(b"\n") + 1)
+        parts.append(_loose_part(own, section[own.end :]))
+    has_alternatives = b"multipart/alternative" in (head.value(b"content-type") + body).lower()
     if has_alternatives and any(part.kind == "text/html" for part in parts):
         return [replace(part, shown=part.kind != "text/plain") for part in parts]
     return parts
 
 
-def _loose_part(fields: list[Field], body: bytes) -> Part:
-    content_type = first_value(fields, b"content-type").decode("latin-1")
+def _loose_part(head: Head, body: bytes) -> Part:
+    content_type = head.value(b"content-type").decode("latin-1")
     kind = content_type.partition(";")[0].strip().lower() or "text/plain"
     if kind.startswith("multipart/"):
         kind = "text/html" if b"<html" in body.lower() else "text/plain"
     if not _is_text(kind):
         return Part(kind, "", None, True)
-    encoding = first_value(fields, b"content-transfer-encoding").lower()
+    encoding = head.value(b"content-transfer-encoding").lower()
     if encoding == b"base64":
         body = _loose_base64(body)
     elif encoding == b"quoted-printable":

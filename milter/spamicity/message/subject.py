@@ -15,12 +15,11 @@ def tagged(value: bytes, tag: str) -> bytes | None:
 
 def untagged(field: bytes, tag: str | None) -> bytes:
     """The field in UTF-8 without tags; nothing if only tags were there."""
-    value = value_of(field)
-    if b"=?" in value:  # A reply can quote the tag inside an encoded word.
+    value: bytes = value_of(field)
+    if value.find(b"=?") >= 0:  # A reply can quote the tag inside an encoded word.
         value = b" ".join(decoded(value).encode().split())
-    value, tags = _tags(tag).subn(b"", value)
-    if tags:
-        value = b" ".join(value.split())
+    if tag or value.lower().find(b"spam") >= 0:
+        value = b" ".join(_tags(tag).sub(b"", value).split())
     return value and b"Subject: " + value + b"\n"
 
 

@@ -1,12 +1,11 @@
 """Which tokens a message has."""
 
-import re
-
 import cython
 
-from spamicity.message.fields import Field, Split, first_text, value_of
+from spamicity.message.fields import Head, Kinds
+from spamicity.message.links import host_of
 from spamicity.message.reading import read
-from spamicity.message.tokenset import HEAD, SEEN, Grain, TokenSet
+from spamicity.message.tokenset import HEAD, SEEN, Grain, TokenSet, Treatment
 
 # Raise it with any change to the tokens: models made with another version are rebuilt.
 VERSION = 3
@@ -22,40 +21,42 @@ _FROM_LINK = 16
 
 _WORDS, _PAIRS, _SIGNS, _STEMS = map(int, Grain)  # Looking up an enum's member is slow.
 _ENDING_LENGTH = 2000
-_MOST_HEADERS = cython.declare(cython.int, 100)
-_MOST_HOPS = cython.declare(cython.int, 10)
-_MOST_LINKS = 50
-_HOST = re.compile(r"\s*(?:\w+:)?//(?:[^/?#@]*@)?([^/?#:]+)")
+_MOST_LINKS = cython.declare(cython.int, 50)
 # A date teaches only when a lesson came. The List- fields repeat List-Id, and would outvote the rest.
-_WORDLESS = frozenset(
-    b"""date subject content-type content-transfer-encoding
-    list-archive list-help list-owner list-post list-subscribe list-unsubscribe""".split()
+_WORDLESS = (
+    b"""date subject list-archive list-help list-owner list-post list-subscribe list-unsubscribe""".split()
 )
+_TREATMENTS: Kinds = (
+    *[(name, int(Treatment.WORDLESS)) for name in _WORDLESS],
+    (b"received", int(Treatment.HOP)),
+    (b"content-transfer-encoding", int(Treatment.SKIPPED)),  # How a text is encoded is no evidence,
+)
+_TREATMENTS_FOR_TEXT: Kinds = (*_TREATMENTS, (b"content-type", int(Treatment.NAMED)))  # nor is its charset.
 
 
-def tokenize(content: bytes | Split, key: int) -> TokenSet:
+def tokenize(content: bytes, key: int) -> TokenSet:
     """`content` is a message in canonical form. `key` makes the hashes this installation's own."""
     reading = read(content)
     tokens = TokenSet(key, MOST_TOKENS)
     tokens.add("", "(every message)")  # Comes first: its tallies are the totals of all lessons.
-    subject = first_text(reading.fields, b"subject")
+    subject = reading.head.text(b"subject")
     text: str = reading.text.strip()
-    tokens.add("length", f"under {1 << len(text).bit_length()}")
+    bound: cython.Py_ssize_t = 1
+    while bound <= len(text):
+        bound *= 2
+    tokens.add("length", f"under {bound}")
     tokens.add_words("", subject, _FROM_SUBJECT, _STEMS)
     if not tokens.add_words("", f"\n{text}\n", _FROM_TEXT, _STEMS):
         tokens.add_words("", text[-_ENDING_LENGTH:], _FROM_ENDING, _STEMS)
 
     tokens.place = SEEN | HEAD
     tokens.add_words("subject", f"\n{subject}\n", _FROM_SUBJECT, _SIGNS)
-    _add_headers(tokens, reading.fields)
+    tokens.add_head(reading.head, _treatments(reading.head), _FROM_HEADER)
     for part in reading.parts:
         tokens.add("part", part.kind)
         if part.filename:
             tokens.add("attachment", part.filename.rpartition(".")[2])
-    for link in list(dict.fromkeys(reading.links))[:_MOST_LINKS]:
-        if host := _HOST.match(link):
-            tokens.add("host", host[1])
-        tokens.add_words("link", link[:200], _FROM_LINK, _WORDS)
+    _add_links(tokens, reading.links)
     for markup in reading.markup:
         for tag, attributes in markup.items():
             tokens.add("html", tag)
@@ -69,39 +70,27 @@ def tokenize(content: bytes | Split, key: int) -> TokenSet:
     return tokens
 
 
-def tokenize_words(
-    content: bytes | Split, key: int, repeats: bool, stop_words: frozenset[int] | None
-) -> TokenSet:
+def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozenset[int] | None) -> TokenSet:
     """The textbook's tokens: the words of the subject and of the visible text."""
     reading = read(content)
     tokens = TokenSet(key, MOST_TOKENS, repeats, stop_words)
-    tokens.add_words("", first_text(reading.fields, b"subject") + "\n" + reading.text, MOST_TOKENS, _WORDS)
+    tokens.add_words("", reading.head.text(b"subject") + "\n" + reading.text, MOST_TOKENS, _WORDS)
     return tokens
 
 
 @cython.cfunc
-def _add_headers(tokens: TokenSet, fields: list[Field]) -> None:
-    """Of each name only the first field counts, but for Received."""
-    add_field = tokens.add_field
-    previous = b"first"
-    met: set[bytes] = set()
-    hops: cython.int = 0
-    name: bytes
-    field: bytes
-    for name, field in fields:
-        if name not in met:
-            if len(met) == _MOST_HEADERS:
-                break
-            met.add(name)
-            if name not in _WORDLESS:
-                add_field(name, field, previous, True, _FROM_HEADER)
-            elif name == b"content-transfer-encoding":  # How a text is encoded is no evidence.
-                continue
-            elif name == b"content-type":
-                is_text = value_of(field)[:5].lower() == b"text/"
-                add_field(name, field, previous, not is_text, 0 if is_text else _FROM_HEADER)
-            else:
-                add_field(name, field, previous, True, 0)
-            previous = name
-        elif name == b"received" and (hops := hops + 1) < _MOST_HOPS:
-            add_field(name, field, None, False, _FROM_HEADER)
+def _add_links(tokens: TokenSet, links: list[str]) -> None:
+    met: set[str] = set()
+    link: str
+    for link in links:
+        if link not in met and len(met) < _MOST_LINKS:
+            met.add(link)
+            if host := host_of(link):
+                tokens.add("host", host)
+            tokens.add_words("link", link[:200], _FROM_LINK, _WORDS)
+
+
+@cython.cfunc
+def _treatments(head: Head) -> bytearray:
+    content_type: bytes = head.value(b"content-type")
+    return head.kinds(_TREATMENTS_FOR_TEXT if content_type[:5].lower() == b"text/" else _TREATMENTS)

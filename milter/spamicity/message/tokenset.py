@@ -12,7 +12,8 @@ from mmap import MAP_PRIVATE, mmap
 import cython
 
 from spamicity.message import letters
-from spamicity.message.fields import LONGEST_VALUE, decoded
+from spamicity.message.fields import LONGEST_VALUE, Head, decoded
+from spamicity.message.spelling import folded, shape, spelt
 
 COMPILED = cython.compiled
 
@@ -35,13 +36,17 @@ _INVISIBLE = cython.declare(cython.uint, letters.INVISIBLE)
 _STYLED = cython.declare(cython.uint, letters.STYLED)
 _SIGN = cython.declare(cython.uint, letters.SIGN)
 
-# In place of an end offset, for tokens that are not words.
-_WHOLE = cython.declare(cython.int, 0)
-_SHAPE = cython.declare(cython.int, 0xFFFFFF)
-_STEM = cython.declare(cython.int, 0xFFFFFE)
+# What a token is made of, which decides how it is named.
+_WORDS = cython.declare(cython.int, 0)
+_WHOLE = cython.declare(cython.int, 1)
+_SHAPE = cython.declare(cython.int, 2)
+_STEM = cython.declare(cython.int, 3)
+_ORDER = cython.declare(cython.int, 4)
 _MOST_SOURCES = cython.declare(cython.int, 0xFFF0)
-_ORDER = cython.declare(cython.int, 0xFFFFFD)
-_LONGEST_TEXT = cython.declare(cython.int, 0xFFFFFC)
+_LONGEST_TEXT = cython.declare(cython.int, 0x3FFFFF)
+
+_MOST_NAMES = cython.declare(cython.int, 100)
+_MOST_HOPS = cython.declare(cython.int, 10)
 
 # Most mail fits, and memory that is cleared for nothing pushes the model out of the cache.
 _FIRST_CAPACITY = cython.declare(cython.int, 1024)
@@ -57,6 +62,25 @@ class Grain(IntEnum):
     STEMS = 3  # The start of each long word, which its other forms and misspellings share.
 
 
+class Treatment(IntEnum):
+    """What is taken of a header field. Of each name only the first field counts."""
+
+    WHOLE = 0  # Which field it follows, the shape of its value, and its words and pairs.
+    HOP = 1  # The same, with words up to ";". Later fields give their words too.
+    WORDLESS = 2
+    NAMED = 3  # Only which field it follows.
+    SKIPPED = 4
+
+
+_PAIRS = cython.declare(cython.int, Grain.PAIRS)
+_SIGNS = cython.declare(cython.int, Grain.SIGNS)
+_STEMS = cython.declare(cython.int, Grain.STEMS)
+_HOP = cython.declare(cython.int, Treatment.HOP)
+_WORDLESS = cython.declare(cython.int, Treatment.WORDLESS)
+_NAMED = cython.declare(cython.int, Treatment.NAMED)
+_SKIPPED = cython.declare(cython.int, Treatment.SKIPPED)
+
+
 @cython.final
 @cython.cclass
 class _Alphabet:
@@ -64,12 +88,12 @@ class _Alphabet:
 
     _known: cython.uint[::1]
     _narrow: cython.uint[::1]  # The same for Latin-1, but never for "?".
-    shapes: cython.uchar[::1]  # For the same characters, their marks in a shape.
+    shapes: cython.uchar[::1]  # The marks of ASCII in a shape.
 
     def __init__(self) -> None:
         self._known = memoryview(mmap(-1, 4 * 0x110000, MAP_PRIVATE)).cast("I")  # Untouched pages are free.
         self._narrow = memoryview(bytearray(4 * 256)).cast("I")
-        self.shapes = memoryview(bytearray(256))
+        self.shapes = memoryview(bytearray([ord(letters.shape_mark(chr(code))) for code in range(128)]))
 
     @cython.cfunc
     @cython.inline
@@ -94,11 +118,10 @@ class _Alphabet:
     @cython.cfunc
     @cython.exceptval(check=False)
     def _look_up(self, code: cython.uint) -> cython.void:
-        kind, folded = letters.classify(chr(code))
-        self._known[code] = ord(folded) << 8 | kind
+        kind, twin = letters.classify(chr(code))
+        self._known[code] = ord(twin) << 8 | kind
         if code < 256 and code != ord("?"):
             self._narrow[code] = self._known[code]
-            self.shapes[code] = _shape_mark(code)
 
 
 _alphabet = cython.declare(_Alphabet, _Alphabet())
@@ -133,12 +156,13 @@ class TokenSet:
     _capacity: cython.int
     _index_mask: cython.uint
     # Tokens are numbered from 1, so that 0 in the index means an empty slot.
-    _hashes: cython.ulonglong[::1]
-    _places: cython.ulonglong[::1]  # The source, start and end of each, packed.
-    _index: cython.ushort[::1]
-    _hash_view: memoryview
-    _place_view: memoryview
-    _sources: list[str | bytes]  # A field's name, then its text, and so on.
+    _hashes: cython.p_ulonglong
+    _places: cython.p_ulonglong  # The source, make, start and end of each, packed.
+    _index: cython.p_uint
+    _memory: tuple[bytearray, bytearray, bytearray]
+    # A field's name, then its text, and so on. A number is the offset of a name in `_head`.
+    _sources: list[str | int]
+    _head: str
 
     def __init__(
         self, key: int, room: int, repeats: bool = False, stop_words: frozenset[int] | None = None
@@ -155,25 +179,31 @@ class TokenSet:
 
     @property
     def hashes(self) -> memoryview:
-        return self._hash_view[1 : self._count + 1]
+        return memoryview(self._memory[0])[8 : 8 * self._count + 8].cast("Q")
 
+    def named(self, shares: list[tuple[int, float]], scale: cython.double) -> list[tuple[str, float]]:
+        """These positions' names, each with its share times `scale`."""
+        return [(self.name(position), scale * share) for position, share in shares]
+
+    @cython.ccall
     def name(self, position: cython.int) -> str:
         if not 0 <= position < self._count:
             raise IndexError(position)
         place: cython.ulonglong = self._places[position + 1]
         source: cython.int = place >> 48
-        start: cython.int = place >> 24 & 0xFFFFFF
-        end: cython.int = place & 0xFFFFFF
-        field: str = _as_str(self._sources[source])
-        text: str = _as_str(self._sources[source + 1])
-        if end == _ORDER:
-            return f"after {field}:{text}"
-        if end == _SHAPE:
-            return f"{field} shape:{_shape(text[start:])}"
-        if end == _STEM:
-            spelling = _folded(text[start : start + _STEM_LENGTH]) + "…"
+        make: cython.int = place >> 44 & 15
+        start: cython.int = place >> 22 & _LONGEST_TEXT
+        end: cython.int = place & _LONGEST_TEXT
+        field: str = self._field_name(self._sources[source])
+        text: str = cython.cast(str, self._sources[source + 1])
+        if make == _ORDER:
+            return f"after {self._field_name(start) if end else 'first'}:{field}"
+        if make == _SHAPE:
+            return f"{field} shape:{shape(text[start:end])}"
+        if make == _STEM:
+            spelling = folded(text[start : start + _STEM_LENGTH]) + "…"
         else:
-            spelling = _spell(text[start:end]) if end else text[:100].lower()
+            spelling = text[:100].lower() if make == _WHOLE else spelt(text[start:end])
         if not self._hashes[position + 1] & 1:
             field = "unseen"
         return f"{field}:{spelling}" if field else spelling
@@ -183,43 +213,84 @@ class TokenSet:
         """All of `text` as one token."""
         if not self._is_full():
             self._make_room()
-            self._keep(_hash(self._seed(field, 1), text), self._note(field, text), 0, _WHOLE)
+            self._keep(_hash(self._seed(field, 1), text), self._note(field, text), _WHOLE, 0, 0)
 
-    def add_field(
-        self, name: bytes, field: bytes, previous: bytes | None, shape: cython.bint, most: cython.int
-    ) -> None:
-        """A header field: that it follows `previous`, the shape of its value, and `most` words and pairs.
+    def add_head(self, head: Head, treatments: bytearray, most: cython.int) -> None:
+        """`treatments` has a Treatment for each field, and one may give `most` words and pairs."""
+        message: bytes = head.message
+        raw: cython.p_uchar = message
+        offsets: cython.p_uint = _as_numbers(head.offsets)
+        encoded: bytearray = head.encoded()
+        self._head = raw[: offsets[2 * len(encoded)]].decode("latin-1")
+        memory: bytearray = bytearray(8 * _MOST_NAMES + 8)
+        seeds_met: cython.p_ulonglong = _as_hashes(memory)
+        names: cython.int = 0
+        hops: cython.int = 0
+        previous: cython.int = 0
+        previous_end: cython.int = 0
+        at: cython.int
+        for at in range(min(len(encoded), len(treatments))):
+            start: cython.int = offsets[2 * at]
+            name_end: cython.int = start + offsets[2 * at + 1]
+            treatment: cython.int = treatments[at]
+            seed: cython.ulonglong = _hash_name(self._key, raw, start, name_end)
+            seeds_met[names] = seed
+            met: cython.int = 0
+            while seeds_met[met] != seed:
+                met += 1
+            if met == _MOST_NAMES or self._is_full():
+                return
+            is_first: cython.bint = met == names
+            names += is_first
+            hops += not is_first and treatment == _HOP
+            if treatment == _SKIPPED or not (is_first or (treatment == _HOP and hops < _MOST_HOPS)):
+                continue
+            self._make_room()
+            source: cython.int = self._note(start, self._head)
+            if is_first:
+                order: cython.ulonglong = _stir(seed, 6)
+                order = (
+                    _hash_name(order, raw, previous, previous_end) if previous_end else _hash(order, "first")
+                )
+                self._keep(order, source, _ORDER, previous, previous_end)
+                previous, previous_end = start, name_end
+            if treatment != _NAMED:
+                end: cython.int = offsets[2 * at + 2]
+                end = min(end, start + _LONGEST_VALUE)
+                self._add_value(source, seed, raw, name_end, end, encoded[at] != 0, is_first, treatment, most)
 
-        A shape has runs of capitals, letters and digits as "A", "a" and "9". Received lines end at ";".
-        """
-        if self._is_full():
-            return
-        self._make_room()
-        narrow: cython.p_uchar = field
-        start: cython.Py_ssize_t = 1
-        end: cython.Py_ssize_t = min(len(field), _LONGEST_VALUE)
+    @cython.cfunc
+    def _add_value(
+        self,
+        source: cython.int,
+        seed: cython.ulonglong,
+        narrow: cython.p_uchar,
+        start: cython.int,
+        end: cython.int,
+        is_encoded: cython.bint,
+        has_shape: cython.bint,
+        treatment: cython.int,
+        most: cython.int,
+    ) -> cython.void:
         while start < end and narrow[start - 1] != ord(":"):
             start += 1
         while start < end and narrow[start] <= 32:
             start += 1
         while start < end and narrow[end - 1] <= 32:
             end -= 1
-        text: str = narrow[:end].decode("latin-1")
-        encoded: bytes
-        if not text.isascii() or "=?" in text:
-            text = decoded(field[start:end])
-            encoded = text.encode("latin-1", "replace")
-            narrow, start, end = encoded, 0, len(text)
-        source: cython.int = self._note(name, text)
-        seed: cython.ulonglong = _hash_name(self._key, name)
-        if previous is not None:
-            self._keep(_hash_name(_stir(seed, 6), previous), self._note(previous, name), 0, _ORDER)
-        if shape:
-            self._keep(_hash_shape(_stir(seed, 2), narrow, text, start, end), source, start, _SHAPE)
-        if most:
-            if name == b"received" and (semicolon := text.find(";")) >= 0:
-                end = semicolon
-            self._cut(source, _stir(seed, 3), narrow, text, start, end, most, 1)
+        text: str = self._head
+        twin: bytes
+        if is_encoded:
+            self._sources[source + 1] = text = decoded(narrow[start:end])
+            twin = text.encode("latin-1", "replace")
+            narrow, start, end = twin, 0, len(text)
+        if has_shape:
+            stop: cython.int = min(end, start + _LONGEST_SHAPE)
+            self._keep(_hash_shape(_stir(seed, 2), narrow, text, start, stop), source, _SHAPE, start, stop)
+        if treatment == _HOP and (semicolon := text.find(";", start, end)) >= 0:
+            end = semicolon
+        if treatment != _WORDLESS:
+            self._cut(source, _stir(seed, 3), narrow, text, start, end, most, _PAIRS)
 
     def add_words(self, field: str, text: str, most: cython.int, grain: cython.int) -> bool:
         """Cut `text` until it has given about `most` new tokens. Returns whether it was read to its end."""
@@ -243,9 +314,9 @@ class TokenSet:
     ) -> cython.bint:
         enough: cython.int = min(self._count + most, self._room)
         alphabet: _Alphabet = _alphabet
-        pairs: cython.bint = grain >= 1
-        signs: cython.bint = grain >= 2
-        stems: cython.bint = grain >= 3
+        pairs: cython.bint = grain >= _PAIRS
+        signs: cython.bint = grain >= _SIGNS
+        stems: cython.bint = grain >= _STEMS
         previous: cython.ulonglong = 0
         previous_start: cython.int = 0
         least_spaced: cython.int = 4
@@ -278,37 +349,45 @@ class TokenSet:
                     plain = self._plain(text[start:at], kinds)
                     word, stem = _hash(seed, plain), _stem(seed, plain)
                 elif end > at and end - start >= 2 * least_spaced - 1:
-                    plain, at, least_spaced = _folded(text[start:end:2]), end, 2
+                    plain, at, least_spaced = folded(text[start:end:2]), end, 2
                     word, stem = _hash(seed, plain), _stem(seed, plain)
                     self.add("disguise", "spaced-out letters")
             if kinds >> 8 != _LINE_BREAK or not kinds & _GAP:
-                self._keep(word, source, start, at)
+                self._keep(word, source, _WORDS, start, at)
             if stems and stem:
-                self._keep(_stir(stem, 5), source, start, _STEM)
+                self._keep(_stir(stem, 5), source, _STEM, start, at)
             if pairs and previous:
-                self._keep(_stir(_stir(previous, 4), word), source, previous_start, at)
+                self._keep(_stir(_stir(previous, 4), word), source, _WORDS, previous_start, at)
             previous, previous_start = word, start
         return at == size
 
     @cython.cfunc
     def _plain(self, word: str, kinds: cython.uint) -> str:
         """The word without its disguise, which becomes a token of its own."""
-        plain = _spell(word)
+        plain = spelt(word)
         if kinds & _STYLED:
             self.add("disguise", "styled letters")
         elif kinds & _MIXED == _MIXED:
-            if plain != _folded(word):
+            if plain != folded(word):
                 self.add("disguise", "look-alike letters")
         elif kinds & _LATIN and kinds & _INVISIBLE and "\xad" not in word and word[len(word) - 1].isalpha():
             self.add("disguise", "invisible characters")
         return plain[:_LONGEST_WORD]
 
     @cython.cfunc
+    def _field_name(self, field: str | int) -> str:
+        return (
+            field
+            if isinstance(field, str)
+            else self._head[field : self._head.find(":", field)].rstrip().lower()
+        )
+
+    @cython.cfunc
     def _seed(self, field: str, form: cython.int) -> cython.ulonglong:
         return _stir(_hash(self._key, field), form)
 
     @cython.cfunc
-    def _note(self, field: str | bytes, text: str | bytes) -> cython.int:
+    def _note(self, field: str | int, text: str) -> cython.int:
         self._sources.append(field)
         self._sources.append(text)
         return len(self._sources) - 2
@@ -326,14 +405,12 @@ class TokenSet:
 
     @cython.cfunc
     def _reserve(self, capacity: cython.int) -> None:
-        hashes = memoryview(bytearray(8 * capacity)).cast("Q")
-        places = memoryview(bytearray(8 * capacity)).cast("Q")
+        hashes, places, index = bytearray(8 * capacity), bytearray(8 * capacity), bytearray(16 * capacity)
         if self._count:
-            hashes[: self._capacity], places[: self._capacity] = self._hash_view, self._place_view
-        self._hashes = self._hash_view = hashes
-        self._places = self._place_view = places
-        self._index = memoryview(bytearray(16 * capacity)).cast("H")
-        self._capacity, self._index_mask = capacity, 8 * capacity - 1
+            hashes[: 8 * self._capacity], places[: 8 * self._capacity], _ = self._memory
+        self._memory = hashes, places, index
+        self._hashes, self._places, self._index = _as_hashes(hashes), _as_hashes(places), _as_numbers(index)
+        self._capacity, self._index_mask = capacity, 4 * capacity - 1
         number: cython.int
         for number in range(1, self._count + 1):
             self._index[self._slot_of(self._hashes[number])] = number
@@ -353,7 +430,12 @@ class TokenSet:
     @cython.inline
     @cython.exceptval(check=False)
     def _keep(
-        self, state: cython.ulonglong, source: cython.ulonglong, start: cython.ulonglong, end: cython.int
+        self,
+        state: cython.ulonglong,
+        source: cython.ulonglong,
+        make: cython.ulonglong,
+        start: cython.ulonglong,
+        end: cython.int,
     ) -> cython.void:
         token: cython.ulonglong = _stir(state, self._key) >> 2 << 2 | self.place
         if self._stop_words is not None and token in self._stop_words:
@@ -363,7 +445,7 @@ class TokenSet:
         number: cython.int = self._count + 1
         is_new: cython.int = self._index[slot] == 0
         self._hashes[number] = token
-        self._places[number] = source << 48 | start << 24 | end
+        self._places[number] = source << 48 | make << 44 | start << 22 | end
         self._index[slot] += is_new * number
         self._count += is_new | self._repeats
 
@@ -393,10 +475,13 @@ def _hash(state: cython.ulonglong, text: str) -> cython.ulonglong:
 
 
 @cython.cfunc
-def _hash_name(state: cython.ulonglong, name: bytes) -> cython.ulonglong:
-    byte: cython.uchar
-    for byte in name:
-        state = _step(state, byte)
+@cython.exceptval(check=False)
+def _hash_name(
+    state: cython.ulonglong, raw: cython.p_uchar, start: cython.int, end: cython.int
+) -> cython.ulonglong:
+    at: cython.int
+    for at in range(start, end):
+        state = _step(state, _alphabet.entry(raw[at]) >> 8)
     return state
 
 
@@ -410,16 +495,13 @@ def _hash_shape(
 ) -> cython.ulonglong:
     last: cython.uint = 0
     at: cython.Py_ssize_t
-    for at in range(start, min(end, start + _LONGEST_SHAPE)):
-        mark: cython.uint = _alphabet.shapes[narrow[at]] or _shape_mark(ord(text[at]))
+    for at in range(start, end):
+        code: cython.uint = narrow[at]
+        is_ascii: cython.bint = code < 128 and (code != ord("?") or ord(text[at]) == code)
+        mark: cython.uint = _alphabet.shapes[code] if is_ascii else ord(letters.shape_mark(text[at]))
         state = _step(state, mark) if mark != last else state
         last = mark
     return state
-
-
-@cython.cfunc
-def _as_str(text: str | bytes) -> str:
-    return text.decode("ascii") if isinstance(text, bytes) else text
 
 
 @cython.cfunc
@@ -427,37 +509,18 @@ def _stem(seed: cython.ulonglong, word: str) -> cython.ulonglong:
     return _hash(seed, word[:_STEM_LENGTH]) if len(word) > _STEM_LENGTH else 0
 
 
+# A typed view would cost more to make than most of the loops that read it.
 @cython.cfunc
 @cython.inline
-@cython.exceptval(check=False)
-def _shape_mark(code: cython.uint) -> cython.uint:
-    if ord("A") <= code <= ord("Z"):
-        return ord("A")
-    if ord("0") <= code <= ord("9"):
-        return ord("9")
-    return max(code, ord(" ")) if _alphabet.entry(code) & _GAP else ord("a")
+def _as_hashes(memory: bytearray) -> cython.p_ulonglong:
+    if cython.compiled:
+        return cython.cast(cython.p_ulonglong, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("Q")
 
 
 @cython.cfunc
-def _shape(text: str) -> str:
-    marks = [chr(_shape_mark(ord(character))) for character in text[:_LONGEST_SHAPE]]
-    return "".join([mark for at, mark in enumerate(marks) if not at or mark != marks[at - 1]])
-
-
-@cython.cfunc
-def _folded(text: str) -> str:
-    if text.isascii():
-        return text.lower()
-    entries = [_alphabet.entry(ord(character)) for character in text]
-    return "".join([chr(entry >> 8) for entry in entries if not entry & _INVISIBLE])
-
-
-@cython.cfunc
-def _spell(text: str) -> str:
-    """A word or two in plain letters."""
-    if text.isascii() and text.isprintable() and "  " not in text:
-        return text[:200].lower()
-    if len(text) > 200:
-        text = text[:100] + " " + text[len(text) - 100 :]
-    words = text.replace("\n", " ¶ ").split()
-    return _folded(" ".join([word if word.isascii() else letters.unmasked(word) for word in words]))
+@cython.inline
+def _as_numbers(memory: bytearray) -> cython.p_uint:
+    if cython.compiled:
+        return cython.cast(cython.p_uint, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("I")

@@ -1,5 +1,6 @@
 """What the milter protocol hands to the filter, and what the filter hands back."""
 
+from collections.abc import Sequence
 from enum import Enum
 from typing import Protocol
 
@@ -45,7 +46,7 @@ class Answer(Struct, frozen=True, gc=False):
     remove_forged: bool = False
     headers: list[tuple[bytes, bytes]] = []
     subject: bytes | None = None
-    drop_recipients: list[bytes] = []
+    drop_recipients: Sequence[bytes] = ()
 
 
 def bare(address: bytes) -> bytes:

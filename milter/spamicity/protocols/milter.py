@@ -5,7 +5,8 @@ Give it bytes with `receive`. When `next_mail` returns a message, call `answer` 
 Send whatever `output` returns. After a ProtocolError, or once `closed`, hang up.
 """
 
-import struct
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import cython
@@ -20,10 +21,17 @@ MEMORY_LIMIT = 256 * 1024  # Of one message; a larger one goes to a spool.
 ENVELOPE_LIMIT = 4 * 1024 * 1024  # Of one message's recipients, and again of its forged headers' names.
 
 _PACKET_LIMIT = cython.declare(cython.int, PACKET_LIMIT)
+_ENVELOPE_LIMIT = cython.declare(cython.int, ENVELOPE_LIMIT)
 _MEMORY_LIMIT = cython.declare(cython.int, MEMORY_LIMIT)
 
-_ADD_HEADERS, _DROP_RECIPIENTS, _CHANGE_HEADERS, _HOLD, _SET_MACROS = 0x1, 0x8, 0x10, 0x20, 0x100
-_ACTIONS = _ADD_HEADERS | _DROP_RECIPIENTS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
+_ADD_HEADERS = cython.declare(cython.uint, 0x1)
+_DROP_RECIPIENTS = cython.declare(cython.uint, 0x8)
+_CHANGE_HEADERS = cython.declare(cython.uint, 0x10)
+_HOLD = cython.declare(cython.uint, 0x20)
+_SET_MACROS = cython.declare(cython.uint, 0x100)
+_ACTIONS = cython.declare(
+    cython.uint, _ADD_HEADERS | _DROP_RECIPIENTS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
+)
 _LEADING_SPACE = cython.declare(cython.uint, 0x100000)
 _NO_REPLY = {
     ord("C"): 0x1000, ord("H"): 0x2000, ord("M"): 0x4000, ord("R"): 0x8000, ord("T"): 0x10000,
@@ -31,20 +39,81 @@ _NO_REPLY = {
 }  # fmt: skip
 _NO_END_OF_HEADERS, _NO_UNKNOWN, _NO_DATA = 0x40, 0x100, 0x200
 _NO_REPLIES = cython.declare(cython.uint, sum(_NO_REPLY.values()))
-_STEPS = _NO_REPLIES | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DATA | _LEADING_SPACE
-# By stage: connect, mail, end of message, end of headers. Sendmail 8.17 needs the last for the third.
-_MACRO_LISTS = b"\0\0\0\0j\0\0\0\0\2i {auth_authen}\0\0\0\0\5i\0\0\0\0\6i\0"
-_HOST_CHARACTERS = bytes(
-    byte if byte < 128 and (chr(byte).isalnum() or byte in b"._-:[]") else ord("?") for byte in range(256)
+_STEPS = cython.declare(
+    cython.uint, _NO_REPLIES | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DATA | _LEADING_SPACE
 )
-_CONTINUE = b"\0\0\0\1c"
+# By stage: connect, mail, end of message, end of headers. Sendmail 8.17 needs the last for the third.
+_MACRO_LISTS = cython.declare(bytes, b"\0\0\0\0j\0\0\0\0\2i {auth_authen}\0\0\0\0\5i\0\0\0\0\6i\0")
+_HOST_CHARACTERS = cython.declare(
+    bytes,
+    bytes(
+        byte if byte < 128 and (chr(byte).isalnum() or byte in b"._-:[]") else ord("?") for byte in range(256)
+    ),
+)
 _REFUSAL = b"550 5.7.1 This message was judged to be spam\0"
-
-_pack_number = struct.Struct("!I").pack
+_DELIVER = cython.declare(object, Fate.DELIVER)  # Looking up an enum's member is slow.
 
 
 class ProtocolError(Exception):
     pass
+
+
+@cython.final
+@cython.cclass
+class _Draft:
+    """Bytes that are being written. Call `reserve` for all that is put."""
+
+    size: cython.Py_ssize_t
+    _memory: bytearray
+    _bytes: cython.p_char
+
+    def __init__(self) -> None:
+        self.size, self._memory = 0, bytearray()
+
+    @cython.cfunc
+    @cython.inline
+    def reserve(self, more: cython.Py_ssize_t) -> cython.void:
+        if self.size + more > len(self._memory):
+            larger: bytearray = bytearray(2 * self.size + more + 4000)
+            if self.size:
+                larger[: len(self._memory)] = self._memory
+            self._memory = larger
+            self._bytes = larger
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def put(self, byte: cython.uchar) -> cython.void:
+        self._bytes[self.size] = byte
+        self.size += 1
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def put_number(self, number: cython.uint) -> cython.void:
+        at: cython.int
+        for at in range(4):
+            self.put(number >> 24 - 8 * at & 255)
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def put_all(self, data: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.void:
+        target: cython.p_char = self._bytes
+        shift: cython.Py_ssize_t = self.size - start
+        at: cython.Py_ssize_t
+        for at in range(start, end):
+            target[at + shift] = data[at]
+        self.size += end - start
+
+    @cython.cfunc
+    def take(self) -> bytes:
+        if not self.size:
+            return b""
+        size: cython.Py_ssize_t = self.size
+        taken = bytes(self._bytes[:size])
+        self.size = 0
+        if len(self._memory) > 8000:
+            self._memory = bytearray()
+        return taken
 
 
 @cython.final
@@ -58,7 +127,7 @@ class Session:
     _at: cython.Py_ssize_t
     _arrived: list[bytes]
     _lacking: cython.Py_ssize_t
-    _output: list[bytes]
+    _output: _Draft
 
     _negotiated: cython.bint
     _actions: cython.uint
@@ -71,13 +140,14 @@ class Session:
     _coming_macros: dict[bytes, bytes]
     _queue_id: bytes
     _authenticated: cython.bint
-    _sender: list[bytes]
+    _sender: bytes
+    _sender_options: bytes
     _recipients: list[bytes]
     _subject: bytes | None
     _forged: dict[bytes, int]
     _envelope_size: cython.Py_ssize_t
     _in_body: cython.bint
-    _head: list[bytes]
+    _head: _Draft
     _pieces: list[bytes]
     _buffered: cython.Py_ssize_t
     _size: cython.Py_ssize_t
@@ -87,13 +157,16 @@ class Session:
         self._open_spool = open_spool
         self.closed = self._negotiated = False
         self._input, self._at, self._arrived, self._lacking = b"", 0, [], 0
-        self._output = []
+        self._output, self._head = _Draft(), _Draft()
         self._spool = None
         self._forget_client()
 
     def receive(self, data: bytes) -> None:
-        self._arrived.append(data)
         self._lacking -= len(data)
+        if not (self._input or self._arrived):
+            self._input = data
+            return
+        self._arrived.append(data)
         if self._lacking <= 0:  # Joining sooner would make a trickling packet cost its length squared.
             if self._at < len(self._input):
                 self._arrived.insert(0, self._input[self._at :])
@@ -108,12 +181,7 @@ class Session:
         command: cython.uchar
         while not self.closed and not self._arrived and self._at + 4 <= size:
             at = self._at
-            length = (
-                cython.cast(cython.Py_ssize_t, data[at]) << 24
-                | data[at + 1] << 16
-                | data[at + 2] << 8
-                | data[at + 3]
-            )
+            length = _number_at(data, at)
             if not 0 < length <= _PACKET_LIMIT:
                 raise ProtocolError(f"a packet of {length} bytes; is this peer an MTA?")
             self._lacking = at + 4 + length - size
@@ -130,25 +198,24 @@ class Session:
 
     def answer(self, answer: Answer) -> None:
         """Edits that the MTA does not allow are left out."""
-        if answer.fate is Fate.DISCARD:
-            self._send(b"d", b"")
-        elif answer.fate is Fate.REJECT:
-            self._send(b"y", _REFUSAL)
-        else:
+        fate = answer.fate
+        if fate is _DELIVER or fate is Fate.HOLD:
             self._edit(answer)
-            if answer.fate is Fate.HOLD:
-                self._send(b"q", b"judged to be spam\0")
-            self._output.append(_CONTINUE)
+            if fate is not _DELIVER:
+                self._send(ord("q"), b"judged to be spam\0")
+            self._send(ord("c"), b"")
+        elif fate is Fate.DISCARD:
+            self._send(ord("d"), b"")
+        else:
+            self._send(ord("y"), _REFUSAL)
         self.reset()
 
     def progress(self) -> None:
         """Ask the MTA to go on waiting for the answer."""
-        self._send(b"p", b"")
+        self._send(ord("p"), b"")
 
     def output(self) -> bytes:
-        data = b"".join(self._output)
-        self._output.clear()
-        return data
+        return self._output.take()
 
     @cython.ccall
     def reset(self) -> None:
@@ -158,8 +225,9 @@ class Session:
         self._spool = self._subject = None
         self.in_message = self._authenticated = self._in_body = False
         self._queue_id = b""
-        self._sender, self._recipients, self._head, self._pieces = [b"<>"], [], [], []
+        self._sender, self._sender_options, self._recipients, self._pieces = b"<>", b"", [], []
         self._forged = {}
+        self._head.take()
         self._envelope_size = self._buffered = self._size = 0
 
     @cython.cfunc
@@ -172,7 +240,7 @@ class Session:
     @cython.cfunc
     def _handle(self, command: cython.uchar, packets: cython.p_uchar, start: cython.Py_ssize_t) -> None:
         if command == ord("O"):
-            self._negotiate(packets[start : self._at])
+            self._negotiate(packets, start, self._at)
         elif not self._negotiated:
             raise ProtocolError("a command before negotiation; is this peer an MTA?")
         elif command == ord("L"):
@@ -182,23 +250,25 @@ class Session:
             if start < self._at and packets[start] not in b"LB":
                 self._note_macros(packets[start : self._at])
         else:
-            self._handle_step(command, packets[start : self._at])
+            self._handle_step(command, packets, start, self._at)
         if self._steps & _NO_REPLIES != _NO_REPLIES and _NO_REPLY.get(command, 0) & ~self._steps:
-            self._output.append(_CONTINUE)
+            self._send(ord("c"), b"")
 
     @cython.cfunc
-    def _handle_step(self, command: cython.uchar, data: bytes) -> None:
+    def _handle_step(
+        self, command: cython.uchar, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
+    ) -> None:
         if command == ord("B") or command == ord("E"):
-            self._add_body(data)
+            self._add_body(packets[start:end])
         elif command == ord("R"):
-            self._recipients.append(data.partition(b"\0")[0])
-            self._count_envelope(data)
+            self._recipients.append(packets[start : _string_end(packets, start, end)])
+            self._count_envelope(end - start)
         elif command == ord("M"):
-            self._start_message(data)
+            self._start_message(packets, start, end)
         elif command == ord("C"):
-            self._meet_client(data)
+            self._meet_client(packets, start, end)
         elif command == ord("H"):
-            self._helo = _host(data.partition(b"\0")[0])
+            self._helo = _host(packets, start, end)
         elif command == ord("A"):
             self.reset()
         elif command == ord("K"):
@@ -209,15 +279,21 @@ class Session:
             raise ProtocolError(f"unknown command {bytes([command])!r}")
 
     @cython.cfunc
-    def _negotiate(self, data: bytes) -> None:
-        if len(data) < 12:
+    def _negotiate(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
+        if end - start < 12:
             raise ProtocolError("a short negotiation packet")
-        version, actions, steps = struct.unpack_from("!III", data)
+        version: cython.uint = _number_at(packets, start)
         if version < 2:
             raise ProtocolError(f"protocol version {version}; set milter_protocol = 6")
-        self._negotiated, self._actions, self._steps = True, actions & _ACTIONS, steps & _STEPS
-        agreed = struct.pack("!III", min(version, 6), self._actions, self._steps)
-        self._send(b"O", agreed + _MACRO_LISTS if self._actions & _SET_MACROS else agreed)
+        self._negotiated = True
+        self._actions = _number_at(packets, start + 4) & _ACTIONS
+        self._steps = _number_at(packets, start + 8) & _STEPS
+        macros: cython.Py_ssize_t = len(_MACRO_LISTS) if self._actions & _SET_MACROS else 0
+        self._open_packet(ord("O"), 12 + macros)
+        self._output.put_number(min(version, 6))
+        self._output.put_number(self._actions)
+        self._output.put_number(self._steps)
+        self._output.put_all(_MACRO_LISTS, 0, macros)
 
     @cython.cfunc
     def _note_macros(self, data: bytes) -> None:
@@ -226,54 +302,80 @@ class Session:
         if data[0] == ord("M"):
             self._coming_macros = macros  # They come before MAIL, which resets the message.
         elif data[0] == ord("C"):
-            self._server_name = _host(macros.get(b"j", b""))
+            name: bytes = macros.get(b"j", b"")
+            self._server_name = _host(name, 0, len(name))
         else:
             self._queue_id = macros.get(b"i") or self._queue_id
 
     @cython.cfunc
-    def _meet_client(self, data: bytes) -> None:
-        name, _, rest = data.partition(b"\0")
-        self._client_name = b"unknown" if name.startswith(b"[") else _host(name)
+    def _meet_client(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
+        is_nameless: cython.bint = start < end and packets[start] == ord("[")
+        self._client_name = b"unknown" if is_nameless else _host(packets, start, end)
         self._client_address = b""
-        if rest[:1] in (b"4", b"6"):
-            self._client_address = _host(rest[3:].partition(b"\0")[0].removeprefix(b"IPv6:"))
+        family: cython.Py_ssize_t = _string_end(packets, start, end) + 1
+        if family < end and packets[family] in b"46":
+            self._client_address = _host(packets, min(family + 3, end), end)
+            if self._client_address.startswith(b"IPv6:"):
+                self._client_address = self._client_address[5:] or b"unknown"
 
     @cython.cfunc
-    def _start_message(self, data: bytes) -> None:
+    def _start_message(
+        self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
+    ) -> None:
         self.reset()  # Sendmail sends no abort for an RSET, when MAIL needs no reply.
         self.in_message = True
-        self._sender = data.rstrip(b"\0").split(b"\0")
-        self._queue_id = self._coming_macros.get(b"i", b"")
-        self._authenticated = bool(self._coming_macros.get(b"auth_authen"))
-        self._coming_macros = {}
+        sender_end: cython.Py_ssize_t = _string_end(packets, start, end)
+        self._sender, self._sender_options = (
+            packets[start:sender_end],
+            packets[min(sender_end + 1, end) : end],
+        )
+        if self._coming_macros:
+            self._queue_id = self._coming_macros.get(b"i", b"")
+            self._authenticated = bool(self._coming_macros.get(b"auth_authen"))
+            self._coming_macros = {}
 
     @cython.cfunc
     def _add_header(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
-        name_end: cython.Py_ssize_t = start
-        while name_end < end and packets[name_end]:
-            name_end += 1
+        name_end: cython.Py_ssize_t = _string_end(packets, start, end)
         if name_end >= end or packets[end] or self._in_body:
             raise ProtocolError("a malformed or misplaced header packet")
-        name, value = packets[start:name_end], packets[name_end + 1 : end]
         if name_end - start > 6 and packets[start + 2] in b"SsBb":  # As in X-Spam- and Subject.
-            lower = name.lower().rstrip()
-            if is_forged(lower):
-                if lower not in self._forged:
-                    self._count_envelope(name)
-                self._forged[lower] = self._forged.get(lower, 0) + 1
-            elif lower == b"subject" and self._subject is None:
-                self._subject = value
-        self._head.append(name)
-        self._head.append(b":" if self._steps & _LEADING_SPACE else b": ")
-        self._head.append(value)
-        self._head.append(b"\n")
+            self._note_header(packets[start:name_end], packets[name_end + 1 : end])
+        head: _Draft = self._head
+        head.reserve(2 * (end - start) + 4)
+        head.put_all(packets, start, name_end)
+        head.put(ord(":"))
+        if not self._steps & _LEADING_SPACE:
+            head.put(ord(" "))
+        line_end: cython.Py_ssize_t = name_end
+        while line_end < end:  # Folds arrive with a bare LF.
+            line: cython.Py_ssize_t = line_end + 1
+            line_end = line
+            while line_end < end and packets[line_end] != 10:
+                line_end += 1
+            head.put_all(packets, line, line_end - (packets[line_end - 1] == 13))
+            head.put(13)
+            head.put(10)
         self._count(end - start + 2)
+
+    @cython.cfunc
+    def _note_header(self, name: bytes, value: bytes) -> None:
+        lower: bytes = name.lower().rstrip()
+        if lower == b"subject":
+            if self._subject is None:
+                self._subject = value
+        elif is_forged(lower):
+            if lower not in self._forged:
+                self._count_envelope(len(name))
+            self._forged[lower] = self._forged.get(lower, 0) + 1
 
     @cython.cfunc
     def _add_body(self, data: bytes) -> None:
         if not self._in_body:
             self._in_body = True
-            self._head.append(b"\n")
+            self._head.reserve(2)
+            self._head.put(13)
+            self._head.put(10)
             self._flush_head()
         self._pieces.append(data)
         self._count(len(data))
@@ -281,12 +383,8 @@ class Session:
     @cython.cfunc
     def _flush_head(self) -> None:
         if not self._pieces and self._spool is None:
-            self._pieces.append(from_clause(self._helo, self._client_name, self._client_address) + b"\r\n")
-        head: bytes = b"".join(self._head)
-        if b"\r" in head:
-            head = head.replace(b"\r\n", b"\n")
-        self._pieces.append(head.replace(b"\n", b"\r\n"))  # Folds arrive with a bare LF.
-        self._head.clear()
+            self._pieces += (from_clause(self._helo, self._client_name, self._client_address), b"\r\n")
+        self._pieces.append(self._head.take())
 
     @cython.cfunc
     def _count(self, size: cython.Py_ssize_t) -> None:
@@ -305,9 +403,9 @@ class Session:
         self._buffered = 0
 
     @cython.cfunc
-    def _count_envelope(self, data: bytes) -> None:
-        self._envelope_size += len(data) + 8
-        if self._envelope_size > ENVELOPE_LIMIT:
+    def _count_envelope(self, size: cython.Py_ssize_t) -> None:
+        self._envelope_size += size + 8
+        if self._envelope_size > _ENVELOPE_LIMIT:
             raise ProtocolError(f"more than {ENVELOPE_LIMIT} bytes of recipients and X-Spam header names")
 
     @cython.cfunc
@@ -319,8 +417,8 @@ class Session:
             self._server_name,
             self._queue_id,
             self._authenticated,
-            self._sender[0],
-            self._sender[1:],
+            self._sender,
+            self._sender_options.rstrip(b"\0").split(b"\0") if self._sender_options else [],
             self._recipients,
             self._subject,
             self._size,
@@ -331,30 +429,70 @@ class Session:
 
     @cython.cfunc
     def _edit(self, answer: Answer) -> None:
-        space = b" " if self._steps & _LEADING_SPACE else b""
-        headers = answer.headers
-        if answer.remove_forged and self._actions & _CHANGE_HEADERS:
+        headers: list[tuple[bytes, bytes]] = answer.headers
+        if self._forged and answer.remove_forged and self._actions & _CHANGE_HEADERS:
             for name, count in self._forged.items():
                 # Highest first: Postfix renumbers after a deletion, and Sendmail does not.
                 for index in range(count, 0, -1):
-                    self._send(b"m", _pack_number(index) + name + b"\0\0")
+                    self._send_header(ord("m"), index, name, b"")
         if answer.subject is not None:
             if self._subject is None:
                 headers = [*headers, (b"Subject", answer.subject)]
             elif self._actions & _CHANGE_HEADERS:
-                self._send(b"m", b"\0\0\0\1Subject\0" + space + answer.subject + b"\0")
+                self._send_header(ord("m"), 1, b"Subject", answer.subject)
         if self._actions & _ADD_HEADERS:
             for name, value in reversed(headers):  # Only index 0 means the same to both MTAs.
-                self._send(b"i", b"".join((b"\0\0\0\0", name, b"\0", space, value, b"\0")))
+                self._send_header(ord("i"), 0, name, value)
         for recipient in answer.drop_recipients:
-            self._send(b"-", recipient + b"\0")
+            self._send(ord("-"), recipient + b"\0")
 
     @cython.cfunc
-    def _send(self, command: bytes, data: bytes) -> None:
-        self._output += (_pack_number(len(data) + 1), command, data)
+    def _send_header(
+        self, command: cython.uchar, index: cython.uint, name: bytes, value: bytes
+    ) -> cython.void:
+        """An empty value deletes the header."""
+        spaces: cython.bint = len(value) > 0 and self._steps & _LEADING_SPACE != 0
+        self._open_packet(command, 4 + len(name) + 1 + spaces + len(value) + 1)
+        self._output.put_number(index)
+        self._output.put_all(name, 0, len(name))
+        self._output.put_all(b"\0 ", 0, 1 + spaces)
+        self._output.put_all(value, 0, len(value))
+        self._output.put(0)
+
+    @cython.cfunc
+    def _send(self, command: cython.uchar, data: bytes) -> cython.void:
+        self._open_packet(command, len(data))
+        self._output.put_all(data, 0, len(data))
+
+    @cython.cfunc
+    def _open_packet(self, command: cython.uchar, size: cython.Py_ssize_t) -> cython.void:
+        self._output.reserve(5 + size)
+        self._output.put_number(1 + size)
+        self._output.put(command)
 
 
 @cython.cfunc
-def _host(name: bytes) -> bytes:
-    """Safe to write into a Received line or a log."""
-    return name[:255].translate(_HOST_CHARACTERS) or b"unknown"
+@cython.inline
+@cython.exceptval(check=False)
+def _number_at(data: cython.p_uchar, at: cython.Py_ssize_t) -> cython.uint:
+    return cython.cast(cython.uint, data[at]) << 24 | data[at + 1] << 16 | data[at + 2] << 8 | data[at + 3]
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _string_end(data: cython.p_uchar, at: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.Py_ssize_t:
+    while at < end and data[at]:
+        at += 1
+    return at
+
+
+@cython.cfunc
+def _host(data: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
+    """The string that starts there, safe to write into a Received line or a log."""
+    name: bytes = data[start : _string_end(data, start, min(end, start + 255))]
+    byte: cython.uchar
+    for byte in name:
+        if _HOST_CHARACTERS[byte] != byte:
+            return name.translate(_HOST_CHARACTERS)
+    return name or b"unknown"

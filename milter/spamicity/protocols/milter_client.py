@@ -6,7 +6,7 @@ from io import BufferedIOBase
 from typing import NamedTuple
 
 from spamicity.errors import SpamicityError
-from spamicity.message.fields import split_fields
+from spamicity.message.fields import Head
 
 _CHUNK = 65535
 _FINAL = {b"c": "deliver", b"a": "deliver", b"d": "discard", b"y": "reject", b"r": "reject", b"t": "defer"}
@@ -20,8 +20,8 @@ class Reply(NamedTuple):
 def submit(line: BufferedIOBase, raw: bytes, queue_id: str, sender: str, recipient: str) -> Reply:
     """`line` is a fresh connection. The daemon replies only to the first and the last packet."""
     raw = re.sub(rb"\r?\n", b"\n", raw)
-    fields, head_end = split_fields(raw)
-    body = raw[head_end:].removeprefix(b"\n").replace(b"\n", b"\r\n")
+    head = Head(raw)
+    body = raw[head.end :].removeprefix(b"\n").replace(b"\n", b"\r\n")
     _write(line, [b"O" + struct.pack("!III", 6, 0x1FF, 0x1FFFFF)])
     _read(line)
     _write(
@@ -32,7 +32,7 @@ def submit(line: BufferedIOBase, raw: bytes, queue_id: str, sender: str, recipie
             f"DMi\0{queue_id}\0".encode(),
             f"M<{sender}>\0".encode(),
             f"R<{recipient}>\0".encode(),
-            *(b"L" + field.removesuffix(b"\n").replace(b":", b"\0", 1) + b"\0" for _, field in fields),
+            *(b"L" + field.removesuffix(b"\n").replace(b":", b"\0", 1) + b"\0" for _, field in head.fields()),
             *(b"B" + body[start : start + _CHUNK] for start in range(0, len(body), _CHUNK)),
             b"E",
         ],

@@ -4,7 +4,6 @@ import re
 from typing import IO, NamedTuple
 
 from spamicity.message.canonical import Site, canonical
-from spamicity.message.fields import first_text
 from spamicity.message.reading import read
 from spamicity.text import printable
 
@@ -22,7 +21,7 @@ class Preview(NamedTuple):
 
 def preview(file: IO[bytes], site: Site) -> Preview:
     reading = read(canonical(file, site))
-    headers = {name: text for name in _SHOWN_HEADERS if (text := first_text(reading.fields, name.encode()))}
+    headers = {name: text for name in _SHOWN_HEADERS if (text := reading.head.text(name.encode()))}
     lines = [printable(line.strip(), _LONGEST_TEXT) for line in reading.text[:_LONGEST_TEXT].split("\n")]
     return Preview(
         [(name.title(), printable(" ".join(text.split()), 1000)) for name, text in headers.items()],

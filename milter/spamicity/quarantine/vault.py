@@ -10,7 +10,7 @@ from typing import IO, Self
 from spamicity import log
 from spamicity.errors import SpamicityError, describe
 from spamicity.message.canonical import HEAD_LIMIT
-from spamicity.message.fields import first_text, split_fields
+from spamicity.message.fields import Head
 from spamicity.quarantine.envelope import ID, Envelope, read_envelope, recipient_key
 from spamicity.quarantine.maildir import Maildir, Shelf
 from spamicity.settings.schema import Settings
@@ -116,8 +116,8 @@ def shelf_of(states: set[State]) -> Shelf:
 
 
 def _summary(envelope: Envelope, file: IO[bytes], state: State) -> Message:
-    fields, _ = split_fields(file.read(HEAD_LIMIT))
-    author, subject = (printable(first_text(fields, name)) for name in (b"from", b"subject"))
+    head = Head(file.read(HEAD_LIMIT))
+    author, subject = (printable(head.text(name)) for name in (b"from", b"subject"))
     return Message(
         envelope.id,
         envelope.held_at,

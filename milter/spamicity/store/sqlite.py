@@ -27,6 +27,7 @@ class SQLite:
             with files.locked(path.with_name("create.lock")):
                 self.run("PRAGMA page_size = 16384")
                 self.run("PRAGMA journal_mode = WAL")
+        self.run("PRAGMA temp_store = MEMORY")  # Else each statement of many rows writes a file to undo them.
         self.run("PRAGMA journal_size_limit = 16777216")
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:

@@ -3,7 +3,7 @@
 from aiohttp import web
 from msgspec.structs import replace
 
-from spamicity.message.canonical import canonical_split
+from spamicity.message.canonical import canonical
 from spamicity.message.origin import Origin
 from spamicity.quarantine.links import recipient_of
 from spamicity.quarantine.preview import preview
@@ -86,9 +86,7 @@ def _own_copy(message: Message, me: str) -> Message:
 def _author(vault: Vault, message: Message) -> tuple[str | None, bool]:
     """The address that the policy would look up, and whether our verifier vouched for it."""
     with vault.open(message.id) as (envelope, file):
-        origin = Origin(
-            canonical_split(file, vault.settings.site).fields, envelope.sender, b"", vault.settings.verifier
-        )
+        origin = Origin(canonical(file, vault.settings.site), envelope.sender, b"", vault.settings.verifier)
     if len(origin.authors) != 1 or not all(origin.authors[0].rpartition("@")) or len(origin.authors[0]) > 254:
         return None, False
     return origin.authors[0], origin.is_verified

@@ -18,7 +18,7 @@ from spamicity.errors import SpamicityError
 from spamicity.learning.intake import EmptyMessage, lesson_content
 from spamicity.learning.sources import Source
 from spamicity.message.canonical import Site
-from spamicity.message.fields import decoded, first_value, split_fields
+from spamicity.message.fields import Head, decoded
 from spamicity.message.identity import identity
 from spamicity.parallel import ordered_map
 from spamicity.progress import progress
@@ -76,8 +76,8 @@ def _lessons(ledger: Ledger, model: Model) -> Iterator[tuple[str, bool, _Digest]
         contents = ledger.contents([entry.identity for entry in some])
         digests = ordered_map(partial(_digest, model), contents)
         for entry, content, digest in zip(some, contents, digests, strict=True):
-            fields, _ = split_fields(content)
-            sender, subject = (decoded(first_value(fields, name)[:200]) for name in (b"from", b"subject"))
+            head = Head(content)
+            sender, subject = (decoded(head.value(name)[:200]) for name in (b"from", b"subject"))
             yield f"{sender}: {subject}", entry.is_spam, digest
 
 
@@ -93,7 +93,7 @@ def _read(model: Model, site: Site, source: Source) -> _Digest:
 def _digest(model: Model, content: bytes) -> _Digest:
     sent_at = None
     with suppress(ValueError, OverflowError, IndexError):
-        date = parsedate_tz(first_value(split_fields(content)[0], b"date")[:100].decode("latin-1"))
+        date = parsedate_tz(Head(content).value(b"date")[:100].decode("latin-1"))
         sent_at = float(mktime_tz(date)) if date else None
     return _Digest(identity(content), sent_at, packed_hashes(model, content))
 

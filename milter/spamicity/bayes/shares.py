@@ -1,0 +1,114 @@
+# cython: boundscheck=False, wraparound=False
+"""Each token's share of a score. Scoring needs none of them, so they are worked out when asked for."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import cython
+from cython.cimports.libc.math import log
+
+# Tokens from one position to another, and what the logs of their two ratios are multiplied by.
+Run = tuple[int, int, float, float]
+
+_ONE = cython.declare(cython.longlong, 1023 << 52)
+_MANTISSA = cython.declare(cython.longlong, (1 << 52) - 1)
+_STEP = cython.declare(cython.double, 1 / (1 << 52))
+
+
+@cython.final
+@cython.cclass
+class Shares:
+    _ratios: bytearray
+    _runs: list[Run]
+    _size: cython.Py_ssize_t
+
+    def __init__(self, ratios: bytearray, runs: list[Run]) -> None:
+        """`ratios` has two doubles for each token. A token that is in no run has no share."""
+        self._ratios, self._runs, self._size = ratios, runs, len(ratios) // 16
+
+    def __iter__(self) -> Iterator[float]:
+        return iter([self._share(at) for at in range(self._size)])
+
+    def strongest(self, most: cython.Py_ssize_t) -> list[tuple[int, float]]:
+        """The positions and shares that are farthest from zero, farthest first.
+
+        They are picked by rough logs, so the last may stand in for one that is a thousandth larger.
+        """
+        most = max(0, min(most, self._size))
+        memory: bytearray = bytearray(16 * most + 16)
+        best: cython.p_double = _as_doubles(memory)  # A size, then its position, and so on.
+        bits: cython.p_longlong = _as_bits(self._ratios)
+        found: cython.Py_ssize_t = 0
+        floor: cython.double = 0
+        start: cython.Py_ssize_t
+        end: cython.Py_ssize_t
+        first: cython.double
+        second: cython.double
+        at: cython.Py_ssize_t
+        for start, end, first, second in self._runs:
+            for at in range(max(0, start), min(end, self._size)):
+                size: cython.double = abs(
+                    first * _rough_log(bits[2 * at]) + second * _rough_log(bits[2 * at + 1])
+                )
+                if size > floor:
+                    _insert(best, found, size, at)
+                    found = min(found + 1, most)
+                    floor = best[2 * found - 2] if found == most > 0 else 0
+        for at in range(found):
+            position: cython.Py_ssize_t = cython.cast(cython.Py_ssize_t, best[2 * at + 1])
+            _insert(best, at, abs(self._share(position)), position)
+        strongest: list[tuple[int, float]] = []
+        for at in range(found):
+            position = cython.cast(cython.Py_ssize_t, best[2 * at + 1])
+            strongest.append((position, self._share(position)))
+        return strongest
+
+    @cython.cfunc
+    def _share(self, at: cython.Py_ssize_t) -> cython.double:
+        ratios: cython.p_double = _as_doubles(self._ratios)
+        start: cython.Py_ssize_t
+        end: cython.Py_ssize_t
+        first: cython.double
+        second: cython.double
+        for start, end, first, second in self._runs:
+            if start <= at < end:
+                return first * log(ratios[2 * at]) + second * log(ratios[2 * at + 1])
+        return 0.0
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _insert(
+    best: cython.p_double, count: cython.Py_ssize_t, size: cython.double, position: cython.Py_ssize_t
+) -> cython.void:
+    while count and best[2 * count - 2] < size:
+        best[2 * count], best[2 * count + 1] = best[2 * count - 2], best[2 * count - 1]
+        count -= 1
+    best[2 * count], best[2 * count + 1] = size, position
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _rough_log(bits: cython.longlong) -> cython.double:
+    """Of the double with these bits: its exponent, and a parabola through its mantissa."""
+    fraction: cython.double = (bits & _MANTISSA) * _STEP
+    return (bits - _ONE) * (0.693147 * _STEP) + 0.240186 * fraction * (1 - fraction)
+
+
+@cython.cfunc
+@cython.inline
+def _as_doubles(memory: bytearray) -> cython.p_double:
+    if cython.compiled:
+        return cython.cast(cython.p_double, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("d")
+
+
+@cython.cfunc
+@cython.inline
+def _as_bits(memory: bytearray) -> cython.p_longlong:
+    if cython.compiled:
+        return cython.cast(cython.p_longlong, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("q")
