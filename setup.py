@@ -13,12 +13,14 @@ hot_modules = [
         ".".join(path.relative_to(SOURCE_ROOT).with_suffix("").parts),
         [str(path)],
         # No fused multiply-add: compiled and plain Python must round alike.
-        extra_compile_args=["-O3", "-g0", "-ffp-contract=off"],
+        extra_compile_args=["-O3", "-g0", "-fno-plt", "-ffp-contract=off"],
     )
     for path in sorted(SOURCE_ROOT.rglob("*.py"))
     if "\nimport cython\n" in path.read_text(encoding="utf-8")
 ]
-extensions = cythonize(hot_modules, build_dir="build", compiler_directives={"language_level": 3})
+extensions = cythonize(
+    hot_modules, build_dir="build", compiler_directives={"language_level": 3, "binding": False}
+)
 for extension in extensions:
     extension.optional = True
 

@@ -6,12 +6,12 @@ The standard library's logging would add a tenth to the cost of a message.
 import os
 import time
 
-import cython
 from msgspec import json
 
 from spamicity.text import printable
 
 _LONGEST_LINE = 2000
+_NUMBERS = {"score": float, "recipients": int, "size": int}
 _as_json = False
 
 
@@ -28,16 +28,14 @@ def warning(message: str) -> None:
     _event("warning", message, f"warning: {message}")
 
 
-def mail(queue_id: str, fields: dict[str, str | int | float]) -> None:
-    """The values must be printable and have no spaces. Floats are given to three places."""
+def mail(queue_id: str, fields: str) -> None:
+    """`fields` is `name=value` pairs between spaces. The values must be printable."""
     if _as_json:
-        rounded = {name: round(each, 3) if isinstance(each, float) else each for name, each in fields.items()}
-        _write(json.encode({"queue_id": queue_id, "time": time.time(), "level": "info", **rounded}))
-        return
-    words: list[str] = [queue_id, ":"]
-    for name, value in fields.items():
-        words += (" ", name, "=", f"{value:.3f}" if isinstance(value, float) else f"{value}")
-    _write("".join(words).encode())
+        pairs = (field.split("=", 1) for field in fields.split(" "))
+        values = {name: _NUMBERS.get(name, str)(value) for name, value in pairs}
+        _write(json.encode({"queue_id": queue_id, "time": time.time(), "level": "info", **values}))
+    else:
+        _write(f"{queue_id}: {fields}".encode())
 
 
 def _event(level: str, message: str, text: str) -> None:
@@ -49,7 +47,6 @@ def _event(level: str, message: str, text: str) -> None:
         _write(f"spamicity: {printable(text, _LONGEST_LINE)}".encode())
 
 
-@cython.cfunc
 def _write(line: bytes) -> None:
     try:
         os.write(2, line + b"\n")

@@ -37,7 +37,7 @@ class Shares:
         """
         most = max(0, min(most, self._size))
         memory: bytearray = bytearray(16 * most + 16)
-        best: cython.p_double = _as_doubles(memory)  # A size, then its position, and so on.
+        best: cython.p_double = _as_doubles(memory)  # A share, then its position, and so on.
         bits: cython.p_longlong = _as_bits(self._ratios)
         found: cython.Py_ssize_t = 0
         floor: cython.double = 0
@@ -57,12 +57,8 @@ class Shares:
                     floor = best[2 * found - 2] if found == most > 0 else 0
         for at in range(found):
             position: cython.Py_ssize_t = cython.cast(cython.Py_ssize_t, best[2 * at + 1])
-            _insert(best, at, abs(self._share(position)), position)
-        strongest: list[tuple[int, float]] = []
-        for at in range(found):
-            position = cython.cast(cython.Py_ssize_t, best[2 * at + 1])
-            strongest.append((position, self._share(position)))
-        return strongest
+            _insert(best, at, self._share(position), position)
+        return [(cython.cast(cython.Py_ssize_t, best[2 * at + 1]), best[2 * at]) for at in range(found)]
 
     @cython.cfunc
     def _share(self, at: cython.Py_ssize_t) -> cython.double:
@@ -81,12 +77,12 @@ class Shares:
 @cython.inline
 @cython.exceptval(check=False)
 def _insert(
-    best: cython.p_double, count: cython.Py_ssize_t, size: cython.double, position: cython.Py_ssize_t
+    best: cython.p_double, count: cython.Py_ssize_t, share: cython.double, position: cython.Py_ssize_t
 ) -> cython.void:
-    while count and best[2 * count - 2] < size:
+    while count and abs(best[2 * count - 2]) < abs(share):
         best[2 * count], best[2 * count + 1] = best[2 * count - 2], best[2 * count - 1]
         count -= 1
-    best[2 * count], best[2 * count + 1] = size, position
+    best[2 * count], best[2 * count + 1] = share, position
 
 
 @cython.cfunc

@@ -1,12 +1,9 @@
 """Counts and heartbeats in memory that all of the daemon's processes share. Each writes its own row only."""
 
-from __future__ import annotations
-
 import mmap
 import time
+from bisect import bisect_left
 from typing import NamedTuple
-
-import cython
 
 from spamicity.bayes.costs import Action
 
@@ -39,33 +36,21 @@ class ScannerState(NamedTuple):
     failing_chores: int
 
 
-@cython.final
-@cython.cclass
 class Counters:
-    _cells: cython.double[::1]
-    _view: memoryview[float]
-    _row_start: cython.Py_ssize_t
-
     def __init__(self) -> None:
-        self._cells = self._view = memoryview(mmap.mmap(-1, 8 * len(NAMES) * MOST_PROCESSES)).cast("d")
+        self._cells = memoryview(mmap.mmap(-1, 8 * len(NAMES) * MOST_PROCESSES)).cast("d")
         self._row_start = 0
 
     def use_row(self, row: int) -> None:
         """A row is never cleared, so totals outlive the worker that had it."""
         self._row_start = row * len(NAMES)
 
-    @cython.ccall
-    def add(self, name: str, amount: cython.double = 1) -> None:
-        column: cython.Py_ssize_t = _COLUMNS[name]
-        self._cells[self._row_start + column] += amount
+    def add(self, name: str, amount: float = 1) -> None:
+        self._cells[self._row_start + _COLUMNS[name]] += amount
 
-    def time_scan(self, seconds: cython.double) -> None:
+    def time_scan(self, seconds: float) -> None:
         self.add("scan_seconds", seconds)
-        column: cython.Py_ssize_t = _FIRST_BUCKET
-        bound: cython.double
-        for bound in SCAN_SECONDS:
-            column += bound < seconds
-        self._cells[self._row_start + column] += 1
+        self._cells[self._row_start + _FIRST_BUCKET + bisect_left(SCAN_SECONDS, seconds)] += 1
 
     def total(self, name: str) -> float:
         return sum(self._column(name))
@@ -74,7 +59,7 @@ class Counters:
         self._set("heartbeat", time.monotonic())
 
     def last_beat(self, row: int) -> float:
-        return self._column("heartbeat")[row]
+        return self._cells[row * len(NAMES) + _COLUMNS["heartbeat"]]
 
     def report_scanner(self, state: ScannerState | None) -> None:
         """None from a scanner that takes no more connections."""
@@ -89,8 +74,7 @@ class Counters:
         return [ScannerState(bool(model), int(failing)) for seen, model, failing in rows if seen > since]
 
     def _set(self, name: str, value: float) -> None:
-        column: cython.Py_ssize_t = _COLUMNS[name]
-        self._cells[self._row_start + column] = value
+        self._cells[self._row_start + _COLUMNS[name]] = value
 
     def _column(self, name: str) -> list[float]:
-        return list(self._view[_COLUMNS[name] :: len(NAMES)])
+        return list(self._cells[_COLUMNS[name] :: len(NAMES)])

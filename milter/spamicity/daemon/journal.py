@@ -2,7 +2,6 @@
 
 from collections import deque
 
-import cython
 from msgspec import Struct, msgpack
 
 from spamicity import log
@@ -19,7 +18,8 @@ from spamicity.text import printable, readable
 
 MOST_WAITING = 50_000  # Rows kept in memory while the database is away.
 _ROWS_AT_ONCE = 2000
-_NO_CLUES = msgpack.encode([])
+_pack = msgpack.Encoder().encode
+_NO_CLUES = _pack([])
 _ACTION_NAMES = tuple(map(str, Action))
 
 
@@ -31,21 +31,14 @@ class _Entry(Struct, gc=False):
     held_as: str = ""
 
 
-@cython.final
-@cython.cclass
 class Journal:
     """Call `write` once the client has its reply, so that it need not wait for the record."""
-
-    _counters: Counters
-    _keeps_history: cython.bint
-    _unwritten: list[_Entry]
-    _waiting: deque[Record]
 
     def __init__(self, settings: Settings, counters: Counters) -> None:
         self._counters = counters
         self._keeps_history = settings.history.keep_days > 0
-        self._unwritten = []
-        self._waiting = deque()
+        self._unwritten: deque[_Entry] = deque()
+        self._waiting: deque[Record] = deque()
 
     def judged(self, mail: Mail, scan: Scan, decision: Decision, held_as: str = "") -> None:
         self._unwritten.append(_Entry(mail, scan, decision, decision.note, held_as))
@@ -79,13 +72,12 @@ class Journal:
 
     def write(self) -> None:
         while self._unwritten:
-            entry = self._unwritten.pop(0)
+            entry = self._unwritten.popleft()
             try:
                 self._write(entry)
             except Exception as error:  # The connection's next message must not suffer for it.
                 log.warning(f"{_queue_id(entry.mail)}: its verdict was not recorded: {describe(error)}")
 
-    @cython.cfunc
     def _write(self, entry: _Entry) -> None:
         record = _record(entry, self._keeps_history)
         log.mail(record.queue_id, _log_fields(entry, record))
@@ -97,49 +89,36 @@ class Journal:
             self._waiting.append(record)
 
 
-@cython.cfunc
 def _record(entry: _Entry, with_evidence: bool) -> Record:
     mail, decision = entry.mail, entry.decision
-    client: bytes = mail.client_address
-    recipients: list[bytes] = mail.recipients
-    verdict = decision.verdict if decision else None
     # Mail that we were told to leave alone has no scan, and keeps its subject to itself.
     scan = entry.scan if with_evidence else None
-    subject = (mail.subject or b"") if scan else b""
+    verdict = decision.verdict if decision else None
     return Record(
         new_id(),
         _queue_id(mail),
-        client.decode() or "unknown",
+        mail.client_address.decode() or "unknown",
         readable(bare(mail.sender)),
-        readable(b" ".join([bare(recipient) for recipient in recipients]), 2000).lower(),
-        printable(decoded(subject)),
+        readable(b" ".join(map(bare, mail.recipients)), 2000).lower(),
+        printable(decoded(mail.subject)) if scan and mail.subject else "",
         verdict.score if verdict else None,
         verdict.required if verdict else None,
         verdict.label if verdict else "unscanned",
         _ACTION_NAMES[decision.action] if decision else "pass",
         verdict.stage._value_ if verdict else "",
         entry.note,
-        msgpack.encode(scan.clues(CLUES_KEPT)) if scan else _NO_CLUES,
+        _pack(scan.clues(CLUES_KEPT)) if scan else _NO_CLUES,
     )
 
 
-@cython.cfunc
-def _log_fields(entry: _Entry, record: Record) -> dict[str, str | int | float]:
-    fields: dict[str, str | int | float] = {"action": record.action, "verdict": record.label}
-    if record.score is not None:
-        fields["score"] = record.score
-    if entry.note:
-        fields["note"] = entry.note
-    if entry.held_as:
-        fields["held"] = entry.held_as
-    fields["client"], fields["recipients"], fields["size"] = (
-        record.client,
-        len(entry.mail.recipients),
-        entry.mail.size,
+def _log_fields(entry: _Entry, record: Record) -> str:
+    score = "" if record.score is None else f" score={record.score:.3f}"
+    return (
+        f"action={record.action} verdict={record.label}{score}"
+        f"{entry.note and f' note={entry.note}'}{entry.held_as and f' held={entry.held_as}'}"
+        f" client={record.client} recipients={len(entry.mail.recipients)} size={entry.mail.size}"
     )
-    return fields
 
 
-@cython.cfunc
 def _queue_id(mail: Mail) -> str:
     return readable(mail.queue_id, 64) if mail.queue_id else "NOQUEUE"

@@ -48,14 +48,24 @@ def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
         start = _filled(b"", file)
     preamble = None if start.startswith(b"Re") else _PREAMBLE.match(start)  # Nearly all mail starts so.
     head = Head(start[:HEAD_LIMIT], min(preamble.end(), HEAD_LIMIT) if preamble else 0)
-    body: bytes = start[head.end :]
+    body_start: cython.Py_ssize_t = head.end
     if file is not None:
-        body = _filled(body, file)
+        body = _filled(start[body_start:], file)
         if len(body) > _BLOCK or len(body.rstrip(b"\n")) > BODY_LIMIT:
             body = excerpt(_blocks(body, file))
-    pieces = _kept(head, site)
-    pieces += (b"\n", body.strip(b"\n"), b"\n")
+        start, body_start = body, 0
+    pieces: list[bytes] = _kept(head, site)
+    pieces += (b"\n", _without_blank_ends(start, body_start, len(start)), b"\n")
     return b"".join(pieces)
+
+
+@cython.cfunc
+def _without_blank_ends(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
+    while start < end and raw[start] == 10:
+        start += 1
+    while start < end and raw[end - 1] == 10:
+        end -= 1
+    return raw[start:end]
 
 
 def _filled(pending: bytes, file: IO[bytes]) -> bytes:

@@ -15,7 +15,8 @@ Field = tuple[bytes, bytes]
 Kinds = tuple[tuple[bytes, int], ...]
 
 _LONGEST_VALUE = cython.declare(cython.int, LONGEST_VALUE)
-_FIRST_CAPACITY = cython.declare(cython.int, 64)
+_ZERO = cython.declare(bytearray, bytearray(1))
+_FIRST_CAPACITY = cython.declare(cython.int, 60)
 
 
 @cython.final
@@ -36,7 +37,7 @@ class Head:
         raw: cython.p_uchar = message
         size: cython.Py_ssize_t = len(message)
         capacity: cython.int = _FIRST_CAPACITY
-        self.message, self.offsets = message, bytearray(8 * capacity)
+        self.message, self.offsets = message, _ZERO * (8 * capacity)
         self._offsets = _as_numbers(self.offsets)
         self._count = 0
         at: cython.Py_ssize_t
@@ -78,16 +79,16 @@ class Head:
 
     def encoded(self) -> bytearray:
         """For each field, whether it must be `decoded` to be read."""
-        found: bytearray = bytearray(self._count)
+        found: bytearray = _ZERO * self._count
         at: cython.int
         for at in range(self._count):
             found[at] = _is_encoded(self.message, self._offsets[2 * at], self._offsets[2 * at + 2])
         return found
 
     @cython.ccall
-    def kinds(self, table: Kinds) -> bytearray:
+    def kinds(self, table: tuple[tuple[bytes, int], ...]) -> bytearray:
         """For each field, the number that the table gives its name, or 0."""
-        found: bytearray = bytearray(self._count)
+        found: bytearray = _ZERO * self._count
         name: bytes
         number: cython.int
         for name, kind in table:
@@ -177,7 +178,7 @@ def decoded(value: bytes) -> str:
 
 @cython.cfunc
 def _squeezed(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
-    memory: bytearray = bytearray(max(0, end - start))
+    memory: bytearray = _ZERO * (end - start)
     kept: cython.p_char = memory
     length: cython.Py_ssize_t = 0
     after_space: cython.bint = True

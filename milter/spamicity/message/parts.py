@@ -4,7 +4,6 @@ import binascii
 import re
 from functools import lru_cache
 
-import cython
 import webencodings
 from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree
 from msgspec import Struct
@@ -30,9 +29,8 @@ class Part(Struct, gc=False):
 
 
 def read_parts(head: Head) -> list[Part]:
-    mime: bytes = head.only(_MIME)
-    message: bytes = head.message
-    head_end: cython.Py_ssize_t = head.end
+    mime = head.only(_MIME)
+    message, head_end = head.message, head.end
     if len(mime) < _LONGEST_TYPE and mime.find(b"ultipart/") < 0 and (plain := _plain_text_type(mime)):
         return [Part(plain[0], "", webencodings.decode(message[head_end + 1 :], plain[1])[0], True)]
     parts: list[Part] = []
@@ -57,9 +55,8 @@ def _plain_text_type(head: bytes) -> tuple[str, webencodings.Encoding] | None:
     return (node.content_type, _encoding(_content_type(node.headers))) if is_plain else None
 
 
-@cython.cfunc
-def _collect(node: PyLazyMimePart, shown: cython.bint, parts: list[Part]) -> None:
-    kind: str = node.content_type
+def _collect(node: PyLazyMimePart, shown: bool, parts: list[Part]) -> None:
+    kind = node.content_type
     children = node.children
     if len(parts) >= MOST_PARTS:
         return
@@ -81,13 +78,11 @@ def _richest(alternatives: list[PyLazyMimePart]) -> PyLazyMimePart | None:
     return None
 
 
-@cython.cfunc
 def _is_text(kind: str) -> bool:
     """Clients show a part whose type is malformed as plain text (RFC 2045, 5.2)."""
     return kind.startswith(("text/", "message/")) or "/" not in kind
 
 
-@cython.cfunc
 def _content_type(headers: dict[str, list[str]]) -> str:
     for name, values in headers.items():
         if len(name) == 12 and name.lower() == "content-type":
@@ -95,7 +90,6 @@ def _content_type(headers: dict[str, list[str]]) -> str:
     return ""
 
 
-@cython.cfunc
 def _as_text(body: bytes, content_type: str) -> str:
     return webencodings.decode(body, _encoding(content_type[:_LONGEST_TYPE]))[0]
 

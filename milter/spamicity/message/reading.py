@@ -5,7 +5,6 @@ from functools import cache
 from typing import TYPE_CHECKING
 from unicodedata import normalize
 
-import cython
 from msgspec import Struct
 
 from spamicity.message.fields import Head
@@ -30,7 +29,7 @@ class Reading(Struct, gc=False):
 def read(content: bytes) -> Reading:
     """`content` is a message in canonical form."""
     head = Head(content)
-    parts: list[Part] = read_parts(head)
+    parts = read_parts(head)
     seen: list[str] = []
     unseen: list[str] = []
     links: list[str] = []
@@ -57,7 +56,6 @@ def _html_reader() -> Callable[[str, int], "Page"]:
     return read_html
 
 
-@cython.cfunc
 def _composed(text: str) -> str:
     """In pieces, as sorting a run of accents takes time by the square of its length."""
     if text.isascii():

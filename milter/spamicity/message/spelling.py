@@ -30,15 +30,12 @@ def _fold(character: str) -> str:
 _FOLDS, _MARKS = _Table(_fold), _Table(shape_mark)
 
 
-@cython.ccall
 def folded(text: str) -> str:
     return text.lower() if text.isascii() else text.translate(_FOLDS)
 
 
 def spelt(text: str) -> str:
     """A word or two in plain letters."""
-    if text.isascii() and text.isprintable() and "  " not in text:
-        return text[:200].lower()
     if len(text) > 200:
         text = text[:100] + " " + text[len(text) - 100 :]
     words = text.replace("\n", " ¶ ").split()
@@ -47,4 +44,9 @@ def spelt(text: str) -> str:
 
 def shape(text: str) -> str:
     marks: str = text.translate(_MARKS)
-    return "".join([marks[at] for at in range(len(marks)) if not at or marks[at] != marks[at - 1]])
+    runs: list[str] = []
+    at: cython.Py_ssize_t
+    for at in range(len(marks)):
+        if not at or ord(marks[at]) != ord(marks[at - 1]):
+            runs.append(marks[at])
+    return "".join(runs)

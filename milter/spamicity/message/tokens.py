@@ -1,7 +1,5 @@
 """Which tokens a message has."""
 
-import cython
-
 from spamicity.message.fields import Head, Kinds
 from spamicity.message.links import host_of
 from spamicity.message.reading import read
@@ -21,7 +19,7 @@ _FROM_LINK = 16
 
 _WORDS, _PAIRS, _SIGNS, _STEMS = map(int, Grain)  # Looking up an enum's member is slow.
 _ENDING_LENGTH = 2000
-_MOST_LINKS = cython.declare(cython.int, 50)
+_MOST_LINKS = 50
 # A date teaches only when a lesson came. The List- fields repeat List-Id, and would outvote the rest.
 _WORDLESS = (
     b"""date subject list-archive list-help list-owner list-post list-subscribe list-unsubscribe""".split()
@@ -40,11 +38,8 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     tokens = TokenSet(key, MOST_TOKENS)
     tokens.add("", "(every message)")  # Comes first: its tallies are the totals of all lessons.
     subject = reading.head.text(b"subject")
-    text: str = reading.text.strip()
-    bound: cython.Py_ssize_t = 1
-    while bound <= len(text):
-        bound *= 2
-    tokens.add("length", f"under {bound}")
+    text = reading.text.strip()
+    tokens.add("length", f"under {1 << len(text).bit_length()}")
     tokens.add_words("", subject, _FROM_SUBJECT, _STEMS)
     if not tokens.add_words("", f"\n{text}\n", _FROM_TEXT, _STEMS):
         tokens.add_words("", text[-_ENDING_LENGTH:], _FROM_ENDING, _STEMS)
@@ -78,19 +73,13 @@ def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozense
     return tokens
 
 
-@cython.cfunc
 def _add_links(tokens: TokenSet, links: list[str]) -> None:
-    met: set[str] = set()
-    link: str
-    for link in links:
-        if link not in met and len(met) < _MOST_LINKS:
-            met.add(link)
-            if host := host_of(link):
-                tokens.add("host", host)
-            tokens.add_words("link", link[:200], _FROM_LINK, _WORDS)
+    for link in list(dict.fromkeys(links))[:_MOST_LINKS]:
+        if host := host_of(link):
+            tokens.add("host", host)
+        tokens.add_words("link", link[:200], _FROM_LINK, _WORDS)
 
 
-@cython.cfunc
 def _treatments(head: Head) -> bytearray:
-    content_type: bytes = head.value(b"content-type")
+    content_type = head.value(b"content-type")
     return head.kinds(_TREATMENTS_FOR_TEXT if content_type[:5].lower() == b"text/" else _TREATMENTS)

@@ -21,6 +21,8 @@ SEEN = 1  # Clear on a word that the reader is not shown. With it set, the hash 
 HEAD = 2  # Set on what is not the text: headers, links, markup and parts.
 
 _MASK = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
+_LOW_BITS = cython.declare(cython.ulonglong, 0xFFFFFFFF)
+_ZERO = cython.declare(bytearray, bytearray(1))
 _ODD = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
 _LONGEST_WORD = cython.declare(cython.int, 30)
 _LONGEST_SHAPE = cython.declare(cython.int, 60)
@@ -131,7 +133,7 @@ _alphabet = cython.declare(_Alphabet, _Alphabet())
 @cython.inline
 @cython.exceptval(check=False)
 def _step(state: cython.ulonglong, value: cython.ulonglong) -> cython.ulonglong:
-    return (state ^ value) * _ODD & _MASK
+    return (state ^ value) * _ODD if cython.compiled else (state ^ value) * _ODD & _MASK
 
 
 @cython.cfunc
@@ -152,6 +154,7 @@ class TokenSet:
     _stop_words: frozenset[int] | None
     _repeats: cython.bint
     _count: cython.int
+    _offered: cython.Py_ssize_t  # Those past `_count` may be repeats, until `_settle` has seen them.
     _room: cython.int
     _capacity: cython.int
     _index_mask: cython.uint
@@ -172,7 +175,7 @@ class TokenSet:
         self._key = key
         self._stop_words = stop_words
         self._repeats = repeats
-        self._count = 0
+        self._count = self._offered = 0
         self._room = room
         self._sources = []
         self._reserve(_FIRST_CAPACITY)
@@ -201,9 +204,9 @@ class TokenSet:
         if make == _SHAPE:
             return f"{field} shape:{shape(text[start:end])}"
         if make == _STEM:
-            spelling = folded(text[start : start + _STEM_LENGTH]) + "…"
+            spelling = _spelt(text, start, start + _STEM_LENGTH) + "…"
         else:
-            spelling = text[:100].lower() if make == _WHOLE else spelt(text[start:end])
+            spelling = text[:100].lower() if make == _WHOLE else _spelt(text, start, end)
         if not self._hashes[position + 1] & 1:
             field = "unseen"
         return f"{field}:{spelling}" if field else spelling
@@ -213,7 +216,8 @@ class TokenSet:
         """All of `text` as one token."""
         if not self._is_full():
             self._make_room()
-            self._keep(_hash(self._seed(field, 1), text), self._note(field, text), _WHOLE, 0, 0)
+            self._offer(_hash(self._seed(field, 1), text), self._note(field, text), _WHOLE, 0, 0, True)
+            self._settle()
 
     def add_head(self, head: Head, treatments: bytearray, most: cython.int) -> None:
         """`treatments` has a Treatment for each field, and one may give `most` words and pairs."""
@@ -222,7 +226,7 @@ class TokenSet:
         offsets: cython.p_uint = _as_numbers(head.offsets)
         encoded: bytearray = head.encoded()
         self._head = raw[: offsets[2 * len(encoded)]].decode("latin-1")
-        memory: bytearray = bytearray(8 * _MOST_NAMES + 8)
+        memory: bytearray = _ZERO * (8 * _MOST_NAMES + 8)
         seeds_met: cython.p_ulonglong = _as_hashes(memory)
         names: cython.int = 0
         hops: cython.int = 0
@@ -252,12 +256,13 @@ class TokenSet:
                 order = (
                     _hash_name(order, raw, previous, previous_end) if previous_end else _hash(order, "first")
                 )
-                self._keep(order, source, _ORDER, previous, previous_end)
+                self._offer(order, source, _ORDER, previous, previous_end, True)
                 previous, previous_end = start, name_end
             if treatment != _NAMED:
                 end: cython.int = offsets[2 * at + 2]
                 end = min(end, start + _LONGEST_VALUE)
                 self._add_value(source, seed, raw, name_end, end, encoded[at] != 0, is_first, treatment, most)
+            self._settle()
 
     @cython.cfunc
     def _add_value(
@@ -286,7 +291,9 @@ class TokenSet:
             narrow, start, end = twin, 0, len(text)
         if has_shape:
             stop: cython.int = min(end, start + _LONGEST_SHAPE)
-            self._keep(_hash_shape(_stir(seed, 2), narrow, text, start, stop), source, _SHAPE, start, stop)
+            self._offer(
+                _hash_shape(_stir(seed, 2), narrow, text, start, stop), source, _SHAPE, start, stop, True
+            )
         if treatment == _HOP and (semicolon := text.find(";", start, end)) >= 0:
             end = semicolon
         if treatment != _WORDLESS:
@@ -312,7 +319,9 @@ class TokenSet:
         most: cython.int,
         grain: cython.int,
     ) -> cython.bint:
+        self._settle()
         enough: cython.int = min(self._count + most, self._room)
+        pause: cython.Py_ssize_t = 0
         alphabet: _Alphabet = _alphabet
         pairs: cython.bint = grain >= _PAIRS
         signs: cython.bint = grain >= _SIGNS
@@ -326,13 +335,18 @@ class TokenSet:
         kinds: cython.uint
         start: cython.int
         end: cython.int
-        while at < size and self._count < enough:
+        while at < size:
+            if self._offered >= pause:
+                self._settle()
+                if self._count >= enough:
+                    break
+                self._make_room()
+                pause = min(enough, self._capacity - _MOST_FROM_A_WORD)
             entry = alphabet.entry_at(narrow, text, at)
             start = at
             at += 1
             if entry & (_GAP | _INVISIBLE) and not (signs and (entry & _SIGN or entry >> 8 == _LINE_BREAK)):
                 continue
-            self._make_room()
             word, kinds, stem = _step(seed, entry >> 8), entry, 0
             if not kinds & (_GAP | _SINGLE):
                 while at < size:
@@ -352,19 +366,20 @@ class TokenSet:
                     plain, at, least_spaced = folded(text[start:end:2]), end, 2
                     word, stem = _hash(seed, plain), _stem(seed, plain)
                     self.add("disguise", "spaced-out letters")
-            if kinds >> 8 != _LINE_BREAK or not kinds & _GAP:
-                self._keep(word, source, _WORDS, start, at)
-            if stems and stem:
-                self._keep(_stir(stem, 5), source, _STEM, start, at)
-            if pairs and previous:
-                self._keep(_stir(_stir(previous, 4), word), source, _WORDS, previous_start, at)
+            # Which of the three a word gives cannot be predicted, so each is written, and may not count.
+            self._offer(word, source, _WORDS, start, at, (kinds >> 8 != _LINE_BREAK) | (kinds & _GAP == 0))
+            self._offer(_stir(stem, 5), source, _STEM, start, at, stems & (stem != 0))
+            self._offer(
+                _stir(_stir(previous, 4), word), source, _WORDS, previous_start, at, pairs & (previous != 0)
+            )
             previous, previous_start = word, start
+        self._settle()
         return at == size
 
     @cython.cfunc
     def _plain(self, word: str, kinds: cython.uint) -> str:
         """The word without its disguise, which becomes a token of its own."""
-        plain = spelt(word)
+        plain = _spelt(word, 0, len(word))
         if kinds & _STYLED:
             self.add("disguise", "styled letters")
         elif kinds & _MIXED == _MIXED:
@@ -376,11 +391,14 @@ class TokenSet:
 
     @cython.cfunc
     def _field_name(self, field: str | int) -> str:
-        return (
-            field
-            if isinstance(field, str)
-            else self._head[field : self._head.find(":", field)].rstrip().lower()
-        )
+        if isinstance(field, str):
+            return field
+        head: str = self._head
+        start: cython.Py_ssize_t = field
+        end: cython.Py_ssize_t = start
+        while ord(head[end]) > 32 and ord(head[end]) != ord(":"):
+            end += 1
+        return _spelt(head, start, end)
 
     @cython.cfunc
     def _seed(self, field: str, form: cython.int) -> cython.ulonglong:
@@ -400,54 +418,69 @@ class TokenSet:
     @cython.cfunc
     @cython.inline
     def _make_room(self) -> cython.void:
-        if self._count + _MOST_FROM_A_WORD >= self._capacity:
+        if self._offered + _MOST_FROM_A_WORD >= self._capacity:
             self._reserve(2 * self._capacity)
 
     @cython.cfunc
     def _reserve(self, capacity: cython.int) -> None:
-        hashes, places, index = bytearray(8 * capacity), bytearray(8 * capacity), bytearray(16 * capacity)
-        if self._count:
+        hashes, places, index = _ZERO * (8 * capacity), _ZERO * (8 * capacity), _ZERO * (16 * capacity)
+        if self._offered:
             hashes[: 8 * self._capacity], places[: 8 * self._capacity], _ = self._memory
         self._memory = hashes, places, index
         self._hashes, self._places, self._index = _as_hashes(hashes), _as_hashes(places), _as_numbers(index)
         self._capacity, self._index_mask = capacity, 4 * capacity - 1
         number: cython.int
         for number in range(1, self._count + 1):
-            self._index[self._slot_of(self._hashes[number])] = number
+            _is_new(self._index, self._index_mask, self._hashes[number])
 
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
-    def _slot_of(self, token: cython.ulonglong) -> cython.uint:
-        """Where the index has the token, or room for it."""
-        self._hashes[0] = token  # An empty slot then matches too, and the loop needs only one test.
-        slot: cython.uint = token >> 40 & self._index_mask
-        while (self._hashes[self._index[slot]] ^ token) > 1:
-            slot = slot + 1 & self._index_mask
-        return slot
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def _keep(
+    def _offer(
         self,
         state: cython.ulonglong,
         source: cython.ulonglong,
         make: cython.ulonglong,
         start: cython.ulonglong,
         end: cython.int,
+        counts: cython.bint,
     ) -> cython.void:
-        token: cython.ulonglong = _stir(state, self._key) >> 2 << 2 | self.place
-        if self._stop_words is not None and token in self._stop_words:
-            return
-        # Whether a token is new cannot be predicted, so it is written either way, without a branch.
-        slot: cython.uint = self._slot_of(token)
-        number: cython.int = self._count + 1
-        is_new: cython.int = self._index[slot] == 0
-        self._hashes[number] = token
+        number: cython.Py_ssize_t = self._offered + 1
+        self._hashes[number] = state
         self._places[number] = source << 48 | make << 44 | start << 22 | end
-        self._index[slot] += is_new * number
-        self._count += is_new | self._repeats
+        self._offered = number - 1 + counts
+
+    @cython.cfunc
+    @cython.exceptval(check=False)
+    def _settle(self) -> cython.void:
+        """Make tokens of what was offered, and close up over the repeats."""
+        count: cython.Py_ssize_t = self._count
+        hashes, places, index, repeats = self._hashes, self._places, self._index, self._repeats
+        mask: cython.uint = self._index_mask
+        key: cython.ulonglong = self._key
+        place: cython.ulonglong = self.place
+        at: cython.Py_ssize_t
+        for at in range(count + 1, self._offered + 1):
+            token: cython.ulonglong = _stir(hashes[at], key) >> 2 << 2 | place
+            if self._stop_words is not None and token in self._stop_words:
+                continue
+            hashes[count + 1], places[count + 1] = token, places[at]
+            count += _is_new(index, mask, token) | repeats
+        self._count = self._offered = count
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _is_new(index: cython.p_uint, mask: cython.uint, token: cython.ulonglong) -> cython.bint:
+    """Whether the index lacked the token, which it now has: its low bits, in a slot that others choose."""
+    mark: cython.uint = token & _LOW_BITS | 1
+    slot: cython.uint = token >> 40 & mask
+    while min(index[slot], index[slot] ^ mark):  # Neither free nor its own: one test, which seldom holds.
+        slot = slot + 1 & mask
+    was_free: cython.bint = index[slot] == 0
+    index[slot] = mark
+    return was_free
 
 
 @cython.cfunc
@@ -502,6 +535,22 @@ def _hash_shape(
         state = _step(state, mark) if mark != last else state
         last = mark
     return state
+
+
+@cython.cfunc
+def _spelt(text: str, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> str:
+    """Most words and pairs are spelt already, or but for their capitals."""
+    end = min(end, len(text))
+    has_capitals: cython.bint = False
+    last: cython.uint = 0
+    at: cython.Py_ssize_t
+    for at in range(start, end):
+        code: cython.uint = ord(text[at])
+        if not 32 <= code < 127 or code == last == 32 or at == start + 200:
+            return spelt(text[start:end])
+        has_capitals |= ord("A") <= code <= ord("Z")
+        last = code
+    return text[start:end].lower() if has_capitals else text[start:end]
 
 
 @cython.cfunc

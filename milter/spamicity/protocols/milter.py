@@ -51,6 +51,8 @@ _HOST_CHARACTERS = cython.declare(
     ),
 )
 _REFUSAL = b"550 5.7.1 This message was judged to be spam\0"
+_NOTHING = cython.declare(bytearray, bytearray())
+_ZERO = cython.declare(bytearray, bytearray(1))
 _DELIVER = cython.declare(object, Fate.DELIVER)  # Looking up an enum's member is slow.
 
 
@@ -64,17 +66,18 @@ class _Draft:
     """Bytes that are being written. Call `reserve` for all that is put."""
 
     size: cython.Py_ssize_t
+    _least: cython.Py_ssize_t  # The room that it starts with.
     _memory: bytearray
     _bytes: cython.p_char
 
-    def __init__(self) -> None:
-        self.size, self._memory = 0, bytearray()
+    def __init__(self, least: cython.Py_ssize_t) -> None:
+        self.size, self._least, self._memory = 0, least, _NOTHING
 
     @cython.cfunc
     @cython.inline
     def reserve(self, more: cython.Py_ssize_t) -> cython.void:
         if self.size + more > len(self._memory):
-            larger: bytearray = bytearray(2 * self.size + more + 4000)
+            larger: bytearray = _ZERO * (2 * self.size + more + self._least)
             if self.size:
                 larger[: len(self._memory)] = self._memory
             self._memory = larger
@@ -111,8 +114,8 @@ class _Draft:
         size: cython.Py_ssize_t = self.size
         taken = bytes(self._bytes[:size])
         self.size = 0
-        if len(self._memory) > 8000:
-            self._memory = bytearray()
+        if len(self._memory) > 2 * self._least:
+            self._memory = _NOTHING
         return taken
 
 
@@ -157,7 +160,8 @@ class Session:
         self._open_spool = open_spool
         self.closed = self._negotiated = False
         self._input, self._at, self._arrived, self._lacking = b"", 0, [], 0
-        self._output, self._head = _Draft(), _Draft()
+        self._output, self._head = _Draft(300), _Draft(3000)
+        self._recipients, self._forged, self._pieces, self._envelope_size = [], {}, [], 0
         self._spool = None
         self._forget_client()
 
@@ -225,8 +229,10 @@ class Session:
         self._spool = self._subject = None
         self.in_message = self._authenticated = self._in_body = False
         self._queue_id = b""
-        self._sender, self._sender_options, self._recipients, self._pieces = b"<>", b"", [], []
-        self._forged = {}
+        self._sender, self._sender_options = b"<>", b""
+        if self._envelope_size:
+            self._recipients, self._forged = [], {}
+        del self._pieces[:]
         self._head.take()
         self._envelope_size = self._buffered = self._size = 0
 
@@ -339,7 +345,7 @@ class Session:
         name_end: cython.Py_ssize_t = _string_end(packets, start, end)
         if name_end >= end or packets[end] or self._in_body:
             raise ProtocolError("a malformed or misplaced header packet")
-        if name_end - start > 6 and packets[start + 2] in b"SsBb":  # As in X-Spam- and Subject.
+        if name_end - start > 6 and packets[start + 3] in b"PpJj":  # As in X-Spam- and Subject.
             self._note_header(packets[start:name_end], packets[name_end + 1 : end])
         head: _Draft = self._head
         head.reserve(2 * (end - start) + 4)
@@ -419,7 +425,7 @@ class Session:
             self._authenticated,
             self._sender,
             self._sender_options.rstrip(b"\0").split(b"\0") if self._sender_options else [],
-            self._recipients,
+            self._recipients or [],
             self._subject,
             self._size,
             b"".join(self._pieces) if self._spool is None else self._spool,

@@ -163,7 +163,7 @@ def _engine(settings: Settings, area: Area, patience: float) -> Engine:
     if settings.database is None:
         from spamicity.store.sqlite import SQLite
 
-        return SQLite(file_of(settings, area), patience)
+        return SQLite(file_of(settings, area), patience, area.is_precious)
     check_url(settings.database)
     from spamicity.store.postgresql import PostgreSQL
 

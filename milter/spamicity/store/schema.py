@@ -11,6 +11,7 @@ class Area(NamedTuple):
     version: int
     tables: dict[str, str]
     indexes: dict[str, str]
+    is_precious: bool = True  # If not, a power cut may take its last few seconds.
 
 
 LEDGER = Area(
@@ -73,6 +74,7 @@ HISTORY = Area(
             action TEXT NOT NULL, stage TEXT NOT NULL, note TEXT NOT NULL, clues BLOB NOT NULL""",
     },
     {"verdicts_by_queue_id": "verdicts (queue_id)"},
+    is_precious=False,
 )
 
 AREAS = (LEDGER, HELD, HISTORY)

@@ -13,7 +13,7 @@ _FEW_BLOCKS = 16
 
 
 class SQLite:
-    def __init__(self, path: Path, patience: float) -> None:
+    def __init__(self, path: Path, patience: float, is_precious: bool) -> None:
         self.name = str(path)
         files.make_folder(path.parent)
         files.touch(path)  # SQLite gives its side files this one's owner and mode.
@@ -28,6 +28,8 @@ class SQLite:
                 self.run("PRAGMA page_size = 16384")
                 self.run("PRAGMA journal_mode = WAL")
         self.run("PRAGMA temp_store = MEMORY")  # Else each statement of many rows writes a file to undo them.
+        if not is_precious:
+            self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA journal_size_limit = 16777216")
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
