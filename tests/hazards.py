@@ -30,6 +30,7 @@ HAZARDS = {
     "many Received lines": b"Received: from a (b [10.0.0.1]) by c\n" * 20_000 + b"\nwords\n",
     "many encoded words": b"Subject: " + b"=?utf-8?q?a?= " * 7000 + b"\n\nwords\n",
     "unclosed encoded words": b"Subject: " + b"=?a?q?" * 16_000 + b"\n\nwords\n",
+    "endless header name": b"x" * 5000 + b"=?: \xff\n\nwords\n",
     "deep HTML": HTML + b"<div>" * 100_000,
     "many attributes": HTML + b"<a " + b" ".join(b"a%d" % number for number in range(100_000)) + b">",
     "endless word": b"Subject: x\n\n" + b"a" * 5_000_000,

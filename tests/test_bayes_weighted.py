@@ -33,6 +33,17 @@ def test_shares_add_up_to_the_score(opening, shown, hidden):
     assert base + scale * sum(shares) == pytest.approx(total, abs=1e-9)
 
 
+@given(prose, st.integers(0, 30))
+def test_the_clues_are_the_largest_shares(text, most):
+    shares = MODEL.weigh(hashes(MODEL, mail(text))).shares
+    exact, strongest = list(shares), shares.strongest(most)
+    assert all(exact[at] == share for at, share in strongest)
+    assert len(dict(strongest)) == len(strongest)
+    sizes = [abs(share) for _, share in strongest]
+    assert sizes == sorted(sizes, reverse=True)
+    assert sizes == pytest.approx(sorted(filter(None, map(abs, exact)), reverse=True)[:most], abs=0.01)
+
+
 def test_scores_do_not_depend_on_the_key():
     assert score(on_fixtures(key=2**63 + 12345), unseen("spam")) == score(MODEL, unseen("spam"))
 

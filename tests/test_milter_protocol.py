@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from servers.mta import frame, strings
 from spamicity.protocols.mail import Answer, Fate
-from spamicity.protocols.milter import MEMORY_LIMIT, PACKET_LIMIT, ProtocolError, Session
+from spamicity.protocols.milter import MEMORY_LIMIT, PACKET_LIMIT, Session
+from spamicity.protocols.milter_replies import ProtocolError
 
 CONNECT = frame(b"C", b"mx.example.org\x004\x00\x19192.0.2.1\0") + frame(b"H", b"helo.example\0")
 ENVELOPE = frame(b"M", b"<a@example.org>\0BODY=8BITMIME\0") + frame(b"R", b"<b@example.com>\0NOTIFY=NEVER\0")

@@ -11,7 +11,7 @@ from spamd_client import request
 from spamicity.daemon.delivered import mail_of
 from spamicity.message.canonical import Site, canonical
 from spamicity.message.tokens import tokenize
-from spamicity.protocols import milter, spamd
+from spamicity.protocols import milter, milter_replies, spamd
 from spamicity.protocols.mail import Answer
 from spamicity.rewrite import marked
 
@@ -57,7 +57,7 @@ def milter_outcome(chunks):
             while mail := session.next_mail():
                 mails.append((mail.sender, mail.recipients, mail.size))
                 session.answer(Answer(remove_forged=True, headers=[(b"A", b"b")], subject=b"c"))
-    except milter.ProtocolError as error:
+    except milter_replies.ProtocolError as error:
         mails.append(str(error))
     return mails, session.output()
 

@@ -33,7 +33,7 @@ class Shares:
     def strongest(self, most: cython.Py_ssize_t) -> list[tuple[int, float]]:
         """The positions and shares that are farthest from zero, farthest first.
 
-        They are picked by rough logs, so the last may stand in for one that is a thousandth larger.
+        They are picked by rough logs, so the last may stand in for one that is up to 0.01 larger.
         """
         most = max(0, min(most, self._size))
         memory: bytearray = bytearray(16 * most + 16)

@@ -15,7 +15,10 @@ from spamicity.bayes.lessons import Trust
 from spamicity.cli.options import add_labelled_mail, labelled_mail, postmaster, tally
 from spamicity.errors import SpamicityError
 from spamicity.learning.intake import EmptyMessage, lesson_content
+from spamicity.learning.sources import Source
 from spamicity.learning.trainer import Teaching, training
+from spamicity.message.canonical import Site
+from spamicity.message.identity import identity
 from spamicity.parallel import ordered_map
 from spamicity.progress import progress
 from spamicity.settings.load import load_settings
@@ -39,13 +42,13 @@ def run(args: Namespace) -> int:
     skipped: list[SpamicityError] = []
 
     def teachings() -> Iterator[Teaching]:
-        contents = ordered_map(partial(lesson_content, site=settings.site), [source for _, source in mail])
-        for (is_spam, _), content in zip(mail, progress(contents, len(mail), "reading"), strict=True):
-            if isinstance(content, bytes):
-                yield Teaching(content, is_spam, trust, "train", args.by)
+        readings = ordered_map(partial(_read, settings.site), [source for _, source in mail])
+        for (is_spam, _), reading in zip(mail, progress(readings, len(mail), "reading"), strict=True):
+            if isinstance(reading, SpamicityError):
+                log.warning(f"skipped {reading}")
+                skipped.append(reading)
             else:
-                log.warning(f"skipped {content}")
-                skipped.append(content)
+                yield Teaching(reading[0], is_spam, trust, "train", args.by, reading[1])
 
     with training(settings) as trainer:
         outcomes = trainer.teach(teachings(), explicit=True)
@@ -54,3 +57,8 @@ def run(args: Namespace) -> int:
     stage = Judge(model, settings.costs, settings.stages).standing.stage
     print(f"{tally(outcomes)}. The model has {ham} ham and {spam} spam (stage: {stage}).")
     return int(not all(isinstance(error, EmptyMessage) for error in skipped))
+
+
+def _read(site: Site, source: Source) -> tuple[bytes, bytes] | SpamicityError:
+    content = lesson_content(source, site)
+    return (content, identity(content)) if isinstance(content, bytes) else content

@@ -24,33 +24,39 @@ _ACTION_NAMES = tuple(map(str, Action))
 
 
 class _Entry(Struct, gc=False):
+    id: int
+    queue_id: str
+    client: str
     mail: Mail
     scan: Scan | None
     decision: Decision | None
-    note: str = ""
-    held_as: str = ""
+    note: str
 
 
 class Journal:
-    """Call `write` once the client has its reply, so that it need not wait for the record."""
+    """A message is logged at once. Call `draft_rows` after the reply, as finding its clues takes longer."""
 
     def __init__(self, settings: Settings, counters: Counters) -> None:
         self._counters = counters
         self._keeps_history = settings.history.keep_days > 0
-        self._unwritten: deque[_Entry] = deque()
+        self._undrafted: deque[_Entry] = deque()
         self._waiting: deque[Record] = deque()
 
     def judged(self, mail: Mail, scan: Scan, decision: Decision, held_as: str = "") -> None:
-        self._unwritten.append(_Entry(mail, scan, decision, decision.note, held_as))
+        action, verdict, note = _ACTION_NAMES[decision.action], decision.verdict, decision.note
+        self._counters.add(action)
+        outcome = f"action={action} verdict={verdict.label} score={verdict.score:.3f}"
+        outcome += f"{note and f' note={note}'}{held_as and f' held={held_as}'}"
+        self._log(outcome, mail, scan, decision, note)
 
     def skipped(self, mail: Mail, reason: str) -> None:
         self._counters.add("skipped")
-        self._unwritten.append(_Entry(mail, None, None, reason))
+        self._log(f"action=pass verdict=unscanned note={reason}", mail, None, None, reason)
 
     def unscanned(self, mail: Mail, problem: str) -> None:
         log.warning(f"{_queue_id(mail)}: passed unscanned: {problem}")
         self._counters.add("unscanned")
-        self._unwritten.append(_Entry(mail, None, None, "fault"))
+        self._log("action=pass verdict=unscanned note=fault", mail, None, None, "fault")
 
     def hold_failed(self, mail: Mail, problem: str) -> None:
         log.warning(f"{_queue_id(mail)}: delivered, as it could not be held: {problem}")
@@ -70,36 +76,34 @@ class Journal:
                 self._waiting.extendleft(reversed(rows))
                 raise
 
-    def write(self) -> None:
-        while self._unwritten:
-            entry = self._unwritten.popleft()
+    def draft_rows(self) -> None:
+        while self._undrafted:
+            entry = self._undrafted.popleft()
+            if len(self._waiting) >= MOST_WAITING:
+                self._counters.add("history_dropped")
+                continue
             try:
-                self._write(entry)
+                self._waiting.append(_record(entry))
             except Exception as error:  # The connection's next message must not suffer for it.
-                log.warning(f"{_queue_id(entry.mail)}: its verdict was not recorded: {describe(error)}")
+                log.warning(f"{entry.queue_id}: its verdict was not recorded: {describe(error)}")
 
-    def _write(self, entry: _Entry) -> None:
-        record = _record(entry, self._keeps_history)
-        log.mail(record.queue_id, _log_fields(entry, record))
-        if entry.decision is not None:
-            self._counters.add(record.action)
-        if len(self._waiting) >= MOST_WAITING:
-            self._counters.add("history_dropped")
-        elif self._keeps_history:
-            self._waiting.append(record)
+    def _log(self, outcome: str, mail: Mail, scan: Scan | None, decision: Decision | None, note: str) -> None:
+        queue_id, client = _queue_id(mail), mail.client_address.decode() or "unknown"
+        log.mail(queue_id, f"{outcome} client={client} recipients={len(mail.recipients)} size={mail.size}")
+        if self._keeps_history:
+            self._undrafted.append(_Entry(new_id(), queue_id, client, mail, scan, decision, note))
 
 
-def _record(entry: _Entry, with_evidence: bool) -> Record:
-    mail, decision = entry.mail, entry.decision
-    # Mail that we were told to leave alone has no scan, and keeps its subject to itself.
-    scan = entry.scan if with_evidence else None
+def _record(entry: _Entry) -> Record:
+    mail, scan, decision = entry.mail, entry.scan, entry.decision
     verdict = decision.verdict if decision else None
     return Record(
-        new_id(),
-        _queue_id(mail),
-        mail.client_address.decode() or "unknown",
+        entry.id,
+        entry.queue_id,
+        entry.client,
         readable(bare(mail.sender)),
         readable(b" ".join(map(bare, mail.recipients)), 2000).lower(),
+        # Mail that we were told to leave alone has no scan, and keeps its subject to itself.
         printable(decoded(mail.subject)) if scan and mail.subject else "",
         verdict.score if verdict else None,
         verdict.required if verdict else None,
@@ -108,15 +112,6 @@ def _record(entry: _Entry, with_evidence: bool) -> Record:
         verdict.stage._value_ if verdict else "",
         entry.note,
         _pack(scan.clues(CLUES_KEPT)) if scan else _NO_CLUES,
-    )
-
-
-def _log_fields(entry: _Entry, record: Record) -> str:
-    score = "" if record.score is None else f" score={record.score:.3f}"
-    return (
-        f"action={record.action} verdict={record.label}{score}"
-        f"{entry.note and f' note={entry.note}'}{entry.held_as and f' held={entry.held_as}'}"
-        f" client={record.client} recipients={len(entry.mail.recipients)} size={entry.mail.size}"
     )
 
 

@@ -10,7 +10,8 @@ from spamicity.daemon.counters import Counters
 from spamicity.daemon.mailfilter import Deferred, MailFilter
 from spamicity.errors import describe
 from spamicity.protocols.mail import Answer
-from spamicity.protocols.milter import ProtocolError, Session
+from spamicity.protocols.milter import Session
+from spamicity.protocols.milter_replies import ProtocolError
 
 _PROGRESS_EVERY = 4  # Sendmail waits only 10 seconds for a reply.
 
@@ -56,11 +57,11 @@ class MilterConnection(Connection):
             log.warning(f"closed a milter connection: {error}")
             self._counters.add("bad_connections")
             self.transport.abort()
-            self._filter.journal.write()
+            self._filter.journal.draft_rows()
             return
         if reply := session.output():
             self.transport.write(reply)
-            self._filter.journal.write()
+            self._filter.journal.draft_rows()
         elif self._is_tcp and not session.closed:
             self._acknowledge()
         if session.closed:
@@ -88,7 +89,7 @@ class MilterConnection(Connection):
             log.warning(f"a message was passed as it came: {describe(error)}")
         self._session.answer(Answer() if error else answer.result())
         if self.transport.is_closing():
-            self._filter.journal.write()
+            self._filter.journal.draft_rows()
         else:
             self.read_on()
             self._advance()

@@ -3,7 +3,6 @@
 import asyncio
 import gc
 import socket
-import struct
 import sys
 import time
 from collections.abc import Callable
@@ -79,8 +78,6 @@ def _warm_up(context: Context) -> None:
 def _protocol(
     name: str, listener: socket.socket, context: Context, connections: set[Connection]
 ) -> Callable[[], Connection]:
-    # An MTA hangs up before we do, and then a reset is cheaper than a handshake. spamc reads to the end.
-    listener.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", name == "milter", 0))
     if name == "spamd":
         return partial(SpamdConnection, connections, SpamdFilter(context), context.counters)
     is_tcp = listener.family != socket.AF_UNIX

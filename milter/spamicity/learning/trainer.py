@@ -36,6 +36,7 @@ class Teaching(Struct, frozen=True, gc=False):
     trust: Trust
     source: str
     reporter: str
+    identity: bytes | None = None  # The content's, if a worker has found it already.
 
 
 class Outcome(StrEnum):
@@ -169,7 +170,7 @@ class Trainer:
         now = time.time()
         for teaching in teachings:
             entry = Entry(
-                identity(teaching.content), teaching.is_spam, teaching.trust,
+                teaching.identity or identity(teaching.content), teaching.is_spam, teaching.trust,
                 batch=self.batch, learned_at=now,
                 source=printable(teaching.source), reporter=printable(teaching.reporter).lower(),
             )  # fmt: skip

@@ -82,7 +82,9 @@ class Head:
         found: bytearray = _ZERO * self._count
         at: cython.int
         for at in range(self._count):
-            found[at] = _is_encoded(self.message, self._offsets[2 * at], self._offsets[2 * at + 2])
+            start: cython.Py_ssize_t = self._offsets[2 * at]
+            end: cython.Py_ssize_t = self._offsets[2 * at + 2]
+            found[at] = _is_encoded(self.message, start, min(end, start + _LONGEST_VALUE))
         return found
 
     @cython.ccall

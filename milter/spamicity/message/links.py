@@ -45,15 +45,14 @@ def host_of(link: str) -> str:
     if at + 2 >= size or ord(link[at]) != ord("/") or ord(link[at + 1]) != ord("/"):
         return ""
     start = at = at + 2
-    port: cython.Py_ssize_t = size
-    character: cython.Py_UCS4
-    while at < size and (character := link[at]) not in "/?#":
-        if character == "@":  # Browsers go by the last one.
-            start, port = at + 1, size
-        elif character == ":":
-            port = min(port, at)
+    while at < size and link[at] not in "/?#@":
         at += 1
-    return link[start : min(port, at)]
+    if at + 1 < size and link[at] == "@" and link[at + 1] not in "/?#:":
+        start = at + 1
+    at = start
+    while at < size and link[at] not in "/?#:":
+        at += 1
+    return link[start:at]
 
 
 @cython.cfunc

@@ -2,6 +2,7 @@
 
 import re
 from functools import lru_cache
+from operator import sub
 from typing import NamedTuple
 
 Colour = tuple[int, int, int]
@@ -21,6 +22,9 @@ _SIMPLE_SELECTOR = re.compile(r"[a-z\d]*([.#][\w-]+)|[a-z\d]+")
 _PIXELS = {"em": 16.0, "rem": 16.0, "%": 0.16}
 _NAMED = {"white": (255, 255, 255), "black": (0, 0, 0)}
 _NO_COLOUR = ("", "none", "inherit", "initial", "transparent")
+# The sizes below which an element is gone.
+_LEAST = {"opacity": 0.05, **dict.fromkeys(("left", "top", "margin-left", "margin-top", "text-indent"), -900)}
+_LEAST_IF_CLIPPED = _LEAST | dict.fromkeys(("height", "max-height", "width", "max-width"), 2)
 
 
 class Look(NamedTuple):
@@ -35,8 +39,7 @@ class Look(NamedTuple):
     def is_legible(self) -> bool:
         if self.gone or self.tiny or self.ink is None:
             return False
-        contrast = sum(abs(ink - paper) for ink, paper in zip(self.ink, self.paper, strict=True))
-        return contrast >= _LEAST_CONTRAST or self.ink == UNKNOWN
+        return sum(map(abs, map(sub, self.ink, self.paper))) >= _LEAST_CONTRAST or self.ink == UNKNOWN
 
 
 @lru_cache(maxsize=4096)
@@ -76,16 +79,10 @@ def simple_rules(sheet: str) -> dict[str, str]:
 
 
 def _removes(declared: dict[str, str]) -> bool:
-    def least(*names: str) -> float:
-        return min((_size(declared[name]) for name in names if name in declared), default=100)
-
-    return (
-        declared.get("display") == "none"
-        or declared.get("visibility") in ("hidden", "collapse")
-        or least("opacity") < 0.05
-        or least("left", "top", "margin-left", "margin-top", "text-indent") < -900
-        or (declared.get("overflow") == "hidden" and least("height", "max-height", "width", "max-width") < 2)
-    )
+    if declared.get("display") == "none" or declared.get("visibility") in ("hidden", "collapse"):
+        return True
+    least = _LEAST_IF_CLIPPED if declared.get("overflow") == "hidden" else _LEAST
+    return any(_size(declared[name]) < least[name] for name in declared.keys() & least.keys())
 
 
 def _size(value: str) -> float:

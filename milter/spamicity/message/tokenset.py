@@ -13,7 +13,7 @@ import cython
 
 from spamicity.message import letters
 from spamicity.message.fields import LONGEST_VALUE, Head, decoded
-from spamicity.message.spelling import folded, shape, spelt
+from spamicity.message.naming import STEM_LENGTH, Make, folded, name_of, spelt
 
 COMPILED = cython.compiled
 
@@ -22,12 +22,12 @@ HEAD = 2  # Set on what is not the text: headers, links, markup and parts.
 
 _MASK = cython.declare(cython.ulonglong, 0xFFFFFFFFFFFFFFFF)
 _LOW_BITS = cython.declare(cython.ulonglong, 0xFFFFFFFF)
-_ZERO = cython.declare(bytearray, bytearray(1))
+_ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
 _ODD = cython.declare(cython.ulonglong, 0x9E3779B97F4A7C15)
 _LONGEST_WORD = cython.declare(cython.int, 30)
 _LONGEST_SHAPE = cython.declare(cython.int, 60)
 _LONGEST_VALUE = cython.declare(cython.int, LONGEST_VALUE)
-_STEM_LENGTH = cython.declare(cython.int, 5)
+_STEM_LENGTH = cython.declare(cython.int, STEM_LENGTH)
 _LINE_BREAK = cython.declare(cython.uint, 10)
 
 _GAP = cython.declare(cython.uint, letters.GAP)
@@ -38,12 +38,11 @@ _INVISIBLE = cython.declare(cython.uint, letters.INVISIBLE)
 _STYLED = cython.declare(cython.uint, letters.STYLED)
 _SIGN = cython.declare(cython.uint, letters.SIGN)
 
-# What a token is made of, which decides how it is named.
-_WORDS = cython.declare(cython.int, 0)
-_WHOLE = cython.declare(cython.int, 1)
-_SHAPE = cython.declare(cython.int, 2)
-_STEM = cython.declare(cython.int, 3)
-_ORDER = cython.declare(cython.int, 4)
+_WORDS = cython.declare(cython.int, Make.WORDS)
+_WHOLE = cython.declare(cython.int, Make.WHOLE)
+_SHAPE = cython.declare(cython.int, Make.SHAPE)
+_STEM = cython.declare(cython.int, Make.STEM)
+_ORDER = cython.declare(cython.int, Make.ORDER)
 _MOST_SOURCES = cython.declare(cython.int, 0xFFF0)
 _LONGEST_TEXT = cython.declare(cython.int, 0x3FFFFF)
 
@@ -67,7 +66,7 @@ class Grain(IntEnum):
 class Treatment(IntEnum):
     """What is taken of a header field. Of each name only the first field counts."""
 
-    WHOLE = 0  # Which field it follows, the shape of its value, and its words and pairs.
+    FULL = 0  # Which field it follows, the shape of its value, and its words and pairs.
     HOP = 1  # The same, with words up to ";". Later fields give their words too.
     WORDLESS = 2
     NAMED = 3  # Only which field it follows.
@@ -158,7 +157,6 @@ class TokenSet:
     _room: cython.int
     _capacity: cython.int
     _index_mask: cython.uint
-    # Tokens are numbered from 1, so that 0 in the index means an empty slot.
     _hashes: cython.p_ulonglong
     _places: cython.p_ulonglong  # The source, make, start and end of each, packed.
     _index: cython.p_uint
@@ -182,7 +180,7 @@ class TokenSet:
 
     @property
     def hashes(self) -> memoryview:
-        return memoryview(self._memory[0])[8 : 8 * self._count + 8].cast("Q")
+        return memoryview(self._memory[0])[: 8 * self._count].cast("Q")
 
     def named(self, shares: list[tuple[int, float]], scale: cython.double) -> list[tuple[str, float]]:
         """These positions' names, each with its share times `scale`."""
@@ -192,24 +190,20 @@ class TokenSet:
     def name(self, position: cython.int) -> str:
         if not 0 <= position < self._count:
             raise IndexError(position)
-        place: cython.ulonglong = self._places[position + 1]
+        place: cython.ulonglong = self._places[position]
         source: cython.int = place >> 48
         make: cython.int = place >> 44 & 15
-        start: cython.int = place >> 22 & _LONGEST_TEXT
-        end: cython.int = place & _LONGEST_TEXT
-        field: str = self._field_name(self._sources[source])
-        text: str = cython.cast(str, self._sources[source + 1])
-        if make == _ORDER:
-            return f"after {self._field_name(start) if end else 'first'}:{field}"
-        if make == _SHAPE:
-            return f"{field} shape:{shape(text[start:end])}"
-        if make == _STEM:
-            spelling = _spelt(text, start, start + _STEM_LENGTH) + "…"
-        else:
-            spelling = text[:100].lower() if make == _WHOLE else _spelt(text, start, end)
-        if not self._hashes[position + 1] & 1:
-            field = "unseen"
-        return f"{field}:{spelling}" if field else spelling
+        field = self._sources[source]
+        if isinstance(field, int):
+            start: cython.int = field
+            field = spelt(self._head, start, self._head.find(":", start)).rstrip()
+        return name_of(
+            make,
+            field if self._hashes[position] & 1 else "unseen",
+            cython.cast(str, self._sources[source + 1]) if make != _ORDER else self._head,
+            place >> 22 & _LONGEST_TEXT,
+            place & _LONGEST_TEXT,
+        )
 
     @cython.ccall
     def add(self, field: str, text: str) -> None:
@@ -277,6 +271,7 @@ class TokenSet:
         treatment: cython.int,
         most: cython.int,
     ) -> cython.void:
+        start = min(start, end)  # The name alone may be past the limit.
         while start < end and narrow[start - 1] != ord(":"):
             start += 1
         while start < end and narrow[start] <= 32:
@@ -379,7 +374,7 @@ class TokenSet:
     @cython.cfunc
     def _plain(self, word: str, kinds: cython.uint) -> str:
         """The word without its disguise, which becomes a token of its own."""
-        plain = _spelt(word, 0, len(word))
+        plain = spelt(word, 0, len(word))
         if kinds & _STYLED:
             self.add("disguise", "styled letters")
         elif kinds & _MIXED == _MIXED:
@@ -388,17 +383,6 @@ class TokenSet:
         elif kinds & _LATIN and kinds & _INVISIBLE and "\xad" not in word and word[len(word) - 1].isalpha():
             self.add("disguise", "invisible characters")
         return plain[:_LONGEST_WORD]
-
-    @cython.cfunc
-    def _field_name(self, field: str | int) -> str:
-        if isinstance(field, str):
-            return field
-        head: str = self._head
-        start: cython.Py_ssize_t = field
-        end: cython.Py_ssize_t = start
-        while ord(head[end]) > 32 and ord(head[end]) != ord(":"):
-            end += 1
-        return _spelt(head, start, end)
 
     @cython.cfunc
     def _seed(self, field: str, form: cython.int) -> cython.ulonglong:
@@ -430,7 +414,7 @@ class TokenSet:
         self._hashes, self._places, self._index = _as_hashes(hashes), _as_hashes(places), _as_numbers(index)
         self._capacity, self._index_mask = capacity, 4 * capacity - 1
         number: cython.int
-        for number in range(1, self._count + 1):
+        for number in range(self._count):
             _is_new(self._index, self._index_mask, self._hashes[number])
 
     @cython.cfunc
@@ -445,10 +429,10 @@ class TokenSet:
         end: cython.int,
         counts: cython.bint,
     ) -> cython.void:
-        number: cython.Py_ssize_t = self._offered + 1
+        number: cython.Py_ssize_t = self._offered
         self._hashes[number] = state
         self._places[number] = source << 48 | make << 44 | start << 22 | end
-        self._offered = number - 1 + counts
+        self._offered = number + counts
 
     @cython.cfunc
     @cython.exceptval(check=False)
@@ -460,11 +444,11 @@ class TokenSet:
         key: cython.ulonglong = self._key
         place: cython.ulonglong = self.place
         at: cython.Py_ssize_t
-        for at in range(count + 1, self._offered + 1):
+        for at in range(count, self._offered):
             token: cython.ulonglong = _stir(hashes[at], key) >> 2 << 2 | place
             if self._stop_words is not None and token in self._stop_words:
                 continue
-            hashes[count + 1], places[count + 1] = token, places[at]
+            hashes[count], places[count] = token, places[at]
             count += _is_new(index, mask, token) | repeats
         self._count = self._offered = count
 
@@ -535,22 +519,6 @@ def _hash_shape(
         state = _step(state, mark) if mark != last else state
         last = mark
     return state
-
-
-@cython.cfunc
-def _spelt(text: str, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> str:
-    """Most words and pairs are spelt already, or but for their capitals."""
-    end = min(end, len(text))
-    has_capitals: cython.bint = False
-    last: cython.uint = 0
-    at: cython.Py_ssize_t
-    for at in range(start, end):
-        code: cython.uint = ord(text[at])
-        if not 32 <= code < 127 or code == last == 32 or at == start + 200:
-            return spelt(text[start:end])
-        has_capitals |= ord("A") <= code <= ord("Z")
-        last = code
-    return text[start:end].lower() if has_capitals else text[start:end]
 
 
 @cython.cfunc

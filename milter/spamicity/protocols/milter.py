@@ -13,7 +13,8 @@ import cython
 
 from spamicity.marks import is_forged
 from spamicity.message.hops import from_clause
-from spamicity.protocols.mail import Answer, Fate, Mail, Spool
+from spamicity.protocols.mail import Answer, Mail, Spool
+from spamicity.protocols.milter_replies import CONTINUE, PROGRESS, Agreement, ProtocolError, agree, packets_of
 
 # Postfix sends a header of up to 102,400 bytes in one packet, so libmilter's 64 KiB is too little.
 PACKET_LIMIT = 2 * 1024 * 1024
@@ -24,99 +25,14 @@ _PACKET_LIMIT = cython.declare(cython.int, PACKET_LIMIT)
 _ENVELOPE_LIMIT = cython.declare(cython.int, ENVELOPE_LIMIT)
 _MEMORY_LIMIT = cython.declare(cython.int, MEMORY_LIMIT)
 
-_ADD_HEADERS = cython.declare(cython.uint, 0x1)
-_DROP_RECIPIENTS = cython.declare(cython.uint, 0x8)
-_CHANGE_HEADERS = cython.declare(cython.uint, 0x10)
-_HOLD = cython.declare(cython.uint, 0x20)
-_SET_MACROS = cython.declare(cython.uint, 0x100)
-_ACTIONS = cython.declare(
-    cython.uint, _ADD_HEADERS | _DROP_RECIPIENTS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
-)
-_LEADING_SPACE = cython.declare(cython.uint, 0x100000)
-_NO_REPLY = {
-    ord("C"): 0x1000, ord("H"): 0x2000, ord("M"): 0x4000, ord("R"): 0x8000, ord("T"): 0x10000,
-    ord("U"): 0x20000, ord("L"): 0x80, ord("N"): 0x40000, ord("B"): 0x80000,
-}  # fmt: skip
-_NO_END_OF_HEADERS, _NO_UNKNOWN, _NO_DATA = 0x40, 0x100, 0x200
-_NO_REPLIES = cython.declare(cython.uint, sum(_NO_REPLY.values()))
-_STEPS = cython.declare(
-    cython.uint, _NO_REPLIES | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DATA | _LEADING_SPACE
-)
-# By stage: connect, mail, end of message, end of headers. Sendmail 8.17 needs the last for the third.
-_MACRO_LISTS = cython.declare(bytes, b"\0\0\0\0j\0\0\0\0\2i {auth_authen}\0\0\0\0\5i\0\0\0\0\6i\0")
 _HOST_CHARACTERS = cython.declare(
     bytes,
     bytes(
         byte if byte < 128 and (chr(byte).isalnum() or byte in b"._-:[]") else ord("?") for byte in range(256)
     ),
 )
-_REFUSAL = b"550 5.7.1 This message was judged to be spam\0"
-_NOTHING = cython.declare(bytearray, bytearray())
 _ZERO = cython.declare(bytearray, bytearray(1))
-_DELIVER = cython.declare(object, Fate.DELIVER)  # Looking up an enum's member is slow.
-
-
-class ProtocolError(Exception):
-    pass
-
-
-@cython.final
-@cython.cclass
-class _Draft:
-    """Bytes that are being written. Call `reserve` for all that is put."""
-
-    size: cython.Py_ssize_t
-    _least: cython.Py_ssize_t  # The room that it starts with.
-    _memory: bytearray
-    _bytes: cython.p_char
-
-    def __init__(self, least: cython.Py_ssize_t) -> None:
-        self.size, self._least, self._memory = 0, least, _NOTHING
-
-    @cython.cfunc
-    @cython.inline
-    def reserve(self, more: cython.Py_ssize_t) -> cython.void:
-        if self.size + more > len(self._memory):
-            larger: bytearray = _ZERO * (2 * self.size + more + self._least)
-            if self.size:
-                larger[: len(self._memory)] = self._memory
-            self._memory = larger
-            self._bytes = larger
-
-    @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def put(self, byte: cython.uchar) -> cython.void:
-        self._bytes[self.size] = byte
-        self.size += 1
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def put_number(self, number: cython.uint) -> cython.void:
-        at: cython.int
-        for at in range(4):
-            self.put(number >> 24 - 8 * at & 255)
-
-    @cython.cfunc
-    @cython.exceptval(check=False)
-    def put_all(self, data: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.void:
-        target: cython.p_char = self._bytes
-        shift: cython.Py_ssize_t = self.size - start
-        at: cython.Py_ssize_t
-        for at in range(start, end):
-            target[at + shift] = data[at]
-        self.size += end - start
-
-    @cython.cfunc
-    def take(self) -> bytes:
-        if not self.size:
-            return b""
-        size: cython.Py_ssize_t = self.size
-        taken = bytes(self._bytes[:size])
-        self.size = 0
-        if len(self._memory) > 2 * self._least:
-            self._memory = _NOTHING
-        return taken
+_USUAL_HEAD = cython.declare(cython.int, 3000)
 
 
 @cython.final
@@ -130,11 +46,11 @@ class Session:
     _at: cython.Py_ssize_t
     _arrived: list[bytes]
     _lacking: cython.Py_ssize_t
-    _output: _Draft
+    _output: list[bytes]
 
-    _negotiated: cython.bint
-    _actions: cython.uint
-    _steps: cython.uint
+    _agreement: Agreement | None
+    _awaited: bytes
+    _keeps_space: cython.bint
     _server_name: bytes
     _client_name: bytes
     _client_address: bytes
@@ -150,7 +66,8 @@ class Session:
     _forged: dict[bytes, int]
     _envelope_size: cython.Py_ssize_t
     _in_body: cython.bint
-    _head: _Draft
+    _head: bytearray  # The fields that are not yet among the pieces, and room for more.
+    _head_size: cython.Py_ssize_t
     _pieces: list[bytes]
     _buffered: cython.Py_ssize_t
     _size: cython.Py_ssize_t
@@ -158,9 +75,9 @@ class Session:
 
     def __init__(self, open_spool: Callable[[], Spool]) -> None:
         self._open_spool = open_spool
-        self.closed = self._negotiated = False
+        self.closed, self._agreement = False, None
         self._input, self._at, self._arrived, self._lacking = b"", 0, [], 0
-        self._output, self._head = _Draft(300), _Draft(3000)
+        self._output = []
         self._recipients, self._forged, self._pieces, self._envelope_size = [], {}, [], 0
         self._spool = None
         self._forget_client()
@@ -201,25 +118,18 @@ class Session:
         return None
 
     def answer(self, answer: Answer) -> None:
-        """Edits that the MTA does not allow are left out."""
-        fate = answer.fate
-        if fate is _DELIVER or fate is Fate.HOLD:
-            self._edit(answer)
-            if fate is not _DELIVER:
-                self._send(ord("q"), b"judged to be spam\0")
-            self._send(ord("c"), b"")
-        elif fate is Fate.DISCARD:
-            self._send(ord("d"), b"")
-        else:
-            self._send(ord("y"), _REFUSAL)
+        assert self._agreement
+        self._output += packets_of(answer, self._agreement, self._forged, self._subject is not None)
         self.reset()
 
     def progress(self) -> None:
         """Ask the MTA to go on waiting for the answer."""
-        self._send(ord("p"), b"")
+        self._output.append(PROGRESS)
 
     def output(self) -> bytes:
-        return self._output.take()
+        data = b"".join(self._output)
+        del self._output[:]
+        return data
 
     @cython.ccall
     def reset(self) -> None:
@@ -233,8 +143,8 @@ class Session:
         if self._envelope_size:
             self._recipients, self._forged = [], {}
         del self._pieces[:]
-        self._head.take()
-        self._envelope_size = self._buffered = self._size = 0
+        self._head = _ZERO
+        self._envelope_size = self._head_size = self._buffered = self._size = 0
 
     @cython.cfunc
     def _forget_client(self) -> None:
@@ -246,8 +156,8 @@ class Session:
     @cython.cfunc
     def _handle(self, command: cython.uchar, packets: cython.p_uchar, start: cython.Py_ssize_t) -> None:
         if command == ord("O"):
-            self._negotiate(packets, start, self._at)
-        elif not self._negotiated:
+            self._negotiate(packets[start : min(start + 12, self._at)])
+        elif self._agreement is None:
             raise ProtocolError("a command before negotiation; is this peer an MTA?")
         elif command == ord("L"):
             self._add_header(packets, start, self._at - 1)
@@ -257,8 +167,8 @@ class Session:
                 self._note_macros(packets[start : self._at])
         else:
             self._handle_step(command, packets, start, self._at)
-        if self._steps & _NO_REPLIES != _NO_REPLIES and _NO_REPLY.get(command, 0) & ~self._steps:
-            self._send(ord("c"), b"")
+        if self._awaited and command in self._awaited:
+            self._output.append(CONTINUE)
 
     @cython.cfunc
     def _handle_step(
@@ -285,21 +195,10 @@ class Session:
             raise ProtocolError(f"unknown command {bytes([command])!r}")
 
     @cython.cfunc
-    def _negotiate(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
-        if end - start < 12:
-            raise ProtocolError("a short negotiation packet")
-        version: cython.uint = _number_at(packets, start)
-        if version < 2:
-            raise ProtocolError(f"protocol version {version}; set milter_protocol = 6")
-        self._negotiated = True
-        self._actions = _number_at(packets, start + 4) & _ACTIONS
-        self._steps = _number_at(packets, start + 8) & _STEPS
-        macros: cython.Py_ssize_t = len(_MACRO_LISTS) if self._actions & _SET_MACROS else 0
-        self._open_packet(ord("O"), 12 + macros)
-        self._output.put_number(min(version, 6))
-        self._output.put_number(self._actions)
-        self._output.put_number(self._steps)
-        self._output.put_all(_MACRO_LISTS, 0, macros)
+    def _negotiate(self, offer: bytes) -> None:
+        self._agreement = agreement = agree(offer)
+        self._awaited, self._keeps_space = agreement.awaited, agreement.keeps_space
+        self._output.append(agreement.reply)
 
     @cython.cfunc
     def _note_macros(self, data: bytes) -> None:
@@ -347,21 +246,24 @@ class Session:
             raise ProtocolError("a malformed or misplaced header packet")
         if name_end - start > 6 and packets[start + 3] in b"PpJj":  # As in X-Spam- and Subject.
             self._note_header(packets[start:name_end], packets[name_end + 1 : end])
-        head: _Draft = self._head
-        head.reserve(2 * (end - start) + 4)
-        head.put_all(packets, start, name_end)
-        head.put(ord(":"))
-        if not self._steps & _LEADING_SPACE:
-            head.put(ord(" "))
+        room: cython.Py_ssize_t = self._head_size + 2 * (end - start) + 4
+        if room > len(self._head):
+            larger: bytearray = _ZERO * (self._head_size + room + _USUAL_HEAD)
+            if self._head_size:
+                larger[: len(self._head)] = self._head
+            self._head = larger
+        head: cython.p_char = self._head
+        size: cython.Py_ssize_t = _copied(packets, start, name_end, head, self._head_size)
+        size = _copied(b": ", 0, 2 - self._keeps_space, head, size)
         line_end: cython.Py_ssize_t = name_end
         while line_end < end:  # Folds arrive with a bare LF.
             line: cython.Py_ssize_t = line_end + 1
             line_end = line
             while line_end < end and packets[line_end] != 10:
                 line_end += 1
-            head.put_all(packets, line, line_end - (packets[line_end - 1] == 13))
-            head.put(13)
-            head.put(10)
+            size = _copied(packets, line, line_end - (packets[line_end - 1] == 13), head, size)
+            size = _copied(b"\r\n", 0, 2, head, size)
+        self._head_size = size
         self._count(end - start + 2)
 
     @cython.cfunc
@@ -379,10 +281,8 @@ class Session:
     def _add_body(self, data: bytes) -> None:
         if not self._in_body:
             self._in_body = True
-            self._head.reserve(2)
-            self._head.put(13)
-            self._head.put(10)
             self._flush_head()
+            self._pieces.append(b"\r\n")
         self._pieces.append(data)
         self._count(len(data))
 
@@ -390,7 +290,9 @@ class Session:
     def _flush_head(self) -> None:
         if not self._pieces and self._spool is None:
             self._pieces += (from_clause(self._helo, self._client_name, self._client_address), b"\r\n")
-        self._pieces.append(self._head.take())
+        head: cython.p_char = self._head
+        self._pieces.append(bytes(head[: self._head_size]))
+        self._head_size = 0
 
     @cython.cfunc
     def _count(self, size: cython.Py_ssize_t) -> None:
@@ -416,6 +318,7 @@ class Session:
 
     @cython.cfunc
     def _mail(self) -> Mail:
+        assert self._agreement
         if self._spool is not None:
             self._spill()
         return Mail(
@@ -429,52 +332,26 @@ class Session:
             self._subject,
             self._size,
             b"".join(self._pieces) if self._spool is None else self._spool,
-            self._actions & _DROP_RECIPIENTS != 0,
-            self._actions & _HOLD != 0,
+            self._agreement.may_drop_recipients,
+            self._agreement.may_hold,
         )
 
-    @cython.cfunc
-    def _edit(self, answer: Answer) -> None:
-        headers: list[tuple[bytes, bytes]] = answer.headers
-        if self._forged and answer.remove_forged and self._actions & _CHANGE_HEADERS:
-            for name, count in self._forged.items():
-                # Highest first: Postfix renumbers after a deletion, and Sendmail does not.
-                for index in range(count, 0, -1):
-                    self._send_header(ord("m"), index, name, b"")
-        if answer.subject is not None:
-            if self._subject is None:
-                headers = [*headers, (b"Subject", answer.subject)]
-            elif self._actions & _CHANGE_HEADERS:
-                self._send_header(ord("m"), 1, b"Subject", answer.subject)
-        if self._actions & _ADD_HEADERS:
-            for name, value in reversed(headers):  # Only index 0 means the same to both MTAs.
-                self._send_header(ord("i"), 0, name, value)
-        for recipient in answer.drop_recipients:
-            self._send(ord("-"), recipient + b"\0")
 
-    @cython.cfunc
-    def _send_header(
-        self, command: cython.uchar, index: cython.uint, name: bytes, value: bytes
-    ) -> cython.void:
-        """An empty value deletes the header."""
-        spaces: cython.bint = len(value) > 0 and self._steps & _LEADING_SPACE != 0
-        self._open_packet(command, 4 + len(name) + 1 + spaces + len(value) + 1)
-        self._output.put_number(index)
-        self._output.put_all(name, 0, len(name))
-        self._output.put_all(b"\0 ", 0, 1 + spaces)
-        self._output.put_all(value, 0, len(value))
-        self._output.put(0)
-
-    @cython.cfunc
-    def _send(self, command: cython.uchar, data: bytes) -> cython.void:
-        self._open_packet(command, len(data))
-        self._output.put_all(data, 0, len(data))
-
-    @cython.cfunc
-    def _open_packet(self, command: cython.uchar, size: cython.Py_ssize_t) -> cython.void:
-        self._output.reserve(5 + size)
-        self._output.put_number(1 + size)
-        self._output.put(command)
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _copied(
+    data: cython.p_uchar,
+    start: cython.Py_ssize_t,
+    end: cython.Py_ssize_t,
+    target: cython.p_char,
+    size: cython.Py_ssize_t,
+) -> cython.Py_ssize_t:
+    """Appends to the first `size` bytes of `target`, which has the room. Returns its new size."""
+    at: cython.Py_ssize_t
+    for at in range(end - start):
+        target[size + at] = data[start + at]
+    return size + end - start
 
 
 @cython.cfunc

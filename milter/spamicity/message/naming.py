@@ -1,0 +1,100 @@
+"""The plain spelling of words, and the names by which tokens are shown."""
+
+from collections.abc import Callable
+from enum import IntEnum
+
+import cython
+
+from spamicity.message.letters import INVISIBLE, classify, shape_mark, unmasked
+
+STEM_LENGTH = 5
+_KNOWN_AT_MOST = 20_000
+
+
+class Make(IntEnum):
+    """What a token is made of."""
+
+    WORDS = 0
+    WHOLE = 1
+    SHAPE = 2
+    STEM = 3
+    ORDER = 4  # Its field, and the one before: that whose name is its stretch of the text.
+
+
+_WHOLE = cython.declare(cython.int, Make.WHOLE)
+_SHAPE = cython.declare(cython.int, Make.SHAPE)
+_STEM = cython.declare(cython.int, Make.STEM)
+_ORDER = cython.declare(cython.int, Make.ORDER)
+
+
+class _Table(dict[int, str]):
+    """For `str.translate`. It learns each character when it first meets it."""
+
+    def __init__(self, twin_of: Callable[[str], str]) -> None:
+        self._twin_of = twin_of
+
+    def __missing__(self, code: int) -> str:
+        if len(self) > _KNOWN_AT_MOST:
+            self.clear()
+        self[code] = twin = self._twin_of(chr(code))
+        return twin
+
+
+def _fold(character: str) -> str:
+    kind, twin = classify(character)
+    return "" if kind & INVISIBLE else twin
+
+
+_FOLDS, _MARKS = _Table(_fold), _Table(shape_mark)
+
+
+def name_of(make: cython.int, field: str, text: str, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> str:
+    """Of the token that a stretch of `text` gave."""
+    if make == _ORDER:
+        return f"after {spelt(text, start, end) or 'first'}:{field}"
+    if make == _SHAPE:
+        return f"{field} shape:{_shape(text[start:end])}"
+    if make == _STEM:
+        spelling = spelt(text, start, start + STEM_LENGTH) + "…"
+    else:
+        spelling = text[:100].lower() if make == _WHOLE else spelt(text, start, end)
+    return f"{field}:{spelling}" if field else spelling
+
+
+@cython.ccall
+def folded(text: str) -> str:
+    return text.lower() if text.isascii() else text.translate(_FOLDS)
+
+
+@cython.ccall
+def spelt(text: str, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> str:
+    """A word or two in plain letters. Most are so already, or but for their capitals."""
+    has_capitals: cython.bint = False
+    last: cython.uint = 0
+    at: cython.Py_ssize_t
+    for at in range(start, min(end, len(text))):
+        code: cython.uint = ord(text[at])
+        if not 32 <= code < 127 or code == last == 32 or at == start + 200:
+            return _respelt(text[start:end])
+        has_capitals |= ord("A") <= code <= ord("Z")
+        last = code
+    return text[start:end].lower() if has_capitals else text[start:end]
+
+
+@cython.cfunc
+def _respelt(text: str) -> str:
+    if len(text) > 200:
+        text = text[:100] + " " + text[len(text) - 100 :]
+    words = text.replace("\n", " ¶ ").split()
+    return folded(" ".join([word if word.isascii() else unmasked(word) for word in words]))
+
+
+@cython.cfunc
+def _shape(text: str) -> str:
+    marks: str = text.translate(_MARKS)
+    runs: list[str] = []
+    at: cython.Py_ssize_t
+    for at in range(len(marks)):
+        if not at or ord(marks[at]) != ord(marks[at - 1]):
+            runs.append(marks[at])
+    return "".join(runs)

@@ -1,0 +1,92 @@
+"""The packets that a milter sends: its side of the negotiation, and its answer to a message."""
+
+import struct
+from functools import lru_cache
+
+from msgspec import Struct
+
+from spamicity.protocols.mail import Answer, Fate
+
+# For each command, the step by which the MTA does without a reply to it.
+_NO_REPLY = {
+    b"C": 0x1000, b"H": 0x2000, b"M": 0x4000, b"R": 0x8000, b"T": 0x10000,
+    b"U": 0x20000, b"L": 0x80, b"N": 0x40000, b"B": 0x80000,
+}  # fmt: skip
+_NO_END_OF_HEADERS, _NO_UNKNOWN, _NO_DATA, _LEADING_SPACE = 0x40, 0x100, 0x200, 0x100000
+_STEPS = sum(_NO_REPLY.values()) | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DATA | _LEADING_SPACE
+_ADD_HEADERS, _DROP_RECIPIENTS, _CHANGE_HEADERS, _HOLD, _SET_MACROS = 0x1, 0x8, 0x10, 0x20, 0x100
+_ACTIONS = _ADD_HEADERS | _DROP_RECIPIENTS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
+# By stage: connect, mail, end of message, end of headers. Sendmail 8.17 needs the last for the third.
+_MACRO_LISTS = b"\0\0\0\0j\0\0\0\0\2i {auth_authen}\0\0\0\0\5i\0\0\0\0\6i\0"
+
+_pack_number = struct.Struct("!I").pack
+
+
+def _packet(content: bytes) -> bytes:
+    return _pack_number(len(content)) + content
+
+
+CONTINUE = _packet(b"c")
+PROGRESS = _packet(b"p")
+_HOLD_IT = _packet(b"qjudged to be spam\0")
+_DISCARD_IT = _packet(b"d")
+_REFUSE_IT = _packet(b"y550 5.7.1 This message was judged to be spam\0")
+_DELIVER = Fate.DELIVER  # Looking up an enum's member is slow.
+
+
+class ProtocolError(Exception):
+    pass
+
+
+class Agreement(Struct, frozen=True, gc=False):
+    reply: bytes
+    awaited: bytes  # The commands that the MTA wants a reply to.
+    keeps_space: bool  # Whether header values come and go with the space after their colon.
+    may_add_headers: bool
+    may_change_headers: bool
+    may_drop_recipients: bool
+    may_hold: bool
+
+
+@lru_cache(maxsize=16)
+def agree(offer: bytes) -> Agreement:
+    """`offer` is the first twelve bytes of the MTA's negotiation packet."""
+    if len(offer) < 12:
+        raise ProtocolError("a short negotiation packet")
+    version, actions, steps = struct.unpack("!III", offer)
+    if version < 2:
+        raise ProtocolError(f"protocol version {version}; set milter_protocol = 6")
+    agreed = struct.pack("!III", min(version, 6), actions & _ACTIONS, steps & _STEPS)
+    return Agreement(
+        _packet(b"O" + agreed + (_MACRO_LISTS if actions & _SET_MACROS else b"")),
+        b"".join(command for command, step in _NO_REPLY.items() if not steps & step),
+        bool(steps & _LEADING_SPACE),
+        *(bool(actions & action) for action in (_ADD_HEADERS, _CHANGE_HEADERS, _DROP_RECIPIENTS, _HOLD)),
+    )
+
+
+def packets_of(
+    answer: Answer, agreement: Agreement, forged: dict[bytes, int], has_subject: bool
+) -> list[bytes]:
+    """`forged` counts the message's false verdicts by name. Edits that the MTA forbids are left out."""
+    if answer.fate is not _DELIVER and answer.fate is not Fate.HOLD:
+        return [_DISCARD_IT if answer.fate is Fate.DISCARD else _REFUSE_IT]
+    space = b" " if agreement.keeps_space else b""
+    headers = answer.headers
+    packets = []
+    if forged and answer.remove_forged and agreement.may_change_headers:
+        for name, count in forged.items():
+            # Highest first: Postfix renumbers after a deletion, and Sendmail does not.
+            packets += [_packet(b"m%b%b\0\0" % (_pack_number(index), name)) for index in range(count, 0, -1)]
+    if answer.subject is not None:
+        if not has_subject:
+            headers = [*headers, (b"Subject", answer.subject)]
+        elif agreement.may_change_headers:
+            packets.append(_packet(b"m\0\0\0\1Subject\0%b%b\0" % (space, answer.subject)))
+    if agreement.may_add_headers:
+        for name, value in headers[::-1]:  # Only index 0 means the same to both MTAs.
+            packets.append(_packet(b"i\0\0\0\0%b\0%b%b\0" % (name, space, value)))
+    for recipient in answer.drop_recipients:
+        packets.append(_packet(b"-%b\0" % recipient))
+    packets.append(CONTINUE if answer.fate is _DELIVER else _HOLD_IT + CONTINUE)
+    return packets
