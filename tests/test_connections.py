@@ -14,6 +14,7 @@ from spamicity.daemon.follower import Follower
 from spamicity.daemon.mailfilter import MailFilter
 from spamicity.daemon.milter import MilterConnection
 from spamicity.scan import Scan
+from spamicity.store.history import History
 
 OFFER = frame(b"O", struct.pack("!III", 6, 0x1FF, 0x1FFFFF))
 
@@ -28,10 +29,13 @@ def message(queue_id):
 
 
 @pytest.fixture
-def connection(trained):
-    counters = Counters()
-    context = Context(trained.settings, counters, Follower(trained.settings))
-    connection = MilterConnection(set(), MailFilter(context), counters, is_tcp=False)
+def context(trained):
+    return Context(trained.settings, Counters(), Follower(trained.settings))
+
+
+@pytest.fixture
+def connection(context):
+    connection = MilterConnection(set(), MailFilter(context), context.counters, is_tcp=False)
     connection.connection_made(Mock())
     connection.data_received(OFFER)
     return connection
@@ -47,18 +51,15 @@ def test_only_unbroken_silence_closes_it(connection):
     assert connection.transport.abort.called
 
 
-def test_a_verdict_that_cannot_be_recorded_costs_no_reply(connection, monkeypatch, capfd):
-    with monkeypatch.context() as patch:
-        patch.setattr(Scan, "clues", Mock(side_effect=MemoryError))
-        connection.data_received(message("FIRST"))
-    connection.data_received(message("SECOND"))
-    assert [b"score=" in call.args[0] for call in connection.transport.write.mock_calls] == [
-        False,
-        True,
-        True,
-    ]
-    log = capfd.readouterr().err
-    assert "FIRST: its verdict was not recorded" in log and "SECOND: action=pass" in log
+def test_a_verdict_that_cannot_be_recorded_costs_no_other(connection, context, monkeypatch, capfd):
+    monkeypatch.setattr(Scan, "clues", Mock(side_effect=[MemoryError, *[[]] * 19]))
+    for number in range(20):
+        connection.data_received(message(f"Q{number}"))
+    assert sum(b"score=" in call.args[0] for call in connection.transport.write.mock_calls) == 20
+    assert "Q0: its verdict was not recorded" in capfd.readouterr().err
+    with History(context.settings) as history:
+        context.journal.flush(history)
+        assert {row.queue_id for row in history.find("TRUE", [], 99)} == {f"Q{n}" for n in range(1, 20)}
 
 
 def test_a_message_is_logged_before_the_mta_hears_of_it(connection, capfd):

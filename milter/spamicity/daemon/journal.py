@@ -18,6 +18,8 @@ from spamicity.text import printable, readable
 
 MOST_WAITING = 50_000  # Rows kept in memory while the database is away.
 _ROWS_AT_ONCE = 2000
+# Rows made together cost half as much, as their code is then in the cache. Until then each holds its message.
+_DRAFTS_AT_ONCE = 8
 _pack = msgpack.Encoder().encode
 _NO_CLUES = _pack([])
 _ACTION_NAMES = tuple(map(str, Action))
@@ -34,8 +36,6 @@ class _Entry(Struct, gc=False):
 
 
 class Journal:
-    """A message is logged at once. Call `draft_rows` after the reply, as finding its clues takes longer."""
-
     def __init__(self, settings: Settings, counters: Counters) -> None:
         self._counters = counters
         self._keeps_history = settings.history.keep_days > 0
@@ -64,10 +64,11 @@ class Journal:
 
     @property
     def has_rows(self) -> bool:
-        return bool(self._waiting)
+        return bool(self._waiting or self._undrafted)
 
     def flush(self, history: History) -> None:
         """Rows leave memory only once they are stored."""
+        self._draft_rows()
         while count := min(len(self._waiting), _ROWS_AT_ONCE):
             rows = [self._waiting.popleft() for _ in range(count)]
             try:
@@ -76,15 +77,18 @@ class Journal:
                 self._waiting.extendleft(reversed(rows))
                 raise
 
-    def draft_rows(self) -> None:
-        while self._undrafted:
-            entry = self._undrafted.popleft()
+    def _draft_rows(self) -> None:
+        while True:
+            try:
+                entry = self._undrafted.popleft()
+            except IndexError:  # Asking first would not do, as several threads come here.
+                return
             if len(self._waiting) >= MOST_WAITING:
                 self._counters.add("history_dropped")
                 continue
             try:
                 self._waiting.append(_record(entry))
-            except Exception as error:  # The connection's next message must not suffer for it.
+            except Exception as error:  # The message at hand must not suffer for it.
                 log.warning(f"{entry.queue_id}: its verdict was not recorded: {describe(error)}")
 
     def _log(self, outcome: str, mail: Mail, scan: Scan | None, decision: Decision | None, note: str) -> None:
@@ -92,6 +96,8 @@ class Journal:
         log.mail(queue_id, f"{outcome} client={client} recipients={len(mail.recipients)} size={mail.size}")
         if self._keeps_history:
             self._undrafted.append(_Entry(new_id(), queue_id, client, mail, scan, decision, note))
+            if len(self._undrafted) >= _DRAFTS_AT_ONCE:
+                self._draft_rows()
 
 
 def _record(entry: _Entry) -> Record:

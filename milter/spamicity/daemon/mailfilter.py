@@ -34,7 +34,7 @@ _DELIVER, _HOLD = Fate.DELIVER, Fate.HOLD
 class MailFilter:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.journal = context.journal
+        self._journal = context.journal
         self._settings = settings = context.settings
         self._trusted = networks(settings.trusted_networks)
         self._relays = networks(settings.relays)
@@ -56,7 +56,7 @@ class MailFilter:
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in a Rust library is no Exception.
-            self.journal.unscanned(mail, describe(error))
+            self._journal.unscanned(mail, describe(error))
             shadow = self._settings.shadow
             return Answer(_DELIVER, not shadow, verdict_headers(None, _PASS, shadow))
 
@@ -66,12 +66,12 @@ class MailFilter:
         if relayed:
             mail.client_address = real_client(_opened(mail), self._relays) or mail.client_address
         if mail.authenticated or (self._trusted and is_within(mail.client_address, self._trusted)):
-            self.journal.skipped(mail, "authenticated" if mail.authenticated else "trusted")
+            self._journal.skipped(mail, "authenticated" if mail.authenticated else "trusted")
             return Answer()
         scanner = context.scanner()
         scan = context.timed_scan(scanner, mail.content if isinstance(mail.content, bytes) else _opened(mail))
         if relayed and is_released(_opened(mail), scanner.model.key, scan.content, mail.recipients):
-            self.journal.skipped(mail, "released")
+            self._journal.skipped(mail, "released")
             return Answer()
         decisions = [Decision(scan.verdict.action, scan.verdict)]
         if mail.recipients and not context.policies.are_uniform:
@@ -87,10 +87,10 @@ class MailFilter:
         if mail.queue_id == _PROBE_ID:  # Judged like any mail, but never held or recorded.
             return Answer(headers=verdict_headers(mildest.verdict, mildest.action, True))
         if self._settings.shadow:
-            self.journal.judged(mail, scan, replace(mildest, note="shadow"))
+            self._journal.judged(mail, scan, replace(mildest, note="shadow"))
             return Answer(headers=verdict_headers(mildest.verdict, mildest.action, True, mildest.note))
         if mildest.action is _REJECT:
-            self.journal.judged(mail, scan, mildest)
+            self._journal.judged(mail, scan, mildest)
             return Answer(Fate.REJECT)
         if self._settings.quarantine.method == "hold":  # The MTA's queue holds for all or for none.
             hold = mildest.action is _QUARANTINE and mail.may_hold
@@ -121,10 +121,10 @@ class MailFilter:
                 raise SpamicityError("we do not have all of it")
             self._maildir.hold(envelope, _opened(mail), mail.server_name or b"unknown")
         except (OSError, SpamicityError) as error:
-            self.journal.hold_failed(mail, describe(error))
+            self._journal.hold_failed(mail, describe(error))
             return self._deliver(mail, scan, replace(mildest, note="hold-failed"))
         if mildest.action is _QUARANTINE:
-            self.journal.judged(mail, scan, mildest, envelope.id)
+            self._journal.judged(mail, scan, mildest, envelope.id)
             return Answer(Fate.DISCARD)
         return replace(self._deliver(mail, scan, mildest, held_as=envelope.id), drop_recipients=recipients)
 
@@ -133,7 +133,7 @@ class MailFilter:
     ) -> Answer:
         if fate is _DELIVER and decision.action > _TAG:
             decision = replace(decision, action=_TAG)
-        self.journal.judged(mail, scan, decision, held_as)
+        self._journal.judged(mail, scan, decision, held_as)
         # Mail leaves the MTA's hold queue only when somebody wants it, so it must not be filed as junk then.
         shown = _PASS if fate is _HOLD else decision.action
         tag = self._settings.subject_tag

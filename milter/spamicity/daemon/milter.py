@@ -57,11 +57,9 @@ class MilterConnection(Connection):
             log.warning(f"closed a milter connection: {error}")
             self._counters.add("bad_connections")
             self.transport.abort()
-            self._filter.journal.draft_rows()
             return
         if reply := session.output():
             self.transport.write(reply)
-            self._filter.journal.draft_rows()
         elif self._is_tcp and not session.closed:
             self._acknowledge()
         if session.closed:
@@ -88,8 +86,6 @@ class MilterConnection(Connection):
         if error := answer.exception():
             log.warning(f"a message was passed as it came: {describe(error)}")
         self._session.answer(Answer() if error else answer.result())
-        if self.transport.is_closing():
-            self._filter.journal.draft_rows()
-        else:
+        if not self.transport.is_closing():
             self.read_on()
             self._advance()

@@ -106,4 +106,3 @@ class SpamdConnection(Connection):
         else:  # Closing with input unread would reset the connection, and take the reply with it.
             self.transport.write_eof()
             self._lingering = asyncio.get_running_loop().call_later(_LINGER, self.transport.close)
-        self._filter.journal.draft_rows()

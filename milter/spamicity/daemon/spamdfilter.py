@@ -41,7 +41,6 @@ class _Finding(NamedTuple):
 class SpamdFilter:
     def __init__(self, context: Context) -> None:
         self._context = context
-        self.journal = context.journal
         self._settings = context.settings
         self._relays = networks(context.settings.relays)
 
@@ -93,14 +92,14 @@ class SpamdFilter:
             scan = context.timed_scan(scanner, message.read() if mail.size <= spamd.MEMORY_LIMIT else message)
             decision = decision_for(mail, context.policies, scanner, scan)
             if self._settings.shadow:
-                self.journal.judged(mail, scan, replace(decision, note="shadow"))
+                context.journal.judged(mail, scan, replace(decision, note="shadow"))
             else:
-                self.journal.judged(mail, scan, replace(decision, action=min(decision.action, Action.TAG)))
+                context.journal.judged(mail, scan, replace(decision, action=min(decision.action, Action.TAG)))
             return _Finding(scan, decision)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in a Rust library is no Exception.
-            self.journal.unscanned(mail, describe(error))
+            context.journal.unscanned(mail, describe(error))
             return None
 
     def _body(
