@@ -23,7 +23,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
 from hosts import ham, held_files, number_of, own_tallies, rows, spam, true_tallies
-from installation import HOLD_ALL_SPAM, Installation, fixture_mail, numbered
+from installation import HOLD_SURE_SPAM, Installation, fixture_mail, numbered
 from servers.postfix import Postfix
 from servers.process import children_of, scratch_folder, wait_for
 from servers.sink import Sink
@@ -128,7 +128,7 @@ def soak(messages, seed=1, messages_a_fault=200, default_action="tempfail"):
     """Returns the figures. Those in MUST_BE_ZERO are faults of ours."""
     dice, faults = random.Random(seed), Counter()
     with ExitStack() as stack:
-        site = Installation(stack.enter_context(scratch_folder()), costs=HOLD_ALL_SPAM, workers=2)
+        site = Installation(stack.enter_context(scratch_folder()), costs=HOLD_SURE_SPAM, workers=2)
         site.train_on_fixtures()
         sink, daemon, trainers = (
             stack.enter_context(Sink()),

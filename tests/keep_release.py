@@ -9,7 +9,7 @@ import json
 import sys
 import tarfile
 
-from installation import FIXTURES, HOLD_ALL_SPAM, Installation, numbered, unseen
+from installation import FIXTURES, HOLD_SURE_SPAM, Installation, numbered, unseen
 from servers.process import scratch_folder
 from servers.sink import Sink
 from spamicity.store.held import HeldIndex
@@ -36,7 +36,7 @@ def without_owner(member):
 
 
 with scratch_folder() as folder:
-    site = Installation(folder, costs=HOLD_ALL_SPAM, history={"keep_days": 36500})
+    site = Installation(folder, costs=HOLD_SURE_SPAM, history={"keep_days": 36500})
     with Sink(site.release_port):
         live_in(site)
     status = site.status()

@@ -22,7 +22,7 @@ from hosts import (
     teach,
     true_tallies,
 )
-from installation import HOLD_ALL_SPAM, Installation
+from installation import HOLD_SURE_SPAM, Installation
 from servers.process import scratch_folder, wait_for
 from spamicity.errors import SpamicityError
 from spamicity.feedback.inbox import spool_report, waiting_reports
@@ -36,14 +36,14 @@ LARGE = spam(0) + (b"=" * 70 + b"\n") * 40_000
 @pytest.fixture(params=["sqlite", "postgresql"])
 def blank(request):
     with scratch_folder() as folder:
-        site = Installation(folder, costs=HOLD_ALL_SPAM)
+        site = Installation(folder, costs=HOLD_SURE_SPAM)
         if request.param == "postgresql":
             site.configure(database=request.getfixturevalue("postgresql").create_database())
         yield site
 
 
 def lived_in(site, sink):
-    site.configure(costs=HOLD_ALL_SPAM, release={"smtp": f"127.0.0.1:{sink.port}"}).train_on_fixtures()
+    site.configure(costs=HOLD_SURE_SPAM, release={"smtp": f"127.0.0.1:{sink.port}"}).train_on_fixtures()
     with site.serving():
         for raw in LARGE, spam(1), spam(2) + b"\xff\xfe not UTF-8\n":
             hold(site, raw, recipients=["ann@example.com", "bo@example.com"])
@@ -83,7 +83,7 @@ def test_a_backup_of_either_engine_restores_whole_on_either(stored, blank, sink)
 
 
 def test_a_backup_under_load_is_consistent(stored, blank):
-    site = stored.configure(costs=HOLD_ALL_SPAM).train_on_fixtures()
+    site = stored.configure(costs=HOLD_SURE_SPAM).train_on_fixtures()
     stop, numbers = threading.Event(), count()
 
     def repeat(work):
@@ -109,7 +109,7 @@ def test_a_backup_under_load_is_consistent(stored, blank):
 
 
 def test_restore_overwrites_only_when_forced_and_a_serving_daemon_follows(stored):
-    site, file = stored.configure(costs=HOLD_ALL_SPAM).train_on_fixtures(), stored.folder / "backup"
+    site, file = stored.configure(costs=HOLD_SURE_SPAM).train_on_fixtures(), stored.folder / "backup"
     with site.serving():
         then = served_score(site, novel(1))
         site.run("backup", file)
@@ -185,7 +185,7 @@ def test_restore_mends_a_damaged_ledger(trained):
 
 
 def test_memory_does_not_grow_with_the_mail(stored, blank):
-    site, file = stored.configure(costs=HOLD_ALL_SPAM).train_on_fixtures(), stored.folder / "backup"
+    site, file = stored.configure(costs=HOLD_SURE_SPAM).train_on_fixtures(), stored.folder / "backup"
     with site.serving():
         hold(site, spam(1) + (b"=" * 70 + b"\n") * 450_000)
     site.held()
@@ -213,7 +213,7 @@ def test_migration_there_and_back_is_whole(site, sink, postgresql):
     assert "no ledger" in site.fails("migrate", "--to", "postgresql", "--force")
 
     with scratch_folder() as folder:
-        other = Installation(folder, database=url, costs=HOLD_ALL_SPAM)
+        other = Installation(folder, database=url, costs=HOLD_SURE_SPAM)
         assert (essence(other), contents(other)) == (before, mail)
         with other.serving():
             hold(other, LARGE)

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from hazards import HAZARDS
-from installation import HOLD_ALL_SPAM, TAG_ONLY, numbered, unseen
+from installation import HOLD_SURE_SPAM, TAG_ONLY, numbered, unseen
 from servers.mta import Mta, content_steps, strings
 from servers.process import children_of, free_port, is_listening, wait_for
 
@@ -58,7 +58,7 @@ def test_an_untrained_daemon_passes_everything_and_says_why(site):
 
 
 def test_shadow_mode_only_adds_a_header_of_its_own(trained):
-    with trained.configure(shadow=True, costs=HOLD_ALL_SPAM, subject_tag="[SPAM]").serving():
+    with trained.configure(shadow=True, costs=HOLD_SURE_SPAM, subject_tag="[SPAM]").serving():
         answer = trained.send(b"X-Spam-Flag: NO\n" + unseen("sure-spam"))
     [edit] = answer.edits
     assert (answer.reply, edit.name) == ("continue", b"X-Spamicity-Status")
@@ -92,7 +92,7 @@ def test_a_fault_in_scanning_passes_the_message_marked_and_without_forged_header
 
 
 def test_mail_that_cannot_be_held_is_delivered_tagged(trained):
-    with trained.configure(costs=HOLD_ALL_SPAM).serving():
+    with trained.configure(costs=HOLD_SURE_SPAM).serving():
         (trained.state_dir / "quarantine/new").rmdir()
         (trained.state_dir / "quarantine/new").touch()
         answer = trained.send(unseen("sure-spam"))
@@ -111,7 +111,7 @@ def test_a_bad_packet_closes_that_connection_alone(trained):
 
 def test_raw_bytes_in_headers_and_envelope_are_stored_unchanged_and_logged_as_text(trained):
     raw = b"X-Raw: \xff\xfe\x1b[2J\n" + unseen("sure-spam")
-    with trained.configure(costs=HOLD_ALL_SPAM).serving(), Mta(trained.milter) as mta:
+    with trained.configure(costs=HOLD_SURE_SPAM).serving(), Mta(trained.milter) as mta:
         mta.connect(helo=b"\xe4\xf6")
         assert mta.message(raw, sender="\x1b[2J@example.org", queue_id=b"A\nB\xff").reply == "discard"
     [file] = (trained.state_dir / "quarantine/new").iterdir()
@@ -127,7 +127,7 @@ def test_a_huge_message_is_held_whole_in_bounded_memory_while_others_move(traine
         return int(re.search(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
 
     huge = unseen("sure-spam") + (b" " * 99 + b"\n") * 600_000
-    with trained.configure(costs=HOLD_ALL_SPAM).serving() as daemon, ThreadPoolExecutor() as pool:
+    with trained.configure(costs=HOLD_SURE_SPAM).serving() as daemon, ThreadPoolExecutor() as pool:
         scanner = children_of(daemon.pid)[0]
         before = peak_memory(scanner)
         large = pool.submit(trained.send, huge)

@@ -7,7 +7,7 @@ from email import message_from_bytes
 import pytest
 
 from browser import digest_part, hold, link_in
-from installation import HOLD_ALL_SPAM, Installation, unseen
+from installation import HOLD_SURE_SPAM, Installation, unseen
 from servers.process import scratch_folder
 from servers.sink import Sink
 
@@ -135,7 +135,7 @@ def test_cron_on_two_hosts_gives_one_digest_though_mail_keeps_arriving(site, mta
 
 def test_a_backup_hosts_digest_is_not_held_by_the_primary(site, mta, postgresql):
     policies = {"default": {"block": ["postmaster@example.com"]}}
-    site.configure(database=postgresql.create_database(), costs=HOLD_ALL_SPAM, policies=policies)
+    site.configure(database=postgresql.create_database(), costs=HOLD_SURE_SPAM, policies=policies)
     site.configure(relays=["192.0.2.1"]).train_on_fixtures()
     with site.serving():
         site.send(unseen("sure-spam"), recipients=[ANN])

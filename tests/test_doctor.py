@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import spamicity
-from installation import FIXTURES, HOLD_ALL_SPAM, ROOT, fixture_mail, numbered, unseen
+from installation import FIXTURES, HOLD_SURE_SPAM, ROOT, fixture_mail, numbered, unseen
 from servers.postfix import Postfix
 from servers.process import free_port, is_listening, output_of, require, wait_for
 from servers.sendmail import Sendmail
@@ -329,7 +329,7 @@ def test_only_spam_is_ever_reported(site):
 
 
 def test_unreviewed_mail_and_reviews_that_nobody_learns(trained):
-    with trained.configure(costs=HOLD_ALL_SPAM).serving():
+    with trained.configure(costs=HOLD_SURE_SPAM).serving():
         trained.send(unseen("sure-spam"))
     assert trained.status()["held"] == len(trained.held()) == trained.status()["held"] == 1
     passes(trained, "unreviewed")

@@ -10,7 +10,7 @@ from smtplib import SMTPDataError, SMTPResponseException
 import dkim
 import pytest
 
-from installation import HOLD_ALL_SPAM, TAG_ONLY, numbered, unseen
+from installation import HOLD_SURE_SPAM, TAG_ONLY, numbered, unseen
 from servers.dovecot import Dovecot
 from servers.postfix import Postfix
 from servers.process import output_of, require, wait_for
@@ -110,7 +110,7 @@ def test_a_unix_socket_with_its_group_and_mode(trained, sink, mta_kind):
 
 def test_nothing_leaks_between_messages_on_one_connection(trained, sink, mta_kind):
     """Sendmail passes an RSET silently, and gives the queue id only once."""
-    trained.configure(costs=HOLD_ALL_SPAM)
+    trained.configure(costs=HOLD_SURE_SPAM)
     with trained.serving(), mta_kind(trained.milter, sink.port) as mta, mta.client() as client:
         client.sendmail("one@example.org", ["first@example.com"], crlf(FORGED + unseen("ham")))
         client.mail("abandoned@example.org")
@@ -126,7 +126,7 @@ def test_nothing_leaks_between_messages_on_one_connection(trained, sink, mta_kin
 
 
 def test_held_for_one_recipient_and_delivered_to_another(trained, sink, mta_kind):
-    trained.configure(costs=HOLD_ALL_SPAM, policies={"abuse@example.com": {"opt_out": True}})
+    trained.configure(costs=HOLD_SURE_SPAM, policies={"abuse@example.com": {"opt_out": True}})
     with trained.serving(), mta_kind(trained.milter, sink.port, release_port=trained.release_port) as mta:
         mta.send(unseen("sure-spam"), ["Mixed.Case@example.com", "abuse@example.com"])
         assert sink.wait().recipients == ["abuse@example.com"]
@@ -137,7 +137,7 @@ def test_held_for_one_recipient_and_delivered_to_another(trained, sink, mta_kind
 
 
 def test_the_mtas_own_hold_queue(trained, sink, mta_kind):
-    trained.configure(costs=HOLD_ALL_SPAM, quarantine={"method": "hold"})
+    trained.configure(costs=HOLD_SURE_SPAM, quarantine={"method": "hold"})
     with trained.serving(), mta_kind(trained.milter, sink.port) as mta:
         queue_id = mta.send(unseen("sure-spam"))
         assert wait_for(mta.held) == [queue_id]
@@ -217,7 +217,7 @@ def test_a_released_message_keeps_its_bytes_and_its_dkim_signature(trained, sink
     )
     raw = signed(raw, dkim_key[0])
     with (
-        trained.configure(costs=HOLD_ALL_SPAM).serving(),
+        trained.configure(costs=HOLD_SURE_SPAM).serving(),
         mta_kind(trained.milter, sink.port, release_port=trained.release_port) as mta,
     ):
         mta.send(raw, sender="", options=["BODY=8BITMIME"])
@@ -234,7 +234,7 @@ def test_a_released_message_keeps_its_bytes_and_its_dkim_signature(trained, sink
 def test_a_message_of_many_chunks_is_held_whole(trained, sink, mta_kind):
     raw = unseen("sure-spam") + b"\n" * 700_000
     raw += b"the end\n"
-    with trained.configure(costs=HOLD_ALL_SPAM).serving(), mta_kind(trained.milter, sink.port) as mta:
+    with trained.configure(costs=HOLD_SURE_SPAM).serving(), mta_kind(trained.milter, sink.port) as mta:
         mta.send(raw)
         [held] = trained.held()
     assert trained.attempt("quarantine", "show", "--raw", held["id"]).stdout.endswith(crlf(raw))
@@ -249,7 +249,7 @@ def test_postfix_sends_a_header_larger_than_a_body_chunk(trained, sink):
 
 
 def test_postfix_local_submission_has_recipients_without_brackets(trained, sink):
-    trained.configure(costs=HOLD_ALL_SPAM)
+    trained.configure(costs=HOLD_SURE_SPAM)
     with (
         trained.serving(),
         Postfix(trained.milter, sink.port, main_cf=f"non_smtpd_milters = {trained.milter}") as mta,
@@ -261,7 +261,7 @@ def test_postfix_local_submission_has_recipients_without_brackets(trained, sink)
 
 
 def test_postfix_smtputf8_addresses_are_released_as_they_came(trained, sink):
-    trained.configure(costs=HOLD_ALL_SPAM)
+    trained.configure(costs=HOLD_SURE_SPAM)
     with trained.serving(), Postfix(trained.milter, sink.port, release_port=trained.release_port) as mta:
         mta.send(unseen("sure-spam"), ["büro@example.com"], options=["SMTPUTF8"])
         trained.run("quarantine", "release", trained.held()[0]["id"], "--to", "Büro@example.com")

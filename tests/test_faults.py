@@ -28,7 +28,7 @@ from hosts import (
     teach,
     true_tallies,
 )
-from installation import FIXTURES, HOLD_ALL_SPAM, ROOT
+from installation import FIXTURES, HOLD_SURE_SPAM, ROOT
 from servers.process import output_of, require, wait_for
 from spamicity.quarantine.release import ReleaseFailed, release
 from spamicity.quarantine.vault import Vault
@@ -40,7 +40,7 @@ CLONE_NEWNS = 0x20000
 
 @pytest.fixture
 def holding(site):
-    return site.configure(costs=HOLD_ALL_SPAM).train_on_fixtures()
+    return site.configure(costs=HOLD_SURE_SPAM).train_on_fixtures()
 
 
 def filters(site):
@@ -88,7 +88,7 @@ def disk(site):
         try:
             output_of("mount", "--make-rprivate", "/")
             small = Disk(site)
-            site.configure(costs=HOLD_ALL_SPAM).train_on_fixtures()
+            site.configure(costs=HOLD_SURE_SPAM).train_on_fixtures()
             yield small
         finally:
             assert libc.setns(outside.fileno(), CLONE_NEWNS) == 0
@@ -302,7 +302,7 @@ def test_a_killed_trainer_teaches_all_or_nothing(stored, when, function, is_comm
 
 @pytest.fixture
 def held_one(stored, sink):
-    stored.configure(costs=HOLD_ALL_SPAM, release={"smtp": f"127.0.0.1:{sink.port}"}).train_on_fixtures()
+    stored.configure(costs=HOLD_SURE_SPAM, release={"smtp": f"127.0.0.1:{sink.port}"}).train_on_fixtures()
     with stored.serving():
         hold(stored, spam(1))
     return stored, stored.held()[0]["id"]
@@ -390,7 +390,7 @@ def test_root_leaves_every_file_to_the_folders_owner(site, sink):
     owner = pwd.getpwnam("nobody")
     site.state_dir.mkdir(0o700)
     os.chown(site.state_dir, owner.pw_uid, owner.pw_gid)
-    site.configure(costs=HOLD_ALL_SPAM, release={"smtp": f"127.0.0.1:{sink.port}"}).train_on_fixtures()
+    site.configure(costs=HOLD_SURE_SPAM, release={"smtp": f"127.0.0.1:{sink.port}"}).train_on_fixtures()
     with site.serving():
         for number in range(3):
             hold(site, spam(number))

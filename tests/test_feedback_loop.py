@@ -6,7 +6,7 @@ from base64 import b64encode
 import dkim
 
 from browser import chromium, link_in, with_page
-from installation import HOLD_ALL_SPAM, unseen
+from installation import HOLD_SURE_SPAM, unseen
 from lessons import entries, file_into
 from reporting import dovecot_for, move, postfix_for, with_reports
 from servers.process import wait_for
@@ -58,7 +58,7 @@ def test_a_release_and_a_move_to_junk_put_the_next_mail_right(stored):
     site, signer = with_reports(stored.train_on_fixtures()), Signer()
     with_page(site)
     drafts = [signer.sign(club_news(1, spam_words)) for spam_words in range(60)]
-    spam_words = first_to_be_held(site.configure(costs=HOLD_ALL_SPAM), drafts)
+    spam_words = first_to_be_held(site.configure(costs=HOLD_SURE_SPAM), drafts)
     wanted = drafts[spam_words]
     with dovecot_for(site) as dovecot, postfix_for(site, dovecot) as postfix:
         maildir = dovecot.maildir("{user}")

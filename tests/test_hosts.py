@@ -30,7 +30,7 @@ from hosts import (
     teach,
     true_tallies,
 )
-from installation import HOLD_ALL_SPAM, TAG_ONLY, Installation, unseen
+from installation import HOLD_SURE_SPAM, TAG_ONLY, Installation, unseen
 from servers.mta import Mta
 from servers.postfix import Postfix
 from servers.process import scratch_folder, wait_for
@@ -52,7 +52,7 @@ def new_host(postgresql):
     with ExitStack() as stack:
 
         def make(**settings):
-            settings = {"database": url, "costs": HOLD_ALL_SPAM} | settings
+            settings = {"database": url, "costs": HOLD_SURE_SPAM} | settings
             return Installation(stack.enter_context(scratch_folder()), **settings)
 
         yield make

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from hosts import rows
-from installation import FIXTURES, HOLD_ALL_SPAM, unseen
+from installation import FIXTURES, HOLD_SURE_SPAM, unseen
 from servers.sink import Sink
 from spamicity.store.schema import HELD, LEDGER
 
@@ -20,7 +20,7 @@ def old(request, site):
     with tarfile.open(request.param) as archive:
         archive.extractall(site.folder, filter="tar")
     site.facts = json.loads((site.folder / "facts.json").read_text())
-    return site.configure(costs=HOLD_ALL_SPAM, history={"keep_days": 36500})
+    return site.configure(costs=HOLD_SURE_SPAM, history={"keep_days": 36500})
 
 
 def is_whole(site):

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from installation import HOLD_ALL_SPAM, TAG_ONLY, fixture_mail, numbered, unseen
+from installation import HOLD_SURE_SPAM, TAG_ONLY, fixture_mail, numbered, unseen
 from lessons import entries, forward, more
 from reporting import dovecot_for, move, postfix_for, report_as, with_reports
 from servers.postgresql import PostgreSQL
@@ -57,7 +57,7 @@ def test_a_full_spool_refuses(site, monkeypatch):
 
 
 def test_reports_and_own_reviews_share_a_cap_but_the_postmaster_has_none(stored):
-    site = stored.train_on_fixtures().configure(reports={"per_day": 3}, costs=HOLD_ALL_SPAM)
+    site = stored.train_on_fixtures().configure(reports={"per_day": 3}, costs=HOLD_SURE_SPAM)
     with site.serving():
         for number in range(7):
             site.send(numbered(unseen("sure-spam"), number))
@@ -90,7 +90,7 @@ def test_one_person_cannot_turn_the_model_against_good_mail(stored, at_once):
 
 def test_reports_and_reviews_wait_for_the_database(site):
     with PostgreSQL() as server:
-        with_reports(site).configure(database=server.create_database(), costs=HOLD_ALL_SPAM)
+        with_reports(site).configure(database=server.create_database(), costs=HOLD_SURE_SPAM)
         with site.train_on_fixtures().serving() as daemon:
             site.send(unseen("sure-spam"))
             [held] = site.held()

@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from installation import HOLD_ALL_SPAM, PAST_THE_CAP, ROOT, Installation, fixture_mail, numbered, unseen
+from installation import HOLD_SURE_SPAM, PAST_THE_CAP, ROOT, Installation, fixture_mail, numbered, unseen
 from lessons import entries, file_into, let_days_pass, more, scores, sql
 from servers.dovecot import Dovecot
 from servers.process import free_port
@@ -39,7 +39,7 @@ def quietly(site, *options):
 
 
 def hold(site, messages):
-    with site.configure(costs=HOLD_ALL_SPAM).serving():
+    with site.configure(costs=HOLD_SURE_SPAM).serving():
         assert {site.send(raw).reply for raw in messages} == {"discard"}
     return [message["id"] for message in site.held()]
 

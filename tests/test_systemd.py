@@ -15,7 +15,7 @@ from urllib.request import urlopen
 
 import pytest
 
-from installation import HOLD_ALL_SPAM, ROOT, SPAMICITY, fixture_mail, numbered, unseen
+from installation import HOLD_SURE_SPAM, ROOT, SPAMICITY, fixture_mail, numbered, unseen
 from servers.mta import Mta
 from servers.process import children_of, free_port, is_listening, output_of, require, running
 
@@ -165,7 +165,7 @@ def test_the_sandboxes_allow_all_that_the_daemon_and_its_jobs_do(trained, sink):
         (junk / str(number)).write_bytes(numbered(raw, number))
     group = grp.getgrgid(os.getgid()).gr_name
     trained.configure(
-        costs=HOLD_ALL_SPAM,
+        costs=HOLD_SURE_SPAM,
         milter={"listen": f"unix:{trained.folder}/milter.sock", "socket_group": group},
         release={"smtp": f"127.0.0.1:{sink.port}"},
         retrain={"spam": [str(junk.parent)]},

@@ -12,7 +12,7 @@ import pytest
 
 from browser import PASSWORD, digest_part, hold, link_of, with_page
 from hazards import HAZARDS
-from installation import HOLD_ALL_SPAM, Installation, numbered, unseen
+from installation import HOLD_SURE_SPAM, Installation, numbered, unseen
 from servers.postgresql import PostgreSQL
 from servers.process import scratch_folder, wait_for
 from servers.sink import Sink
@@ -158,7 +158,7 @@ def test_a_refused_release_says_so_and_bad_input_changes_nothing(site):
 
 
 def test_always_allow_does_what_the_page_says(stored):
-    stored.configure(costs=HOLD_ALL_SPAM, verifier="mx.example.com").train_on_fixtures()
+    stored.configure(costs=HOLD_SURE_SPAM, verifier="mx.example.com").train_on_fixtures()
     spam = unseen("sure-spam")
     proof = b"Authentication-Results: mx.example.com; dkim=pass header.d=lotto.example\n"
     with served(stored) as client:
@@ -272,7 +272,7 @@ def test_the_postmaster_searches_pages_and_acts_on_the_copies_shown(stored):
 
 
 def test_verdicts_are_searched_explained_and_plotted(stored):
-    stored.configure(costs=HOLD_ALL_SPAM).train_on_fixtures()
+    stored.configure(costs=HOLD_SURE_SPAM).train_on_fixtures()
     start = id_at(time.time() - 86400)
     with History(stored.settings) as history:
         history.add([
