@@ -18,7 +18,8 @@ ARCHIVES = sorted(Path(__file__).with_name("released").glob("*.tar.xz"))
 @pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
 def old(request, site):
     with tarfile.open(request.param) as archive:
-        archive.extractall(site.folder, filter="tar")
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12 has no filters.
+        archive.extractall(site.folder)
     site.facts = json.loads((site.folder / "facts.json").read_text())
     return site.configure(costs=HOLD_SURE_SPAM, history={"keep_days": 36500})
 
