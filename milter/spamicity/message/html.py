@@ -19,6 +19,7 @@ _BREAKING = frozenset(
 _LINKING = frozenset(("href", "src", "action", "background"))
 # The attributes that are older spellings of a style.
 _AS_STYLE = {"color": "color:", "text": "color:", "bgcolor": "background:", "background": "background:url("}
+_HEEDED = cython.declare(frozenset, frozenset((*_LINKING, *_AS_STYLE, "hidden", "style", "class", "id")))
 _MOST_CLASSES = 10
 _MOST_STYLING = 500_000  # Characters. Past it, only the end of each style is read.
 _LONGEST_STYLE = cython.declare(cython.int, LONGEST_STYLE)
@@ -32,13 +33,33 @@ class Page(Struct, gc=False):
     markup: dict[str, Attributes]  # Each tag, with all the attributes that it has anywhere.
 
 
+@cython.final
+@cython.cclass
+class _Tag:
+    """What holds for all of a page's elements of one name."""
+
+    is_read: cython.bint
+    is_breaking: cython.bint
+    is_link: cython.bint
+    is_title: cython.bint
+    rule: str
+    attributes: dict[str, str | None]
+
+    def __init__(self, spelling: str, rules: dict[str, str], markup: dict[str, Attributes]) -> None:
+        name = spelling.removeprefix(ALIAS)
+        self.is_read, self.is_breaking = spelling not in _UNREAD, name in _BREAKING
+        self.is_link, self.is_title = name == "a", name == "title"
+        self.rule = rules.get(name, "")
+        self.attributes = markup.setdefault(name, {}) if self.is_read else {}
+
+
 def read_html(source: str, parts: int = 1) -> Page:
     """`parts` is the number of HTML parts in the message."""
     visible: list[str] = []
     hidden: list[str] = []
     links: list[str] = []
     markup: dict[str, Attributes] = {}
-    document = LexborHTMLParser(tamed(source, parts))
+    document = LexborHTMLParser(tamed(source.encode(errors="ignore"), parts))
     sheets = document.tags("style")
     rules = simple_rules("".join([sheet.text() for sheet in sheets])) if sheets else {}
     # For each open element: the element, the look and legibility outside it, and whether it ends a word.
@@ -47,7 +68,7 @@ def read_html(source: str, parts: int = 1) -> Page:
     legible: cython.bint = True
     legible_within: cython.bint
     breaks: cython.bint
-    tag: str
+    tags: dict[str, _Tag] = {}
     styling_left: cython.int = _MOST_STYLING // parts
     node = document.root
     while node is not None or open_elements:
@@ -56,18 +77,19 @@ def read_html(source: str, parts: int = 1) -> Page:
             node, look, legible, breaks = open_elements.pop()
         elif (text := node.text_content) is not None:
             (visible if legible else hidden).append(text)
-        elif (tag := node.tag or "") not in _UNREAD:
-            if tag.startswith(ALIAS):
-                tag = tag[len(ALIAS) :]
-            attributes: Attributes = node.attributes
-            known: Attributes = markup.setdefault(tag, attributes)
+        else:
+            tag: _Tag = _tag_of(node.tag or "", tags, rules, markup)
+            if not tag.is_read:
+                node = node.next
+                continue
+            attributes: dict[str, str | None] = node.attributes
             if attributes:
-                known.update(attributes)
+                tag.attributes.update(attributes)
             within, legible_within = look, legible
             if style := _style(tag, attributes, rules, links):
                 styling_left -= len(style)
                 within, legible_within = restyled(look, style if styling_left > 0 else style[-40:])
-            breaks = tag in _BREAKING and (legible_within or not within[0])
+            breaks = tag.is_breaking and (legible_within or not within[0])
             if (child := node.first_child) is not None:
                 if breaks or (legible and not legible_within):
                     (visible if legible_within else hidden).append("\n")
@@ -81,7 +103,16 @@ def read_html(source: str, parts: int = 1) -> Page:
 
 
 @cython.cfunc
-def _style(tag: str, attributes: Attributes, rules: dict[str, str], links: list[str]) -> str:
+def _tag_of(
+    spelling: str, tags: dict[str, _Tag], rules: dict[str, str], markup: dict[str, Attributes]
+) -> _Tag:
+    if (tag := tags.get(spelling)) is None:
+        tag = tags[spelling] = _Tag(spelling, rules, markup)
+    return tag
+
+
+@cython.cfunc
+def _style(tag: _Tag, attributes: dict[str, str | None], rules: dict[str, str], links: list[str]) -> str:
     """The declarations that hold for an element, the strongest last. Its links are noted on the way."""
     older: str = ""
     named: str = ""
@@ -89,6 +120,8 @@ def _style(tag: str, attributes: Attributes, rules: dict[str, str], links: list[
     name: str
     value: str | None
     for name, value in attributes.items():
+        if name not in _HEEDED:
+            continue
         if name == "hidden":
             older += "display:none;"
         elif not value:
@@ -102,9 +135,9 @@ def _style(tag: str, attributes: Attributes, rules: dict[str, str], links: list[
                 named += rules.get(("#" if name == "id" else ".") + each, "")
         if value and name in _LINKING:
             links.append(value)
-    if tag == "title":
+    if tag.is_title:
         return "display:none"
-    if tag == "a" and "href" in attributes:
+    if tag.is_link and "href" in attributes:
         older += "color:#00e;"
-    style: str = older + rules.get(tag, "") + named + inline if rules else older + inline
+    style: str = older + tag.rule + named + inline
     return style[-_LONGEST_STYLE:] if len(style) > _LONGEST_STYLE else style

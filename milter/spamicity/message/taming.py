@@ -18,42 +18,65 @@ _FEW_COPIES = 300_000  # Each tag may open all the formatting elements again, at
 _MOST_GAPS_IN_A_TAG = cython.declare(cython.int, 500)
 _NEVER = cython.declare(cython.int, 2**30)
 
-_COSTLY = r"(?=(?:[abisu]|big|body|code|em|font|html|nobr|small|strike|strong|tt)[\s/>])"
-_COSTLY_START = re.compile("<" + _COSTLY, re.IGNORECASE)
-_COSTLY_END = re.compile("</" + _COSTLY, re.IGNORECASE)
-_INLINE_DATA = re.compile(r";base64,[\w+/=\n]*", re.ASCII)
-_TAG = re.compile(r"<(?:[a-zA-Z/!][^<>]*>?)?")
+_COSTLY_NAMES = b"a b i s u big body code em font html nobr small strike strong tt".split()
+_COSTLY = cython.declare(frozenset, frozenset(map(int.from_bytes, _COSTLY_NAMES)))
+_LONGEST_COSTLY = cython.declare(cython.int, max(map(len, _COSTLY_NAMES)))
+_INLINE_DATA = re.compile(rb";base64,[\w+/=\n]*")
+_TAG = re.compile(rb"<(?:[a-zA-Z/!][^<>]*>?)?")
 
 
-def tamed(source: str, parts: int) -> str:
-    """`parts` is the number of HTML parts in the message, which share the limits."""
+def tamed(source: bytes, parts: int) -> bytes:
+    """`source` is in UTF-8. `parts` is the number of HTML parts in the message, which share the limits."""
     tags, gaps, crowded_at = _survey(source)
     if crowded_at < len(source):
-        source = _INLINE_DATA.sub("", source)
+        source = _INLINE_DATA.sub(b"", source)
         tags, gaps, crowded_at = _survey(source)
         source = _flattened_from(crowded_at, source)
     if tags * parts > _MOST_TAGS:
-        source = _flattened_from(len(source) - len(source.split("<", _MOST_TAGS // parts)[-1]) - 1, source)
+        source = _flattened_from(len(source) - len(source.split(b"<", _MOST_TAGS // parts)[-1]) - 1, source)
     if tags * parts > _FEW_TAGS or gaps * parts > _FEW_GAPS or tags * gaps * parts > _FEW_COPIES:
-        source = _COSTLY_END.sub("</" + ALIAS, _COSTLY_START.sub("<" + ALIAS, source))
+        source = _aliased(source)
     return source
 
 
-def _flattened_from(start: int, source: str) -> str:
+def _flattened_from(start: int, source: bytes) -> bytes:
     start = max(0, start)
-    return source[:start] + _TAG.sub(" ", source[start:])
+    return source[:start] + _TAG.sub(b" ", source[start:])
 
 
 @cython.cfunc
-def _survey(html: str) -> tuple[int, int, int]:
+def _aliased(html: bytes) -> bytes:
+    """With ALIAS before the name of each costly tag."""
+    source: cython.p_uchar = html
+    size: cython.Py_ssize_t = len(html)
+    pieces: list[bytes] = []
+    copied: cython.Py_ssize_t = 0
+    at: cython.Py_ssize_t
+    for at in range(size - 2):
+        if source[at] != ord("<"):
+            continue
+        start: cython.Py_ssize_t = at + 1 + (source[at + 1] == ord("/"))
+        end: cython.Py_ssize_t = start
+        name: cython.longlong = 0
+        while end < min(size - 1, start + _LONGEST_COSTLY) and ord("a") <= source[end] | 32 <= ord("z"):
+            name = name << 8 | source[end] | 32
+            end += 1
+        if (source[end] <= 32 or source[end] in b"/>") and name in _COSTLY:
+            pieces.append(source[copied:start])
+            copied = start
+    pieces.append(source[copied:size])
+    return ALIAS.encode().join(pieces)
+
+
+@cython.cfunc
+def _survey(html: bytes) -> tuple[int, int, int]:
     """The number of tags, of gaps that could part attributes, and where the first crowded tag starts.
 
     Whether a "<" or a quote counts depends on comments and the like, so this follows every reading at once.
     Each state holds the gaps counted when the oldest tag that may be in that state began.
     """
-    narrow: bytes = html.encode("latin-1", "replace")  # Much faster to read, and the same for markup.
-    source: cython.p_uchar = narrow
-    size: cython.Py_ssize_t = len(narrow)
+    source: cython.p_uchar = html
+    size: cython.Py_ssize_t = len(html)
     tags: cython.int = 0
     gaps: cython.int = 0
     in_tag: cython.int = _NEVER
@@ -62,13 +85,13 @@ def _survey(html: str) -> tuple[int, int, int]:
     start: cython.Py_ssize_t = 0
     last: cython.uint = 0  # The latest character that is no space.
     code: cython.uint
+    oldest: cython.int = _NEVER
     at: cython.Py_ssize_t
     for at in range(size):
         code = source[at]
-        if code > ord(">"):
+        if code != ord("<") if oldest == _NEVER else code > ord(">"):
             last = code
             continue
-        oldest: cython.int = min(in_tag, in_double, in_single)
         if code == ord("<"):
             tags += 1
             start = at if oldest == _NEVER else start
@@ -85,4 +108,5 @@ def _survey(html: str) -> tuple[int, int, int]:
             if gaps - oldest > _MOST_GAPS_IN_A_TAG:
                 return tags, gaps, start
         last = code if code > 32 else last
+        oldest = min(in_tag, in_double, in_single)
     return tags, gaps, size
