@@ -5,7 +5,7 @@ import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from fcntl import F_SETPIPE_SZ, fcntl
 from typing import BinaryIO, NoReturn, TypeVar
 
@@ -50,6 +50,27 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> It
             if isinstance(results, Exception):
                 raise results
             yield from results
+
+
+@contextmanager
+def meanwhile(wait: Callable[[], object]) -> Iterator[None]:
+    """Runs `wait`, which mostly waits for a disk or a server, in a thread until the block ends."""
+    failures: list[BaseException] = []
+
+    def attempt() -> None:
+        try:
+            wait()
+        except BaseException as error:
+            failures.append(error)
+
+    thread = threading.Thread(target=attempt)  # An executor takes longer to import than this saves.
+    thread.start()
+    try:
+        yield
+    finally:
+        thread.join()
+    if failures:
+        raise failures[0]
 
 
 def _work(function: Callable[[Item], Result], chunks: Iterator[Sequence[Item]], pipe: BinaryIO) -> NoReturn:

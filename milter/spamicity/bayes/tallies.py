@@ -33,6 +33,7 @@ class Tallies:
     memory = cython.declare(memoryview, visibility="readonly")
     size = cython.declare(cython.longlong, visibility="readonly")  # Tokens with a count, the base's too.
     _base: Tallies | None
+    _is_packed: cython.bint
     _slots: cython.ulonglong
     _taken: cython.ulonglong
     _touched: cython.ulonglong
@@ -43,7 +44,7 @@ class Tallies:
         """`memory` and `size` are those of a `packed` table."""
         self._use(_zeroed(_LEAST_SLOTS) if memory is None else memory)
         self.size = self._taken = size
-        self._base = None
+        self._base, self._is_packed = None, False
 
     def fork(self) -> Tallies:
         """A table with the same counts that can change without changing this one."""
@@ -60,12 +61,14 @@ class Tallies:
 
     def packed(self, least_messages: cython.uint = 1) -> Tallies:
         """One table with no base, without the tokens whose plain counts sum to less than given."""
+        if least_messages == 1 and self._is_packed:
+            return self
         kept = self.size if least_messages == 1 else sum(self.sizes_by_count()[least_messages:])
         table = Tallies(_zeroed(max(_LEAST_SLOTS, kept * 3 // 2)))
         table._take_in(self, least_messages, None)
         if self._base is not None:
             table._take_in(self._base, least_messages, self)
-        table.size = table._taken
+        table.size, table._is_packed = table._taken, True
         return table
 
     def sizes_by_count(self) -> list[int]:
@@ -113,6 +116,7 @@ class Tallies:
         size: cython.Py_ssize_t = len(hashes)
         at: cython.Py_ssize_t
         cell: cython.ulonglong
+        self._is_packed = False
         if 4 * (self._taken + size) > 3 * self._slots:
             self._grow(size)
         for at in range(size):

@@ -18,6 +18,7 @@ from spamicity.bayes.replay import interleaved, is_due
 from spamicity.learning.course import changes_among, learn_in_turn, lessons_after, rerun
 from spamicity.message import tokens
 from spamicity.message.identity import identity
+from spamicity.parallel import meanwhile
 from spamicity.progress import progress
 from spamicity.settings.schema import Settings
 from spamicity.store import replica
@@ -59,7 +60,9 @@ def training(settings: Settings, patience: float = PATIENCE) -> Iterator["Traine
             snapshot = trainer.conclude()
             # Readers that see a new generation wait here for its snapshot, rather than work it out.
             with replica.model_lock(settings.state_dir):
-                transaction.close()
+                with meanwhile(transaction.close):
+                    if snapshot:
+                        snapshot.model.tallies = snapshot.model.tallies.packed()
                 if snapshot:
                     replica.save(settings.state_dir, snapshot)
         if trainer.erased:
