@@ -94,6 +94,7 @@ class Weighing:
         whole: _Sums = _Sums()
         whole.length = 1
 
+        # The text counts up to the opening that scores highest: each is twice the last, and the last is all.
         text: _Sums = whole
         read_to: cython.Py_ssize_t = 0
         offset: cython.double = 0

@@ -15,7 +15,7 @@ Field = tuple[bytes, bytes]
 Kinds = tuple[tuple[bytes, int], ...]
 
 _LONGEST_VALUE = cython.declare(cython.int, LONGEST_VALUE)
-_ZERO = cython.declare(bytearray, bytearray(1))
+_ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
 _FIRST_CAPACITY = cython.declare(cython.int, 60)
 
 

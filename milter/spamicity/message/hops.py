@@ -1,7 +1,7 @@
 """Received lines: which of them our own site wrote, and who handed the message to it."""
 
 import re
-from _socket import AF_INET, inet_pton
+from _socket import AF_INET, inet_pton  # `socket` itself is slow to import.
 from functools import lru_cache
 from ipaddress import IPv4Network, IPv6Network, ip_address
 
@@ -82,7 +82,7 @@ def is_within(address: bytes, networks: tuple[Network, ...]) -> bool:
 def _is_public(address: bytes) -> bool:
     try:
         if address.find(b":") < 0 and inet_pton(AF_INET, address.decode())[0] not in _SPECIAL_OCTETS:
-            return True  # `ipaddress` takes twenty times as long, and most clients are new to the cache.
+            return True  # `ipaddress` is slow, and most clients are new to the cache.
         return ip_address(address.decode()).is_global
     except (ValueError, OSError):
         return False

@@ -31,6 +31,7 @@ class Part(Struct, gc=False):
 def read_parts(head: Head) -> list[Part]:
     mime = head.only(_MIME)
     message, head_end = head.message, head.end
+    # A multipart's boundary is new every time, and would only churn the cache.
     if len(mime) < _LONGEST_TYPE and mime.find(b"ultipart/") < 0 and (plain := _plain_text_type(mime)):
         return [Part(plain[0], "", webencodings.decode(message[head_end + 1 :], plain[1])[0], True)]
     parts: list[Part] = []

@@ -31,7 +31,7 @@ _HOST_CHARACTERS = cython.declare(
         byte if byte < 128 and (chr(byte).isalnum() or byte in b"._-:[]") else ord("?") for byte in range(256)
     ),
 )
-_ZERO = cython.declare(bytearray, bytearray(1))
+_ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
 _USUAL_HEAD = cython.declare(cython.int, 3000)
 
 

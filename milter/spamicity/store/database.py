@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
-from itertools import chain
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -78,17 +77,6 @@ class Database:
         """Run `sql`, which has `IN ({})`, over any number of keys."""
         chunks = (keys[at : at + _MOST_PARAMETERS] for at in range(0, len(keys), _MOST_PARAMETERS))
         return [row for chunk in chunks for row in self.run(sql.format(marks(len(chunk))), chunk)]
-
-    def insert(self, sql: str, rows: Sequence[Row]) -> None:
-        """Run `sql`, which has `VALUES {}`. Many rows a statement are faster, and wake other threads less."""
-        if not rows:
-            return
-        one, at_once = f"({marks(len(rows[0]))})", _MOST_PARAMETERS // len(rows[0])
-        whole = len(rows) - len(rows) % at_once
-        lots = (list(chain.from_iterable(rows[at : at + at_once])) for at in range(0, whole, at_once))
-        if whole:
-            self.run_many(sql.format(", ".join([one] * at_once)), lots)
-        self.run_many(sql.format(one), rows[whole:])
 
     def reading(self) -> AbstractContextManager[None]:
         """Every query in the block sees the same moment."""

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
-from spamicity.store.database import PATIENCE, Database
+from spamicity.store.database import PATIENCE, Database, marks
 from spamicity.store.schema import HISTORY
 
 CLUES_KEPT = 10
@@ -59,8 +59,9 @@ class History(Database):
         self._keep_days = settings.history.keep_days
 
     def add(self, records: Sequence[Record]) -> None:
+        query = f"INSERT INTO verdicts VALUES ({marks(len(Record.__struct_fields__))}) ON CONFLICT DO NOTHING"
         with self.writing(take_turns=False):
-            self.insert("INSERT INTO verdicts VALUES {} ON CONFLICT DO NOTHING", list(map(astuple, records)))
+            self.run_many(query, map(astuple, records))
 
     def find(self, condition: str, parameters: Sequence[object], most: int) -> list[Record]:
         """Newest first. `condition` is SQL of our own."""

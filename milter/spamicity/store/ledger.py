@@ -10,7 +10,7 @@ from spamicity.bayes.lessons import Lesson, Trust
 from spamicity.bayes.recipe import Recipe
 from spamicity.message import tokens
 from spamicity.settings.schema import Settings
-from spamicity.store.database import PATIENCE, Database, NewerFormat, Row, StoreError
+from spamicity.store.database import PATIENCE, Database, NewerFormat, Row, StoreError, marks
 from spamicity.store.schema import LEDGER
 
 _COLUMNS = (
@@ -89,12 +89,12 @@ class Ledger(Database):
         return [_entry(row) for row in sorted(rows)]
 
     def append(self, entries: Iterable[Entry]) -> None:
-        rows = [
+        rows = (
             (e.seq, e.batch, e.identity, int(e.is_spam), int(e.trust), e.source, e.reporter, e.learned_at,
              e.weight, e.replaced_weight, e.held_out)
             for e in entries
-        ]  # fmt: skip
-        self.insert(f"INSERT INTO lessons ({_COLUMNS}) VALUES {{}}", rows)
+        )  # fmt: skip
+        self.run_many(f"INSERT INTO lessons ({_COLUMNS}) VALUES ({marks(11)})", rows)
 
     def save_weights(self, entries: Iterable[Entry]) -> None:
         self.run_many(

@@ -11,7 +11,7 @@ class Area(NamedTuple):
     version: int
     tables: dict[str, str]
     indexes: dict[str, str]
-    is_precious: bool = True  # If not, a power cut may take its last few seconds.
+    is_precious: bool = True  # If not, a power cut may take its latest rows.
 
 
 LEDGER = Area(

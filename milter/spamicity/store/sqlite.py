@@ -27,7 +27,6 @@ class SQLite:
             with files.locked(path.with_name("create.lock")):
                 self.run("PRAGMA page_size = 16384")
                 self.run("PRAGMA journal_mode = WAL")
-        self.run("PRAGMA temp_store = MEMORY")  # Else each statement of many rows writes a file to undo them.
         if not is_precious:
             self.run("PRAGMA synchronous = NORMAL")
         self.run("PRAGMA journal_size_limit = 16777216")
