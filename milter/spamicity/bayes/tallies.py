@@ -33,7 +33,6 @@ class Tallies:
     memory = cython.declare(memoryview, visibility="readonly")
     size = cython.declare(cython.longlong, visibility="readonly")  # Tokens with a count, the base's too.
     _base: Tallies | None
-    _is_packed: cython.bint
     _slots: cython.ulonglong
     _taken: cython.ulonglong
     _touched: cython.ulonglong
@@ -44,7 +43,7 @@ class Tallies:
         """`memory` and `size` are those of a `packed` table."""
         self._use(_zeroed(_LEAST_SLOTS) if memory is None else memory)
         self.size = self._taken = size
-        self._base, self._is_packed = None, False
+        self._base = None
 
     def fork(self) -> Tallies:
         """A table with the same counts that can change without changing this one."""
@@ -60,15 +59,19 @@ class Tallies:
         return twin
 
     def packed(self, least_messages: cython.uint = 1) -> Tallies:
-        """One table with no base, without the tokens whose plain counts sum to less than given."""
-        if least_messages == 1 and self._is_packed:
-            return self
+        """One table with no base, without the tokens whose plain counts sum to less than given.
+
+        It is this very table if that is so already.
+        """
         kept = self.size if least_messages == 1 else sum(self.sizes_by_count()[least_messages:])
-        table = Tallies(_zeroed(max(_LEAST_SLOTS, kept * 3 // 2)))
+        slots = max(_LEAST_SLOTS, kept * 3 // 2)
+        if self._base is None and self._taken == kept and self._slots == slots:
+            return self
+        table = Tallies(_zeroed(slots))
         table._take_in(self, least_messages, None)
         if self._base is not None:
             table._take_in(self._base, least_messages, self)
-        table.size, table._is_packed = table._taken, True
+        table.size = table._taken
         return table
 
     def sizes_by_count(self) -> list[int]:
@@ -116,7 +119,6 @@ class Tallies:
         size: cython.Py_ssize_t = len(hashes)
         at: cython.Py_ssize_t
         cell: cython.ulonglong
-        self._is_packed = False
         if 4 * (self._taken + size) > 3 * self._slots:
             self._grow(size)
         for at in range(size):

@@ -66,7 +66,7 @@ class Weighing:
     score = cython.declare(cython.double, visibility="readonly")
     leaning = cython.declare(cython.double, visibility="readonly")  # The plain tallies' part of the score.
     _memory: bytearray
-    _ratios: cython.p_double  # The weighted and the plain one of each token.
+    _ratios: cython.double[::1]  # The weighted and the plain one of each token.
     _runs: list[Run]
     _plain_ham: cython.double
     _plain_spam: cython.double
@@ -77,9 +77,9 @@ class Weighing:
         self._runs = []
         self.score = self.leaning = 0
         self._memory = bytearray(16 * size)
-        self._ratios = _as_doubles(self._memory)
         if not size or not (counts[0] or counts[1]):
             return
+        self._ratios = memoryview(self._memory).cast("d")
         # Every lesson has the first token. Scaling by its tallies makes the classes' sizes immaterial.
         mean: cython.double = (counts[0] + 2.0 + counts[1]) / 2
         self._plain_ham, self._plain_spam = mean / (counts[0] + 1.0), mean / (counts[1] + 1.0)
@@ -133,7 +133,7 @@ class Weighing:
         """With these tokens added. Their ratios are noted on the way."""
         sums: _Sums = _Sums()
         sums.weighted, sums.plain = before.weighted, before.plain
-        ratios: cython.p_double = self._ratios
+        ratios: cython.double[::1] = self._ratios
         plain_ham, plain_spam = self._plain_ham, self._plain_spam
         weighted_ham, weighted_spam = 1 / self._weighted_spam, self._weighted_spam
         known: cython.Py_ssize_t = 0
@@ -226,14 +226,6 @@ def _plain_gain(sums: _Sums) -> cython.double:
 @cython.cfunc
 def _fullness(sums: _Sums) -> cython.double:
     return sums.length / (sums.length + _LEAST_LENGTH)
-
-
-@cython.cfunc
-@cython.inline
-def _as_doubles(memory: bytearray) -> cython.p_double:
-    if cython.compiled:
-        return cython.cast(cython.p_double, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("d")
 
 
 @cython.cfunc

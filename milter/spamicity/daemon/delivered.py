@@ -1,7 +1,6 @@
 """What stands in for the envelope when a message comes without one: the headers that our MTA wrote."""
 
 import re
-from io import BytesIO
 from typing import IO
 
 from spamicity.daemon.policy import Decision, Policies
@@ -17,10 +16,9 @@ _QUEUE_ID = re.compile(rb" id ([\w.-]{1,64})(?:[ ;]|$)")
 
 def mail_of(message: IO[bytes], size: int, recipient: bytes, relays: tuple[Network, ...]) -> Mail:
     head = raw_head(message)
-    hops = b"".join(head.named(b"received"))
     queue_id = _QUEUE_ID.search(head.value(b"received"))
     return Mail(
-        client_address=real_client(BytesIO(hops), relays) or b"",
+        client_address=real_client(head, relays) or b"",
         server_name=b"",
         queue_id=queue_id[1] if queue_id else b"",
         authenticated=False,

@@ -115,7 +115,7 @@ def _record(entry: _Entry) -> Record:
         verdict.required if verdict else None,
         verdict.label if verdict else "unscanned",
         _ACTION_NAMES[decision.action] if decision else "pass",
-        verdict.stage._value_ if verdict else "",
+        str(verdict.stage) if verdict else "",
         entry.note,
         _pack(scan.clues(CLUES_KEPT)) if scan else _NO_CLUES,
     )

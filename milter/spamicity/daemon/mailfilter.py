@@ -20,6 +20,7 @@ from spamicity.message.subject import tagged
 from spamicity.protocols.mail import PROBE_ID, Answer, Fate, Mail, bare
 from spamicity.quarantine.envelope import Envelope, new_id, recipient_key
 from spamicity.quarantine.maildir import Maildir
+from spamicity.rewrite import raw_head
 from spamicity.scan import Scan
 from spamicity.settings.values import networks
 
@@ -63,14 +64,15 @@ class MailFilter:
     def _judge(self, mail: Mail) -> Answer | Deferred:
         context = self._context
         relayed = bool(self._relays) and is_within(mail.client_address, self._relays)
-        if relayed:
-            mail.client_address = real_client(_opened(mail), self._relays) or mail.client_address
+        relayed_head = raw_head(_opened(mail)) if relayed else None
+        if relayed_head:
+            mail.client_address = real_client(relayed_head, self._relays) or mail.client_address
         if mail.authenticated or (self._trusted and is_within(mail.client_address, self._trusted)):
             self._journal.skipped(mail, "authenticated" if mail.authenticated else "trusted")
             return Answer()
         scanner = context.scanner()
         scan = context.timed_scan(scanner, mail.content if isinstance(mail.content, bytes) else _opened(mail))
-        if relayed and is_released(_opened(mail), scanner.model.key, scan.content, mail.recipients):
+        if relayed_head and is_released(relayed_head, scanner.model.key, scan.content, mail.recipients):
             self._journal.skipped(mail, "released")
             return Answer()
         decisions = [Decision(scan.verdict.action, scan.verdict)]

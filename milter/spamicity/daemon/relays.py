@@ -2,9 +2,7 @@
 
 import hmac
 import re
-from typing import IO
 
-from spamicity.message.canonical import HEAD_LIMIT
 from spamicity.message.fields import Head
 from spamicity.message.hops import Network, client_of, is_within
 from spamicity.protocols.mail import bare
@@ -15,9 +13,9 @@ from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
 _OVERLONG_HELO = re.compile(rb"received:\s*from\s+\S{256}", re.IGNORECASE)
 
 
-def real_client(message: IO[bytes], relays: tuple[Network, ...]) -> bytes | None:
+def real_client(head: Head, relays: tuple[Network, ...]) -> bytes | None:
     """The first client that is no relay. Only relays wrote the Received lines down to it."""
-    for field in Head(message.read(HEAD_LIMIT)).named(b"received"):
+    for field in head.named(b"received"):
         if _OVERLONG_HELO.match(field):
             return b"unknown"
         client = client_of(field)
@@ -26,8 +24,8 @@ def real_client(message: IO[bytes], relays: tuple[Network, ...]) -> bytes | None
     return None
 
 
-def is_released(message: IO[bytes], key: int, content: bytes, recipients: list[bytes]) -> bool:
-    claimed = Head(message.read(HEAD_LIMIT)).value(VOUCHER_HEADER.lower())
+def is_released(head: Head, key: int, content: bytes, recipients: list[bytes]) -> bool:
+    claimed = head.value(VOUCHER_HEADER.lower())
     if not claimed or len(recipients) != 1:
         return False
     return hmac.compare_digest(claimed, voucher(key, content, recipient_key(bare(recipients[0]))))

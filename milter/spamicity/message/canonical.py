@@ -46,7 +46,7 @@ def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
     else:
         file = BytesIO(message) if isinstance(message, bytes) else message
         start = _filled(b"", file)
-    preamble = None if start.startswith(b"Re") else _PREAMBLE.match(start)  # Received, or Return-Path.
+    preamble = _PREAMBLE.match(start)
     head = Head(start[:HEAD_LIMIT], min(preamble.end(), HEAD_LIMIT) if preamble else 0)
     body_start: cython.Py_ssize_t = head.end
     if file is not None:

@@ -23,9 +23,8 @@ _FIRST_CAPACITY = cython.declare(cython.int, 60)
 @cython.cclass
 class Head:
     message = cython.declare(bytes, visibility="readonly")
-    end = cython.declare(
-        cython.Py_ssize_t, visibility="readonly"
-    )  # At the blank line, or one that is no field.
+    # At the blank line, or one that is no field.
+    end = cython.declare(cython.Py_ssize_t, visibility="readonly")
     # Two unsigned 32-bit numbers a field: where it starts, and its name's length. Then comes `end`.
     offsets = cython.declare(bytearray, visibility="readonly")
     _offsets: cython.p_uint

@@ -15,7 +15,7 @@ def tagged(value: bytes, tag: str) -> bytes | None:
 
 def untagged(field: bytes, tag: str | None) -> bytes:
     """The field in UTF-8 without tags; nothing if only tags were there."""
-    value: bytes = value_of(field)
+    value = value_of(field)
     if value.find(b"=?") >= 0:  # A reply can quote the tag inside an encoded word.
         value = b" ".join(decoded(value).encode().split())
     if tag or value.lower().find(b"spam") >= 0:

@@ -156,7 +156,6 @@ class TokenSet:
     _offered: cython.Py_ssize_t  # Those past `_count` may be repeats, until `_settle` has seen them.
     _room: cython.int
     _capacity: cython.int
-    _index_mask: cython.uint
     _hashes: cython.p_ulonglong
     _places: cython.p_ulonglong  # The source, make, start and end of each, packed.
     _index: cython.p_uint
@@ -182,11 +181,6 @@ class TokenSet:
     def hashes(self) -> memoryview:
         return memoryview(self._memory[0])[: 8 * self._count].cast("Q")
 
-    def named(self, shares: list[tuple[int, float]], scale: cython.double) -> list[tuple[str, float]]:
-        """These positions' names, each with its share times `scale`."""
-        return [(self.name(position), scale * share) for position, share in shares]
-
-    @cython.ccall
     def name(self, position: cython.int) -> str:
         if not 0 <= position < self._count:
             raise IndexError(position)
@@ -412,10 +406,10 @@ class TokenSet:
             hashes[: 8 * self._capacity], places[: 8 * self._capacity], _ = self._memory
         self._memory = hashes, places, index
         self._hashes, self._places, self._index = _as_hashes(hashes), _as_hashes(places), _as_numbers(index)
-        self._capacity, self._index_mask = capacity, 4 * capacity - 1
+        self._capacity = capacity
         number: cython.int
         for number in range(self._count):
-            _is_new(self._index, self._index_mask, self._hashes[number])
+            _is_new(self._index, capacity, self._hashes[number])
 
     @cython.cfunc
     @cython.inline
@@ -440,7 +434,7 @@ class TokenSet:
         """Make tokens of what was offered, and close up over the repeats."""
         count: cython.Py_ssize_t = self._count
         hashes, places, index, repeats = self._hashes, self._places, self._index, self._repeats
-        mask: cython.uint = self._index_mask
+        capacity: cython.uint = self._capacity
         key: cython.ulonglong = self._key
         place: cython.ulonglong = self.place
         at: cython.Py_ssize_t
@@ -449,15 +443,16 @@ class TokenSet:
             if self._stop_words is not None and token in self._stop_words:
                 continue
             hashes[count], places[count] = token, places[at]
-            count += _is_new(index, mask, token) | repeats
+            count += _is_new(index, capacity, token) | repeats
         self._count = self._offered = count
 
 
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _is_new(index: cython.p_uint, mask: cython.uint, token: cython.ulonglong) -> cython.bint:
+def _is_new(index: cython.p_uint, capacity: cython.uint, token: cython.ulonglong) -> cython.bint:
     """Whether the index lacked the token, which it now has: its low bits, in a slot that others choose."""
+    mask: cython.uint = 4 * capacity - 1  # Four slots for each token.
     mark: cython.uint = token & _LOW_BITS | 1
     slot: cython.uint = token >> 40 & mask
     while min(index[slot], index[slot] ^ mark):  # Neither free nor its own: one test, which seldom holds.

@@ -78,7 +78,6 @@ class Session:
         self.closed, self._agreement = False, None
         self._input, self._at, self._arrived, self._lacking = b"", 0, [], 0
         self._output = []
-        self._recipients, self._forged, self._pieces, self._envelope_size = [], {}, [], 0
         self._spool = None
         self._forget_client()
 
@@ -140,9 +139,7 @@ class Session:
         self.in_message = self._authenticated = self._in_body = False
         self._queue_id = b""
         self._sender, self._sender_options = b"<>", b""
-        if self._envelope_size:
-            self._recipients, self._forged = [], {}
-        del self._pieces[:]
+        self._recipients, self._forged, self._pieces = [], {}, []
         self._head = _ZERO
         self._envelope_size = self._head_size = self._buffered = self._size = 0
 
@@ -328,7 +325,7 @@ class Session:
             self._authenticated,
             self._sender,
             self._sender_options.rstrip(b"\0").split(b"\0") if self._sender_options else [],
-            self._recipients or [],
+            self._recipients,
             self._subject,
             self._size,
             b"".join(self._pieces) if self._spool is None else self._spool,
