@@ -40,8 +40,7 @@ def test_the_clues_are_the_largest_shares(text, most):
     assert all(exact[at] == share for at, share in strongest)
     assert len(dict(strongest)) == len(strongest)
     sizes = [abs(share) for _, share in strongest]
-    assert sizes == sorted(sizes, reverse=True)
-    assert sizes == pytest.approx(sorted(filter(None, map(abs, exact)), reverse=True)[:most], abs=0.01)
+    assert sizes == sorted(filter(None, map(abs, exact)), reverse=True)[:most]
 
 
 def test_scores_do_not_depend_on_the_key():

@@ -11,9 +11,10 @@ from cython.cimports.libc.math import log
 # Tokens from one position to another, and what the logs of their two ratios are multiplied by.
 Run = tuple[int, int, float, float]
 
-_ONE = cython.declare(cython.longlong, 1023 << 52)
-_MANTISSA = cython.declare(cython.longlong, (1 << 52) - 1)
-_STEP = cython.declare(cython.double, 1 / (1 << 52))
+# A double's bits, read as an integer, give its log to within _ROUGH_ERROR. The 44 centres that error.
+_ONE = cython.declare(cython.longlong, (1023 << 52) - (44 << 42))
+_ROUGH_LOG = cython.declare(cython.double, log(2) / (1 << 52))
+_ROUGH_ERROR = cython.declare(cython.double, 0.031)
 
 
 @cython.final
@@ -28,16 +29,18 @@ class Shares:
         self._ratios, self._runs, self._size = ratios, runs, len(ratios) // 16
 
     def __iter__(self) -> Iterator[float]:
-        return iter([self._share(at) for at in range(self._size)])
+        shares = [0.0] * self._size
+        for start, end, first, second in self._runs:
+            for at in range(max(0, start), min(end, self._size)):
+                shares[at] = _share(_as_doubles(self._ratios), at, first, second)
+        return iter(shares)
 
     def strongest(self, most: cython.Py_ssize_t) -> list[tuple[int, float]]:
-        """The positions and shares that are farthest from zero, farthest first.
-
-        They are picked by rough logs, so the last may stand in for one that is up to 0.01 larger.
-        """
+        """The positions and shares that are farthest from zero, farthest first."""
         most = max(0, min(most, self._size))
         memory: bytearray = bytearray(16 * most + 16)
         best: cython.p_double = _as_doubles(memory)  # A share, then its position, and so on.
+        ratios: cython.p_double = _as_doubles(self._ratios)
         bits: cython.p_longlong = _as_bits(self._ratios)
         found: cython.Py_ssize_t = 0
         floor: cython.double = 0
@@ -47,30 +50,26 @@ class Shares:
         second: cython.double
         at: cython.Py_ssize_t
         for start, end, first, second in self._runs:
+            slack: cython.double = _ROUGH_ERROR * (abs(first) + abs(second))
             for at in range(max(0, start), min(end, self._size)):
-                size: cython.double = abs(
-                    first * _rough_log(bits[2 * at]) + second * _rough_log(bits[2 * at + 1])
-                )
-                if size > floor:
-                    _insert(best, found, size, at)
+                rough: cython.double = first * (bits[2 * at] - _ONE) + second * (bits[2 * at + 1] - _ONE)
+                if abs(rough) * _ROUGH_LOG + slack <= floor:
+                    continue
+                share: cython.double = _share(ratios, at, first, second)
+                if abs(share) > floor:
+                    _insert(best, found, share, at)
                     found = min(found + 1, most)
-                    floor = best[2 * found - 2] if found == most > 0 else 0
-        for at in range(found):
-            position: cython.Py_ssize_t = cython.cast(cython.Py_ssize_t, best[2 * at + 1])
-            _insert(best, at, self._share(position), position)
+                    floor = abs(best[2 * found - 2]) if found == most > 0 else 0
         return [(cython.cast(cython.Py_ssize_t, best[2 * at + 1]), best[2 * at]) for at in range(found)]
 
-    @cython.cfunc
-    def _share(self, at: cython.Py_ssize_t) -> cython.double:
-        ratios: cython.p_double = _as_doubles(self._ratios)
-        start: cython.Py_ssize_t
-        end: cython.Py_ssize_t
-        first: cython.double
-        second: cython.double
-        for start, end, first, second in self._runs:
-            if start <= at < end:
-                return first * log(ratios[2 * at]) + second * log(ratios[2 * at + 1])
-        return 0.0
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _share(
+    ratios: cython.p_double, at: cython.Py_ssize_t, first: cython.double, second: cython.double
+) -> cython.double:
+    return first * log(ratios[2 * at]) + second * log(ratios[2 * at + 1])
 
 
 @cython.cfunc
@@ -83,15 +82,6 @@ def _insert(
         best[2 * count], best[2 * count + 1] = best[2 * count - 2], best[2 * count - 1]
         count -= 1
     best[2 * count], best[2 * count + 1] = share, position
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _rough_log(bits: cython.longlong) -> cython.double:
-    """Of the double with these bits: its exponent, and a parabola through its mantissa."""
-    fraction: cython.double = (bits & _MANTISSA) * _STEP
-    return (bits - _ONE) * (0.693147 * _STEP) + 0.240186 * fraction * (1 - fraction)
 
 
 @cython.cfunc

@@ -3,11 +3,17 @@
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
-from tempfile import TemporaryFile
+from tempfile import SpooledTemporaryFile
+from threading import Semaphore
 from typing import IO
 
 from spamicity import log
 from spamicity.errors import describe
+
+# A file adds half to a large message's cost, so a few at a time may do without one.
+IN_MEMORY = 4 * 1024 * 1024
+PLACES_IN_MEMORY = 3
+_free_places = Semaphore(PLACES_IN_MEMORY)
 
 
 class FileSpool:
@@ -15,9 +21,9 @@ class FileSpool:
 
     def __init__(self, folder: Path) -> None:
         self.is_whole = True
-        self._folder = folder
         self._start: bytes | None = None
-        self._file: IO[bytes] | None = None
+        self._has_place = _free_places.acquire(blocking=False)
+        self._file = SpooledTemporaryFile(IN_MEMORY if self._has_place else 1, dir=str(folder))  # noqa: SIM115
 
     def write(self, data: bytes) -> None:
         if self._start is None:
@@ -25,7 +31,6 @@ class FileSpool:
         if not self.is_whole:
             return
         try:
-            self._file = self._file or TemporaryFile(dir=self._folder)  # noqa: SIM115
             self._file.write(data)
             self._file.flush()
         except OSError as error:
@@ -34,12 +39,14 @@ class FileSpool:
             self.close()
 
     def rewound(self) -> IO[bytes]:
-        if not (self.is_whole and self._file):
+        if not self.is_whole:
             return BytesIO(self._start or b"")
         self._file.seek(0)
         return self._file
 
     def close(self) -> None:
-        if self._file:
-            with suppress(OSError):
-                self._file.close()
+        with suppress(OSError):
+            self._file.close()
+        if self._has_place:
+            self._has_place = False
+            _free_places.release()
