@@ -18,7 +18,9 @@ class SQLite:
         files.make_folder(path.parent)
         files.touch(path)  # SQLite gives its side files this one's owner and mode.
         try:
-            self._connection = sqlite3.connect(path, patience, isolation_level=None, check_same_thread=False)
+            self._connection = sqlite3.connect(
+                path, timeout=patience, isolation_level=None, check_same_thread=False
+            )
         except sqlite3.Error as error:
             raise self._explained(error) from None
         self.run("PRAGMA secure_delete = ON")
