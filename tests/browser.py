@@ -2,7 +2,6 @@
 
 import io
 import re
-import shutil
 import time
 from contextlib import contextmanager
 from email import message_from_bytes, policy
@@ -10,7 +9,7 @@ from email.header import Header
 
 from playwright.sync_api import sync_playwright
 
-from servers.process import free_port
+from servers.process import free_port, require
 from spamicity.quarantine.envelope import Envelope, new_id
 from spamicity.quarantine.links import link_for
 from spamicity.quarantine.maildir import Maildir
@@ -21,8 +20,7 @@ PASSWORD = "correct horse battery"
 
 @contextmanager
 def chromium():
-    path = shutil.which("chromium")
-    assert path, "install chromium"
+    path = require("chromium", root=False)
     flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking", "--disable-sync"]
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=path, args=flags)

@@ -5,7 +5,7 @@ import subprocess
 from contextlib import contextmanager
 
 from installation import ROOT
-from servers.dovecot import MAIL_USER, Dovecot
+from servers.dovecot import MAIL_USER, Dovecot, dovecot_version
 from servers.postfix import Postfix
 
 
@@ -41,7 +41,7 @@ def dovecot_for(site, users=None):
         for shipped, private in places.items():
             text = text.replace(shipped, private)
         path.write_text(text)
-    with Dovecot(users, config=f"!include {scripts}/dovecot-2.3.conf") as dovecot:
+    with Dovecot(users, config=f"!include {scripts}/dovecot-{dovecot_version()}.conf") as dovecot:
         for script in scripts.glob("*.sieve"):
             dovecot.compile_sieve(script)
         yield dovecot

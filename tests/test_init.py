@@ -10,6 +10,7 @@ import pytest
 
 from browser import hold
 from installation import unseen
+from servers.dovecot import Dovecot
 from servers.postfix import Postfix
 from servers.process import free_port, is_listening, output_of, require, wait_for
 from servers.sendmail import Sendmail
@@ -149,5 +150,6 @@ def test_the_lines_for_systemd_point_every_service_at_other_places(site):
 def test_the_sieve_rule_compiles(site):
     rule = site.folder / "junk.sieve"
     rule.write_text("\n".join(step(site.run("init"), "Dovecot")))
-    output_of(require("sievec"), "-c", os.devnull, rule)
+    with Dovecot() as dovecot:
+        dovecot.compile_sieve(rule)
     assert rule.with_suffix(".svbin").exists()

@@ -100,13 +100,39 @@ def test_imap_folders_are_read_once_and_left_as_they_are(trained):
 
         trained.configure(retrain={"imap": [account | {"spam": ["Spam"]}]})
         assert "no folder is named Spam; it has" in trained.fails("retrain")
-        trained.configure(retrain={"imap": [account | {"tls": "starttls"}]})
-        assert "STARTTLS" in trained.fails("retrain")
         password.write_text("mistyped")
         trained.configure(retrain={"imap": [account]})
         error = trained.fails("retrain")
         assert "Authentication failed" in error
         assert "mistyped" not in error
+
+
+@pytest.mark.parametrize("tls", ["implicit", "starttls"])
+def test_imap_over_tls_logs_in_only_with_a_trusted_certificate_for_that_host(trained, tls, monkeypatch):
+    (password := trained.folder / "password").write_text("secret")
+    with Dovecot({ALICE: "secret"}) as dovecot:
+        port = dovecot.imaps_port if tls == "implicit" else dovecot.imap_port
+        account = {"port": port, "tls": tls, "user": ALICE, "password_file": str(password), "spam": ["Junk"]}
+        trained.configure(retrain={"imap": [account | {"host": "127.0.0.1"}]})
+        assert "certificate verify failed" in trained.fails("retrain")
+        monkeypatch.setenv("SSL_CERT_FILE", str(dovecot.certificate))
+        trained.configure(retrain={"imap": [account | {"host": "localhost"}]})
+        assert "not valid for 'localhost'" in trained.fails("retrain")
+        assert ALICE not in dovecot.log
+
+        with dovecot.imap(ALICE) as client:
+            client.append("Junk", None, None, unseen("spam"))
+        trained.configure(retrain={"imap": [account | {"host": "127.0.0.1"}]})
+        assert "mail: 1 learned." in trained.run("retrain", "-v")
+
+
+def test_imap_never_does_without_the_tls_that_was_asked_for(trained):
+    (password := trained.folder / "password").write_text("secret")
+    with Dovecot({ALICE: "secret"}, config="ssl = no") as dovecot:
+        account = {"host": "127.0.0.1", "port": dovecot.imap_port, "tls": "starttls", "user": ALICE}
+        trained.configure(retrain={"imap": [account | {"password_file": str(password), "spam": ["Junk"]}]})
+        assert "STARTTLS" in trained.fails("retrain")
+        assert ALICE not in dovecot.log
 
 
 def test_unreadable_messages_and_folders_are_reported_and_the_rest_goes_on(trained):

@@ -10,7 +10,7 @@ from servers.exim import Exim
 from servers.mta import Edit, Mta
 from servers.postfix import Postfix
 from servers.postgresql import PostgreSQL
-from servers.process import require, scratch_folder
+from servers.process import require
 from servers.pymilter_twin import PymilterTwin
 from servers.sendmail import Sendmail
 from servers.sink import Sink
@@ -94,19 +94,14 @@ def test_sendmail_takes_a_login_then_holds_and_releases(twin, sink):
         assert b"(authenticated" in sink.wait().raw
 
 
-def test_dovecot_checks_logins_and_files_by_sieve():
-    with scratch_folder() as folder:
-        script = folder / "junk.sieve"
-        script.write_text('require "fileinto"; if exists "X-Spam-Flag" { fileinto "Junk"; }')
-        with (
-            Dovecot(config=f"plugin {{\nsieve_before = {script}\n}}") as dovecot,
-            Postfix(lmtp_port=dovecot.lmtp_port, auth_socket=dovecot.auth_socket) as postfix,
-        ):
-            dovecot.compile_sieve(script)
-            postfix.send(MAIL, login=(READER, "secret"))
-            assert dovecot.wait(READER, mailbox="Junk").endswith(BODY)
-            assert dovecot.messages(READER) == []
-            postfix.wait_for_log(f"sasl_username={READER}")
+def test_dovecot_checks_logins_and_delivers():
+    with (
+        Dovecot() as dovecot,
+        Postfix(lmtp_port=dovecot.lmtp_port, auth_socket=dovecot.auth_socket) as postfix,
+    ):
+        postfix.send(MAIL, login=(READER, "secret"))
+        assert dovecot.wait(READER).endswith(BODY)
+        postfix.wait_for_log(f"sasl_username={READER}")
 
 
 def test_exim_asks_spamd(sink):

@@ -1,4 +1,4 @@
-"""A private Dovecot 2.3 with IMAP, LMTP, Sieve and logins for Postfix. Needs root."""
+"""A private Dovecot 2.3 or 2.4 with IMAP, LMTP, Sieve and logins for Postfix. Needs root."""
 
 import imaplib
 import shutil
@@ -7,6 +7,8 @@ from contextlib import contextmanager
 from servers.process import Server, free_port, output_of, require, wait_for
 
 MAIL_USER, MAIL_GROUP = "nobody", "nogroup"  # They own the mail, and run Sieve's programs.
+CERTIFICATE_REQUEST = """req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -noenc
+    -subj /CN=imap.example.com -addext subjectAltName=IP:127.0.0.1"""
 
 SETTINGS = """\
 base_dir = {folder}/run
@@ -14,22 +16,11 @@ state_dir = {folder}/state
 log_path = {folder}/log
 hostname = imap.example.com
 postmaster_address = postmaster@example.com
-import_environment = $import_environment DOVECOT_HOSTDOMAIN=imap.example.com
 protocols = imap lmtp
 listen = 127.0.0.1
-ssl = no
+ssl = yes
 auth_mechanisms = plain login
 auth_failure_delay = 0
-mail_location = maildir:~/Maildir
-passdb {{
-  driver = passwd-file
-  args = {folder}/passwd
-}}
-userdb {{
-  driver = passwd-file
-  args = {folder}/passwd
-  default_fields = uid={user} gid={group} home={folder}/home/%u
-}}
 namespace inbox {{
   inbox = yes
 {mailboxes}
@@ -37,6 +28,9 @@ namespace inbox {{
 service imap-login {{
   inet_listener imap {{
     port = {imap_port}
+  }}
+  inet_listener imaps {{
+    port = {imaps_port}
   }}
 }}
 service lmtp {{
@@ -49,17 +43,41 @@ service auth {{
     user = postfix
   }}
 }}
-protocol lmtp {{
-  mail_plugins = sieve
-}}
-protocol imap {{
-  mail_plugins = imap_sieve
-}}
-plugin {{
-  sieve = ~/.dovecot.sieve
-  sieve_plugins = sieve_imapsieve sieve_extprograms
-}}
 """
+
+# What the two versions spell differently. It comes first.
+SETTINGS_BY_VERSION = {
+    "2.3": """\
+import_environment = $import_environment DOVECOT_HOSTDOMAIN=imap.example.com
+ssl_cert = <{folder}/certificate.pem
+ssl_key = <{folder}/key.pem
+mail_location = maildir:~/Maildir
+passdb {{
+  driver = passwd-file
+  args = {folder}/passwd
+}}
+userdb {{
+  driver = passwd-file
+  args = {folder}/passwd
+}}
+""",
+    "2.4": """\
+dovecot_config_version = 2.4.0
+dovecot_storage_version = 2.4.0
+import_environment {{
+  DOVECOT_HOSTDOMAIN = imap.example.com
+}}
+ssl_server_cert_file = {folder}/certificate.pem
+ssl_server_key_file = {folder}/key.pem
+mail_driver = maildir
+mail_path = ~/Maildir
+passwd_file_path = {folder}/passwd
+passdb passwd-file {{
+}}
+userdb passwd-file {{
+}}
+""",
+}
 
 MAILBOX = """\
   mailbox {name} {{
@@ -69,13 +87,20 @@ MAILBOX = """\
 """
 
 
+def dovecot_version():
+    return output_of(require("dovecot"), "--version")[:3]
+
+
 class Dovecot(Server):
-    """`users` maps addresses to passwords; each has Junk, Trash and Archive. `config` is appended."""
+    """`users` maps addresses to passwords; each has Junk, Trash and Archive. `config` is appended.
+
+    Its `certificate` is for 127.0.0.1, and signed by itself.
+    """
 
     def __init__(self, users=None, config=""):
         super().__init__()
         self.users = users or {"reader@example.com": "secret"}
-        self.imap_port, self.lmtp_port = free_port(), free_port()
+        self.imap_port, self.imaps_port, self.lmtp_port = free_port(), free_port(), free_port()
         self._config = config
 
     def set_up(self):
@@ -83,13 +108,18 @@ class Dovecot(Server):
         self.auth_socket, self.config_path = self.folder / "auth", self.folder / "dovecot.conf"
         (self.folder / "home").mkdir()
         shutil.chown(self.folder / "home", MAIL_USER, MAIL_GROUP)
-        logins = [f"{user}:{{PLAIN}}{password}::::::\n" for user, password in self.users.items()]
+        logins = [
+            f"{user}:{{PLAIN}}{password}:{MAIL_USER}:{MAIL_GROUP}::{self.folder}/home/{user}::\n"
+            for user, password in self.users.items()
+        ]
         (self.folder / "passwd").write_text("".join(logins))
-        settings = SETTINGS.format(
+        self.certificate = self.folder / "certificate.pem"
+        request = [require("openssl"), *CERTIFICATE_REQUEST.split()]
+        output_of(*request, "-out", self.certificate, "-keyout", self.folder / "key.pem")
+        settings = (SETTINGS_BY_VERSION[dovecot_version()] + SETTINGS).format(
             folder=self.folder,
-            user=MAIL_USER,
-            group=MAIL_GROUP,
             imap_port=self.imap_port,
+            imaps_port=self.imaps_port,
             lmtp_port=self.lmtp_port,
             mailboxes="".join(MAILBOX.format(name=name) for name in ("Junk", "Trash", "Archive")),
         )
