@@ -123,7 +123,10 @@ def test_the_manuals_exim_lines_flag_spam_alone(client, sink, monkeypatch):
             assert (headers.get_all("X-Spam-Flag"), headers["X-Spam-Status"]) == (flags, None)
 
 
-def test_haraka_sends_no_length_and_takes_the_headers(client):
+@pytest.mark.parametrize(
+    ("raw", "flag", "status"), [(SPAM, b"YES", b"Yes"), (HAM, b"", b"No")], ids=["spam", "ham"]
+)
+def test_haraka_sends_no_length_and_replaces_only_the_headers_that_we_name(client, raw, flag, status):
     """As haraka-plugin-spamassassin 1.1.2 writes its request and reads the reply."""
     lines = [
         b"HEADERS SPAMC/1.4",
@@ -132,10 +135,11 @@ def test_haraka_sends_no_length_and_takes_the_headers(client):
         b"X-Envelope-From: a@example.org",
         b"X-Haraka-UUID: 0A-1.1",
     ]
-    reply = client.ask(b"\r\n".join(lines) + b"\r\n" + crlf(FORGED + SPAM))
-    assert numbers(reply) == (True, pytest.approx(client.site.score(SPAM), abs=0.051))
+    reply = client.ask(b"\r\n".join(lines) + b"\r\n" + crlf(FORGED + raw))
+    assert numbers(reply) == (bool(flag), pytest.approx(client.site.score(raw), abs=0.051))
     head = reply.partition(b"\r\n\r\n")[2]
-    assert re.findall(rb"(?mi)^X-Spam-([!-9;-~]+):\s*(\w+)", head) == [(b"Flag", b"YES"), (b"Status", b"Yes")]
+    named = re.findall(rb"(?mi)^X-Spam-([!-9;-~]+): *(\w*)", head)
+    assert sorted(named) == [(b"Flag", flag), (b"Status", status)]
     assert head.index(b"\r\n\r\n") == len(head) - 4
 
 

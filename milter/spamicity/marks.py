@@ -7,6 +7,7 @@ from spamicity.bayes.judge import Verdict
 
 Header = tuple[bytes, bytes]
 
+FLAG_HEADER = b"X-Spam-Flag"
 SHADOW_HEADER = b"X-Spamicity-Status"
 _PASS = Action.PASS  # Looking up an enum's member is slow.
 
@@ -28,7 +29,7 @@ def verdict_headers(verdict: Verdict | None, action: Action, shadow: bool, note:
     if shadow:
         return [(SHADOW_HEADER, status + f" action={action}".encode())]
     header = b"X-Spam-Status", status
-    return [(b"X-Spam-Flag", b"YES"), header] if flagged else [header]
+    return [(FLAG_HEADER, b"YES"), header] if flagged else [header]
 
 
 @lru_cache(maxsize=256)

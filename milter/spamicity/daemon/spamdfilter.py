@@ -17,7 +17,7 @@ from spamicity.daemon.policy import Decision
 from spamicity.daemon.spool import FileSpool
 from spamicity.errors import SpamicityError, describe
 from spamicity.feedback.inbox import spool_report
-from spamicity.marks import Header, verdict_headers
+from spamicity.marks import FLAG_HEADER, Header, verdict_headers
 from spamicity.protocols import spamd
 from spamicity.protocols.mail import Mail
 from spamicity.protocols.spamd import Command, ProtocolError, Request, Status
@@ -76,7 +76,7 @@ class SpamdFilter:
         is_spam = bool(finding and finding.decision.action is not Action.PASS and not self._settings.shadow)
         verdict = finding.decision.verdict if finding else None
         numbers = (verdict.score, verdict.required) if verdict else (0.0, 1.0)
-        body = partial(self._body, request.command, message, finding, is_spam)
+        body = partial(self._body, request, message, finding, is_spam)
         if isinstance(request.message, bytes):
             whole = b"".join(body())
             yield spamd.verdict_reply(request, is_spam, *numbers, len(whole)) + whole
@@ -103,16 +103,20 @@ class SpamdFilter:
             return None
 
     def _body(
-        self, command: Command, message: IO[bytes], finding: _Finding | None, is_spam: bool
+        self, request: Request, message: IO[bytes], finding: _Finding | None, is_spam: bool
     ) -> Iterable[bytes]:
-        shadow = self._settings.shadow
+        command, shadow = request.command, self._settings.shadow
         if command in (Command.PROCESS, Command.HEADERS):
             rewrite: Callable[..., Iterator[bytes]] = (
                 marked if command is Command.PROCESS else _head_for_spamc
             )
             tag = self._settings.subject_tag if is_spam else None
+            headers = _headers(finding, shadow)
+            if _is_from_haraka(request) and not (is_spam or shadow):
+                # It drops only those of the sender's fields that we name, and adds none that is empty.
+                headers.append((FLAG_HEADER, b""))
             message.seek(0)
-            return rewrite(message, _headers(finding, shadow), not shadow, tag)
+            return rewrite(message, headers, not shadow, tag)
         if command is Command.SYMBOLS:
             return [_symbols(finding, shadow)]
         if command is Command.REPORT or (command is Command.REPORT_IFSPAM and is_spam):
@@ -146,6 +150,10 @@ def _opened(request: Request) -> IO[bytes]:
     if not request.message.is_whole and (request.command in _NEED_ALL or request.is_compressed):
         raise ProtocolError("the message could not be spooled; is the disk full?", Status.IOERR)
     return request.message.rewound()
+
+
+def _is_from_haraka(request: Request) -> bool:
+    return request.command is Command.HEADERS and b"content-length" not in request.headers
 
 
 def _headers(finding: _Finding | None, shadow: bool) -> list[Header]:
