@@ -20,7 +20,7 @@ THEIR_YES, THEIR_NO = (
 
 RSPAMD = """
 options {{ filters = ""; tempdir = "{folder}"; hs_cache_dir = "{folder}"; pidfile = "{folder}/pid";
-  url_tld = "/usr/share/rspamd/effective_tld_names.dat"; dns {{ nameserver = ["127.0.0.1:{unused}"]; }} }}
+  url_tld = "{folder}/suffixes"; dns {{ nameserver = ["127.0.0.1:{unused}"]; }} }}
 logging {{ type = "console"; }}
 lua = "{folder}/rule.lua";
 modules {{ path = "/usr/share/rspamd/plugins/milter_headers.lua"; }}
@@ -41,6 +41,7 @@ class Rspamd(Server):
             "rspamd_config.BAIT = {score = 7, callback = function(task) return task:has_header('X-Bait') end}"
         )
         (self.folder / "rule.lua").write_text(rule)
+        (self.folder / "suffixes").write_text("com\norg\n")
         config = self.folder / "rspamd.conf"
         config.write_text(
             RSPAMD.format(folder=self.folder, http=self.http, milter=self.milter, unused=free_port())
