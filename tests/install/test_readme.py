@@ -1,40 +1,26 @@
 """The README's Postfix steps, word for word, on a private copy of this Debian host.
 
-It has its own mounts, processes and loopback, and no other network. Postfix is the host's, with its stock
-settings. Two things differ for a real user: pip reads a folder of wheels, and ./systemctl plays systemd.
+Postfix and systemd are the host's, with their stock settings. One thing differs for a real user: pip reads
+a folder of wheels.
 """
 
 import re
 import shutil
-import signal
-from pathlib import Path
 
 import pytest
+from private_host import private_host
 
 from installation import ROOT, fixture_mail, unseen
-from servers.process import children_of, output_of, require, running, scratch_folder, wait_for
+from servers.process import output_of, require, scratch_folder, wait_for
 
 pytestmark = pytest.mark.install
 
-BOOT = """\
-for folder in /etc /opt /var /usr/local /home; do
-    mkdir -p "changes$folder" "work$folder"
-    layers="lowerdir=$folder,upperdir=$PWD/changes$folder,workdir=$PWD/work$folder"
-    mount -t overlay -o "$layers" overlay "$folder"
-done
-mount -t tmpfs -o mode=755 tmpfs /run
-ip link set lo up
-hostname mail.example.com
-touch booted
-exec sleep infinity
-"""
 MAIL_SERVER = """\
 useradd --create-home alice
 cp -r Maildir ~alice/ && chown -R alice: ~alice && chmod 700 ~alice
-install "$0" /usr/local/bin/systemctl
 postconf -e myhostname=mail.example.com mydestination=example.com,mail.example.com inet_protocols=ipv4 \\
     inet_interfaces=127.0.0.1 home_mailbox=Maildir/ mailbox_command=
-postfix start
+systemctl start postfix postfix@-
 """
 SEND = """\
 import smtplib, sys
@@ -45,7 +31,7 @@ with smtplib.SMTP("127.0.0.1", 25) as client:
 
 
 @pytest.fixture
-def host(repository, offline):
+def host(repository, offline, shelf):
     """Runs a script as root on the private host, in a fresh clone."""
     require("postfix")
     with scratch_folder() as folder:
@@ -54,21 +40,14 @@ def host(repository, offline):
             for number, raw in enumerate(fixture_mail(label)):
                 (folder / mailbox / f"{number}:2,S").write_bytes(raw)
         shutil.copytree(repository, folder / "clone", symlinks=True)
-        unshare = ["unshare", "--mount", "--net", "--uts", "--pid", "--mount-proc", "--kill-child"]
-        boot = [*unshare, "sh", "-ec", BOOT]
-        with running(
-            boot, (folder / "booted").exists, folder / "log", signal.SIGKILL, cwd=folder, env=offline
-        ) as up:
-            [first] = children_of(up.pid)
-            enter = ["nsenter", f"--target={first}", "--mount", "--net", "--uts", "--pid"]
+        with private_host(folder, shelf) as enter:
 
             def run(script, *arguments, inside=folder / "clone", **options):
                 script = f"cd {inside}\n{script}"
                 return output_of(*enter, "bash", "-ec", script, *arguments, env=offline, **options)
 
-            run(MAIL_SERVER, Path(__file__).with_name("systemctl"), inside=folder)
+            run(MAIL_SERVER, inside=folder)
             yield run
-            run("postfix stop")
 
 
 def blocks(page, heading):
@@ -105,6 +84,19 @@ def test_the_postfix_steps_end_in_filtered_mail_and_a_clean_doctor(host):
     assert f"{len(fixture_mail('spam')) + 1} lessons" in host("spamicity status | grep ^spam:")
     assert host("spamicity doctor --quiet") == ""
 
+    # The sandbox holds, and the daemon comes back from a crash.
+    assert "Read-only file system" in host(
+        "nsenter --mount --target=$(systemctl show -P MainPID spamicity) touch /etc/new 2>&1 || true"
+    )
+    host("systemctl reload spamicity; systemctl kill --signal=KILL --kill-whom=main spamicity")
+    wait_for(lambda: host("journalctl --unit=spamicity").count("is ready") == 2)
+    assert "X-Spam-Status: No, score=" in delivered("ham")
+
+    # With the socket unit, mail that finds the daemon stopped starts it.
+    host("systemctl stop spamicity; systemctl start spamicity-milter.socket")
+    assert "X-Spam-Status: No, score=" in delivered("ham")
+    host("systemctl stop spamicity-milter.socket spamicity")
+
     # The manual's way to a unix socket, which Debian's chrooted smtpd must reach.
     settings, commands = blocks("docs/postfix.md", "A unix socket")
     host(
@@ -114,7 +106,7 @@ def test_the_postfix_steps_end_in_filtered_mail_and_a_clean_doctor(host):
     host(commands)
     assert "does not call unix:" in host("spamicity doctor || true")
     host("postconf -e 'smtpd_milters = { unix:spamicity/milter.sock, default_action=accept }'")
-    host("postfix stop; postfix start; spamicity doctor")
+    host("systemctl restart postfix@-; spamicity doctor")
     assert "X-Spam-Status: No, score=" in delivered("ham")
 
     # The faults that only the default places can have.
