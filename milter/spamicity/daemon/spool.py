@@ -10,7 +10,7 @@ from typing import IO
 from spamicity import log
 from spamicity.errors import describe
 
-# A file adds half to a large message's cost, so a few at a time may do without one.
+# A file adds a quarter to a large message's cost, so a few at a time may do without one.
 IN_MEMORY = 4 * 1024 * 1024
 PLACES_IN_MEMORY = 3
 _free_places = Semaphore(PLACES_IN_MEMORY)
