@@ -5,12 +5,12 @@ import unittest
 
 import pytest
 
-from servers.dovecot import Dovecot
+from servers.dovecot import Dovecot, dovecot_version
 from servers.exim import Exim
 from servers.mta import Edit, Mta
 from servers.postfix import Postfix
 from servers.postgresql import PostgreSQL
-from servers.process import require
+from servers.process import require, scratch_folder
 from servers.pymilter_twin import PymilterTwin
 from servers.sendmail import Sendmail
 from servers.sink import Sink
@@ -94,14 +94,23 @@ def test_sendmail_takes_a_login_then_holds_and_releases(twin, sink):
         assert b"(authenticated" in sink.wait().raw
 
 
-def test_dovecot_checks_logins_and_delivers():
-    with (
-        Dovecot() as dovecot,
-        Postfix(lmtp_port=dovecot.lmtp_port, auth_socket=dovecot.auth_socket) as postfix,
-    ):
-        postfix.send(MAIL, login=(READER, "secret"))
-        assert dovecot.wait(READER).endswith(BODY)
-        postfix.wait_for_log(f"sasl_username={READER}")
+def test_dovecot_checks_logins_and_files_by_sieve():
+    with scratch_folder() as folder:
+        script = folder / "junk.sieve"
+        script.write_text('require "fileinto"; if exists "X-Spam-Flag" { fileinto "Junk"; }')
+        before = {
+            "2.3": f"plugin {{\nsieve_before = {script}\n}}",
+            "2.4": f"sieve_script junk {{\ntype = before\npath = {script}\n}}",
+        }[dovecot_version()]
+        with (
+            Dovecot(config=f"protocol lmtp {{\nmail_plugins = sieve\n}}\n{before}") as dovecot,
+            Postfix(lmtp_port=dovecot.lmtp_port, auth_socket=dovecot.auth_socket) as postfix,
+        ):
+            dovecot.compile_sieve(script)
+            postfix.send(MAIL, login=(READER, "secret"))
+            assert dovecot.wait(READER, mailbox="Junk").endswith(BODY)
+            assert dovecot.messages(READER) == []
+            postfix.wait_for_log(f"sasl_username={READER}")
 
 
 def test_exim_asks_spamd(sink):

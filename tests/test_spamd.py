@@ -124,9 +124,11 @@ def test_the_manuals_exim_lines_flag_spam_alone(client, sink, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("raw", "flag", "status"), [(SPAM, b"YES", b"Yes"), (HAM, b"", b"No")], ids=["spam", "ham"]
+    ("raw", "named"),
+    [(SPAM, [(b"Flag", b"YES"), (b"Status", b"Yes")]), (HAM, [(b"Status", b"No"), (b"Flag", b"")])],
+    ids=["spam", "ham"],
 )
-def test_haraka_sends_no_length_and_replaces_only_the_headers_that_we_name(client, raw, flag, status):
+def test_haraka_sends_no_length_and_replaces_only_the_headers_that_we_name(client, raw, named):
     """As haraka-plugin-spamassassin 1.1.2 writes its request and reads the reply."""
     lines = [
         b"HEADERS SPAMC/1.4",
@@ -136,10 +138,9 @@ def test_haraka_sends_no_length_and_replaces_only_the_headers_that_we_name(clien
         b"X-Haraka-UUID: 0A-1.1",
     ]
     reply = client.ask(b"\r\n".join(lines) + b"\r\n" + crlf(FORGED + raw))
-    assert numbers(reply) == (bool(flag), pytest.approx(client.site.score(raw), abs=0.051))
+    assert numbers(reply) == (raw is SPAM, pytest.approx(client.site.score(raw), abs=0.051))
     head = reply.partition(b"\r\n\r\n")[2]
-    named = re.findall(rb"(?mi)^X-Spam-([!-9;-~]+): *(\w*)", head)
-    assert sorted(named) == [(b"Flag", flag), (b"Status", status)]
+    assert re.findall(rb"(?mi)^X-Spam-([!-9;-~]+): *(\w*)", head) == named
     assert head.index(b"\r\n\r\n") == len(head) - 4
 
 

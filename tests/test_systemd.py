@@ -18,6 +18,7 @@ import pytest
 from installation import HOLD_SURE_SPAM, ROOT, SPAMICITY, fixture_mail, numbered, unseen
 from servers.mta import Mta
 from servers.process import children_of, free_port, is_listening, output_of, require, running
+from spamicity.daemon.spool import IN_MEMORY
 
 UNITS = ROOT / "systemd"
 SERVICES = sorted(path.name for path in UNITS.glob("*.service"))
@@ -174,13 +175,15 @@ def test_the_sandboxes_allow_all_that_the_daemon_and_its_jobs_do(trained, sink):
     )
     with traced_daemon(trained) as daemon:
         assert trained.send(unseen("sure-spam")).reply == "discard"
-        assert trained.send(unseen("ham") + b"A long message.\n" * 200_000).reply in ("accept", "continue")
+        spooled = unseen("ham") + b"A long message.\n" * (IN_MEMORY // 16)
+        assert trained.send(spooled).reply in ("accept", "continue")
         with urlopen(f"http://{trained.settings.metrics.listen.host_port}/metrics", timeout=30) as page:
             assert page.status == 200
         trained.configure(model={"max_tokens": 20_000})
         os.kill(daemon, signal.SIGHUP)
         trained.wait_for_log("reloaded:")
     assert "setpriority(" in trace_of(trained)
+    assert "O_TMPFILE" in trace_of(trained)
     assert_fits_sandbox(trace_of(trained), "spamicity.service")
 
     for unit in set(SERVICES) - {"spamicity.service"}:

@@ -30,9 +30,10 @@ class Shares:
 
     def __iter__(self) -> Iterator[float]:
         shares = [0.0] * self._size
+        ratios: cython.p_double = _as_doubles(self._ratios)
         for start, end, first, second in self._runs:
             for at in range(max(0, start), min(end, self._size)):
-                shares[at] = _share(_as_doubles(self._ratios), at, first, second)
+                shares[at] = _share(ratios, at, first, second)
         return iter(shares)
 
     def strongest(self, most: cython.Py_ssize_t) -> list[tuple[int, float]]:
