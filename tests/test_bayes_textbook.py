@@ -24,7 +24,7 @@ def taught(recipe, ham, spam):
 
 
 def likelihoods(model, word):
-    counts = model.tallies.gather(model.tokenize(mail(word)).hashes)
+    counts = memoryview(model.tallies.gather(model.tokenize(mail(word)).hashes)).cast("I")
     return model.textbook().likelihoods(counts[0], counts[1])
 
 
@@ -101,7 +101,7 @@ def test_agrees_with_scikit_learn(kind, smoothing, prior, most):
 def test_stop_words_are_left_out():
     model = taught(Recipe("multinomial", stop_words=("en", "German")), [], [])
     tokens = model.tokenize(mail("The lottery und der Gewinn"))
-    assert [tokens.name(at) for at in range(len(tokens.hashes))] == ["lottery", "gewinn"]
+    assert [tokens.name(at) for at in range(len(tokens))] == ["lottery", "gewinn"]
 
 
 @pytest.mark.parametrize(

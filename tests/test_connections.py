@@ -1,6 +1,7 @@
 """A milter connection on a stand-in for its transport."""
 
 import struct
+from contextlib import nullcontext
 from unittest.mock import Mock
 
 import pytest
@@ -58,7 +59,7 @@ def test_a_verdict_that_cannot_be_recorded_costs_no_other(connection, context, m
     assert sum(b"score=" in call.args[0] for call in connection.transport.write.mock_calls) == 20
     assert "Q0: its verdict was not recorded" in capfd.readouterr().err
     with History(context.settings) as history:
-        context.journal.flush(history)
+        context.journal.flush(nullcontext(history))
         assert {row.queue_id for row in history.find("TRUE", [], 99)} == {f"Q{n}" for n in range(1, 20)}
 
 

@@ -13,12 +13,12 @@ PROSE = " ".join(read(raw).text for raw in fixture_mail("ham")[:12])
 
 
 def hashes(raw):
-    return set(tokenize(raw, 1).hashes)
+    return set(memoryview(tokenize(raw, 1).hashes).cast("Q"))
 
 
 def names(text):
     tokens = tokenize(mail(text), 1)
-    return {tokens.name(at) for at in range(len(tokens.hashes))}
+    return {tokens.name(at) for at in range(len(tokens))}
 
 
 def page(body):

@@ -6,7 +6,7 @@ from ipaddress import ip_address
 from hypothesis import given
 from hypothesis import strategies as st
 
-from spamicity.message.fields import Head, decoded
+from spamicity.message.fields import Head, Kinds, decoded
 from spamicity.message.hops import outside_client
 from spamicity.message.links import host_of, links_in
 
@@ -50,7 +50,7 @@ def test_a_head_has_the_fields_that_the_pattern_finds(raw, rest):
     assert head.named(b"to") == to
     assert head.value(b"to") == (b" ".join(to[0].partition(b":")[2].split()) if to else b"")
     kinds = [1 if name == b"to" else 2 * name.startswith(b"x-spam") for name, _ in fields]
-    assert list(head.kinds(((b"to", 1), (b"x-spam*", 2)))) == kinds
+    assert list(head.kinds(Kinds({b"to": 1, b"x-spam*": 2}))) == kinds
     assert list(head.encoded()) == [not field.isascii() or b"=?" in field for _, field in fields]
 
 

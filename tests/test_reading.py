@@ -24,7 +24,7 @@ def text_of(raw):
 
 
 def tokens_of(raw):
-    return list(tokenize(canonical(raw, SITE), 1).hashes)
+    return list(memoryview(tokenize(canonical(raw, SITE), 1).hashes).cast("Q"))
 
 
 @pytest.mark.parametrize(
@@ -89,7 +89,7 @@ def test_spam_that_is_one_attachment_or_image_still_has_tokens():
     pdf = b"--b\nContent-Type: application/pdf; name=invoice.pdf\n\n%PDF\n"
     image = b"--b\nContent-Type: text/html\n\n<a href='https://shop.example/x'><img src='cid:1'></a>\n--b--\n"
     tokens = tokenize(canonical(MIXED + pdf + image, SITE), 1)
-    names = " ".join(tokens.name(at) for at in range(len(tokens.hashes)))
+    names = " ".join(tokens.name(at) for at in range(len(tokens)))
     assert "application/pdf" in names
     assert "shop.example" in names
 
@@ -180,4 +180,5 @@ def test_any_damaged_message_has_tokens_with_names(raw, damage):
     for at, junk in damage:
         raw = raw[:at] + junk + raw[at + 3 :]
     tokens = tokenize(canonical(raw, SITE), 1)
-    assert len(set(tokens.hashes)) == len([tokens.name(at).encode() for at in range(len(tokens.hashes))]) > 0
+    distinct = set(memoryview(tokens.hashes).cast("Q"))
+    assert len(distinct) == len([tokens.name(at).encode() for at in range(len(tokens))]) > 0

@@ -21,8 +21,7 @@ class Scan(Struct, frozen=True, gc=False):
 
     def clues(self, most: int) -> list[Clue]:
         """The tokens that moved the score most, and by how much. Their names are the sender's text."""
-        name, scale = self.tokens.name, self.evidence.scale
-        return [(name(at), scale * share) for at, share in self.evidence.shares.strongest(most)]
+        return self.tokens.named(self.evidence.shares.strongest(most), self.evidence.scale)
 
 
 class Scanner:

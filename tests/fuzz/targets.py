@@ -98,7 +98,7 @@ def fuzz_marks(data):
 
 def fuzz_tokens(data):
     tokens = tokenize(canonical(data, Site("[junk]")), key=1)
-    for at in range(len(tokens.hashes)):
+    for at in range(len(tokens)):
         tokens.name(at).encode()
 
 

@@ -52,7 +52,7 @@ class Model:
         stop_words = _stop_hashes(recipe.stop_words, self.key) if recipe.stop_words else None
         return tokenize_words(content, self.key, recipe.kind == "multinomial", stop_words)
 
-    def weigh(self, hashes: memoryview, exact: bool = True) -> Evidence:
+    def weigh(self, hashes: bytes, exact: bool = True) -> Evidence:
         """A loop that changes the tallies at every turn is much faster if it need not be `exact`."""
         counts = self.tallies.gather(hashes)
         if self.recipe.kind == "weighted":
@@ -76,7 +76,7 @@ class Model:
             self._changes = 0
         return self._textbook
 
-    def learn(self, lesson: Lesson, hashes: memoryview) -> None:
+    def learn(self, lesson: Lesson, hashes: bytes) -> None:
         """Count the lesson, and note its weight and held-out score on it."""
         counts = self.tallies.gather(hashes)
         if self.recipe.kind == "weighted":
@@ -86,14 +86,14 @@ class Model:
             lesson.held_out, lesson.weight = self.textbook(exact=False).weigh(counts)[0], 0
         self.add(hashes, lesson.is_spam, lesson.weight)
 
-    def add(self, hashes: memoryview, is_spam: bool, weight: int) -> None:
+    def add(self, hashes: bytes, is_spam: bool, weight: int) -> None:
         self.tallies.count(hashes, is_spam, 1, weight)
         self.lessons[is_spam] += 1
         self._changes += 1
         if self.tallies.size > self.recipe.max_tokens:
             self._prune()
 
-    def subtract(self, hashes: memoryview, is_spam: bool, weight: int) -> None:
+    def subtract(self, hashes: bytes, is_spam: bool, weight: int) -> None:
         self.tallies.count(hashes, is_spam, -1, -weight)
         self.lessons[is_spam] -= 1
         self._changes += 1
@@ -115,6 +115,6 @@ def _stop_hashes(languages: tuple[str, ...], key: int) -> frozenset[int]:
         for entry in stop_list(language):
             words = TokenSet(key, 2, repeats=True)
             words.add_words("", entry, 2, Grain.WORDS)
-            if len(words.hashes) == 1:  # An entry that we cut into several words says nothing of each.
-                hashes.add(words.hashes[0])
+            if len(words) == 1:  # An entry that we cut into several words says nothing of each.
+                hashes.add(memoryview(words.hashes).cast("Q")[0])
     return frozenset(hashes)

@@ -17,7 +17,7 @@ class _Labelled(Protocol):
 
 AnyLesson = TypeVar("AnyLesson", bound=_Labelled)
 # Yields the token hashes of the given lessons, in order.
-HashSource = Callable[[Sequence[Lesson]], Iterable[memoryview]]
+HashSource = Callable[[Sequence[Lesson]], Iterable[bytes]]
 
 _SHIFT = 1.7
 _FEW = 8

@@ -15,6 +15,7 @@ Run = tuple[int, int, float, float]
 _ONE = cython.declare(cython.longlong, (1023 << 52) - (44 << 42))
 _ROUGH_LOG = cython.declare(cython.double, log(2) / (1 << 52))
 _ROUGH_ERROR = cython.declare(cython.double, 0.031)
+_ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
 
 
 @cython.final
@@ -39,12 +40,13 @@ class Shares:
     def strongest(self, most: cython.Py_ssize_t) -> list[tuple[int, float]]:
         """The positions and shares that are farthest from zero, farthest first."""
         most = max(0, min(most, self._size))
-        memory: bytearray = bytearray(16 * most + 16)
+        memory: bytearray = _ZERO * (16 * most + 16)
         best: cython.p_double = _as_doubles(memory)  # A share, then its position, and so on.
         ratios: cython.p_double = _as_doubles(self._ratios)
         bits: cython.p_longlong = _as_bits(self._ratios)
         found: cython.Py_ssize_t = 0
         floor: cython.double = 0
+        one: cython.longlong = _ONE
         start: cython.Py_ssize_t
         end: cython.Py_ssize_t
         first: cython.double
@@ -52,15 +54,16 @@ class Shares:
         at: cython.Py_ssize_t
         for start, end, first, second in self._runs:
             slack: cython.double = _ROUGH_ERROR * (abs(first) + abs(second))
+            rough_floor: cython.double = (floor - slack) / _ROUGH_LOG
             for at in range(max(0, start), min(end, self._size)):
-                rough: cython.double = first * (bits[2 * at] - _ONE) + second * (bits[2 * at + 1] - _ONE)
-                if abs(rough) * _ROUGH_LOG + slack <= floor:
+                if abs(first * (bits[2 * at] - one) + second * (bits[2 * at + 1] - one)) <= rough_floor:
                     continue
                 share: cython.double = _share(ratios, at, first, second)
                 if abs(share) > floor:
                     _insert(best, found, share, at)
                     found = min(found + 1, most)
                     floor = abs(best[2 * found - 2]) if found == most > 0 else 0
+                    rough_floor = (floor - slack) / _ROUGH_LOG
         return [(cython.cast(cython.Py_ssize_t, best[2 * at + 1]), best[2 * at]) for at in range(found)]
 
 

@@ -17,6 +17,7 @@ import cython
 
 SLOT_BYTES = 24
 _LEAST_SLOTS = 4096
+_ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
 _MOST_COUNT = cython.declare(cython.longlong, 0xFFFFFFFF)
 
 
@@ -97,26 +98,25 @@ class Tallies:
             at += 2 * (found[at] | found[at + 1] != 0)
         return view[:at]
 
-    def gather(self, hashes: cython.ulonglong[::1]) -> memoryview:
-        """The four counts of each token in turn."""
-        size: cython.Py_ssize_t = len(hashes)
-        view = memoryview(bytearray(16 * size)).cast("I")
-        found: cython.uint[::1] = view
+    def gather(self, packed: bytes) -> bytearray:
+        """The four 32-bit counts of each token in turn."""
+        found: bytearray = _ZERO * (2 * len(packed))
         if self._base is not None:
-            self._base._copy_counts(hashes, found)
+            self._base._copy_counts(_as_hashes(packed), len(packed) // 8, _as_counts(found))
         if self._taken:
-            self._copy_counts(hashes, found)
-        return view
+            self._copy_counts(_as_hashes(packed), len(packed) // 8, _as_counts(found))
+        return found
 
     def count(
         self,
-        hashes: cython.ulonglong[::1],
+        packed: bytes,
         is_spam: cython.bint,
         plain: cython.longlong,
         weight: cython.longlong,
     ) -> None:
         """Add to each token's two counts for one class. Negative amounts take a lesson back."""
-        size: cython.Py_ssize_t = len(hashes)
+        hashes: cython.p_ulonglong = _as_hashes(packed)
+        size: cython.Py_ssize_t = len(packed) // 8
         at: cython.Py_ssize_t
         cell: cython.ulonglong
         if 4 * (self._taken + size) > 3 * self._slots:
@@ -148,18 +148,18 @@ class Tallies:
         return slot
 
     @cython.cfunc
-    def _copy_counts(self, hashes: cython.ulonglong[::1], found: cython.uint[::1]) -> None:
+    def _copy_counts(self, hashes: cython.p_ulonglong, size: cython.Py_ssize_t, found: cython.p_uint) -> None:
         at: cython.Py_ssize_t
         cell: cython.int
         slot: cython.ulonglong
         touched: cython.ulonglong = 0
         if cython.compiled:
             # With no branch in this loop, the processor fetches all the slots from memory at once.
-            for at in range(len(hashes)):
+            for at in range(size):
                 slot = (hashes[at] >> 32) * self._slots >> 32
                 touched |= self._keys[3 * slot] | self._keys[3 * min(slot + 2, self._slots - 1) + 2]
             self._touched = touched
-        for at in range(len(hashes)):
+        for at in range(size):
             slot = self._find(hashes[at] | 1)
             if self._keys[3 * slot]:
                 for cell in range(4):
@@ -210,3 +210,19 @@ class Tallies:
             if unless_in is None or not unless_in._keys[3 * unless_in._find(token)]:
                 self._copy_slot(self._find(token), other, slot)
                 self._taken += 1
+
+
+@cython.cfunc
+@cython.inline
+def _as_hashes(memory: bytes) -> cython.p_ulonglong:
+    if cython.compiled:
+        return cython.cast(cython.p_ulonglong, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("Q")
+
+
+@cython.cfunc
+@cython.inline
+def _as_counts(memory: bytearray) -> cython.p_uint:
+    if cython.compiled:
+        return cython.cast(cython.p_uint, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("I")

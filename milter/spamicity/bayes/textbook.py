@@ -51,8 +51,9 @@ class Textbook:
         """P(word | ham) and P(word | spam), for a word with these counts."""
         return (ham + self._smoothing) / self._ham_total, (spam + self._smoothing) / self._spam_total
 
-    def weigh(self, counts: cython.uint[::1]) -> tuple[float, float, Shares]:
+    def weigh(self, gathered: bytearray) -> tuple[float, float, Shares]:
         """A message's log likelihood ratio, the part of it that an empty one has, and each word's share."""
+        counts: cython.uint[::1] = memoryview(gathered).cast("I")
         size: cython.Py_ssize_t = len(counts) // 4
         memory = bytearray(16 * size)
         if not self.vocabulary:

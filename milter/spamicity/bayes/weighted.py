@@ -41,7 +41,7 @@ _HAM_GOAL = cython.declare(cython.double, -1)  # Where a person's correction mus
 _SPAM_GOAL = cython.declare(cython.double, 4.5)
 _HEAVIEST = cython.declare(cython.double, 32 * 1024)
 
-
+_ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
 _TOKENS_A_LOG = cython.declare(cython.int, 16)  # The product of so many ratios cannot overflow.
 
 
@@ -66,20 +66,22 @@ class Weighing:
     score = cython.declare(cython.double, visibility="readonly")
     leaning = cython.declare(cython.double, visibility="readonly")  # The plain tallies' part of the score.
     _memory: bytearray
-    _ratios: cython.double[::1]  # The weighted and the plain one of each token.
+    _ratios: cython.p_double  # The weighted and the plain one of each token.
     _runs: list[Run]
     _plain_ham: cython.double
     _plain_spam: cython.double
     _weighted_spam: cython.double
 
-    def __init__(self, hashes: cython.ulonglong[::1], counts: cython.uint[::1]) -> None:
-        size: cython.Py_ssize_t = len(hashes)
+    def __init__(self, packed: bytes, gathered: bytearray) -> None:
+        hashes: cython.p_ulonglong = _as_hashes(packed)
+        counts: cython.p_uint = _as_counts(gathered)
+        size: cython.Py_ssize_t = min(len(packed) // 8, len(gathered) // 16)
         self._runs = []
         self.score = self.leaning = 0
-        self._memory = bytearray(16 * size)
+        self._memory = _ZERO * (16 * size)
         if not size or not (counts[0] or counts[1]):
             return
-        self._ratios = memoryview(self._memory).cast("d")
+        self._ratios = _as_doubles(self._memory)
         # Every lesson has the first token. Scaling by its tallies makes the classes' sizes immaterial.
         mean: cython.double = (counts[0] + 2.0 + counts[1]) / 2
         self._plain_ham, self._plain_spam = mean / (counts[0] + 1.0), mean / (counts[1] + 1.0)
@@ -128,12 +130,12 @@ class Weighing:
 
     @cython.cfunc
     def _extended(
-        self, before: _Sums, counts: cython.uint[::1], start: cython.Py_ssize_t, end: cython.Py_ssize_t
+        self, before: _Sums, counts: cython.p_uint, start: cython.Py_ssize_t, end: cython.Py_ssize_t
     ) -> _Sums:
         """With these tokens added. Their ratios are noted on the way."""
         sums: _Sums = _Sums()
         sums.weighted, sums.plain = before.weighted, before.plain
-        ratios: cython.double[::1] = self._ratios
+        ratios: cython.p_double = self._ratios
         plain_ham, plain_spam = self._plain_ham, self._plain_spam
         weighted_ham, weighted_spam = 1 / self._weighted_spam, self._weighted_spam
         known: cython.Py_ssize_t = 0
@@ -170,13 +172,13 @@ class Weighing:
         return _total(sums, 0, plain)
 
 
-def assess(hashes: memoryview, counts: memoryview, is_spam: bool, is_correction: bool) -> tuple[float, int]:
+def assess(hashes: bytes, counts: bytearray, is_spam: bool, is_correction: bool) -> tuple[float, int]:
     """A message's score before it is learned, and the weight that its lesson earns."""
     weighing = Weighing(hashes, counts)
     score, leaning = weighing.score, weighing.leaning
     surprise = _logistic((_SPAM_MARGIN - score if is_spam else score - _HAM_MARGIN) / 0.9)
     # Each token of a long message bears less of the blame.
-    weight: cython.double = WEIGHT_UNIT * surprise * sqrt(300 / (len(hashes) + 10.0))
+    weight: cython.double = WEIGHT_UNIT * surprise * sqrt(300 / (len(hashes) // 8 + 10.0))
     if not is_correction:
         side: cython.double = 1 if is_spam else -1
         return score, round(weight * _logistic(4 + side * (0.27 * leaning + 0.67 * (score - _OFFSET))))
@@ -185,15 +187,18 @@ def assess(hashes: memoryview, counts: memoryview, is_spam: bool, is_correction:
     return score, round(weight)
 
 
-def _corrects(hashes: cython.ulonglong[::1], counts: memoryview, is_spam: cython.bint, weight: int) -> bool:
-    after: cython.uint[::1] = memoryview(bytearray(counts)).cast("I")
+def _corrects(packed: bytes, counts: bytearray, is_spam: cython.bint, weight: int) -> bool:
+    hashes: cython.p_ulonglong = _as_hashes(packed)
+    learned = bytearray(counts)
+    after: cython.p_uint = _as_counts(learned)
+    margin = caution([after[0], after[1]])
     at: cython.Py_ssize_t
-    for at in range(len(hashes)):
+    for at in range(len(packed) // 8):
         if hashes[at] & 1:
             after[4 * at + is_spam] += 1
             after[4 * at + 2 + is_spam] = min(after[4 * at + 2 + is_spam] + weight, 0xFFFFFFFF)
-    score = Weighing(hashes, after).score
-    return score >= _SPAM_GOAL + caution(counts[:2]) if is_spam else score <= _HAM_GOAL
+    score = Weighing(packed, learned).score
+    return score >= _SPAM_GOAL + margin if is_spam else score <= _HAM_GOAL
 
 
 @cython.cfunc
@@ -231,3 +236,27 @@ def _fullness(sums: _Sums) -> cython.double:
 @cython.cfunc
 def _logistic(x: cython.double) -> cython.double:
     return 1 / (1 + exp(-max(x, -700)))
+
+
+@cython.cfunc
+@cython.inline
+def _as_hashes(memory: bytes) -> cython.p_ulonglong:
+    if cython.compiled:
+        return cython.cast(cython.p_ulonglong, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("Q")
+
+
+@cython.cfunc
+@cython.inline
+def _as_counts(memory: bytearray) -> cython.p_uint:
+    if cython.compiled:
+        return cython.cast(cython.p_uint, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("I")
+
+
+@cython.cfunc
+@cython.inline
+def _as_doubles(memory: bytearray) -> cython.p_double:
+    if cython.compiled:
+        return cython.cast(cython.p_double, cython.cast(cython.p_uchar, memory))
+    return memoryview(memory).cast("d")

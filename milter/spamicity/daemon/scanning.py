@@ -34,7 +34,7 @@ async def scan_mail(assignment: Assignment) -> None:
     settings, counters = assignment.settings, assignment.counters
     context = Context(settings, counters, Follower(settings, assignment.unsaved))
     history = Chore(
-        "recording verdicts", partial(_record, context, Line(lambda: History(settings, PATIENCE))), 0.25
+        "recording verdicts", partial(context.journal.flush, Line(lambda: History(settings, PATIENCE))), 0.25
     )
     chores = [
         history,
@@ -100,12 +100,6 @@ async def _drain(connections: set[Connection], life: Life) -> None:
             if waited > QUIET_GRACE and not connection.is_busy:
                 connection.transport.close()
         await asyncio.sleep(0.05)
-
-
-def _record(context: Context, line: Line[History]) -> None:
-    if context.journal.has_rows:
-        with line as history:
-            context.journal.flush(history)
 
 
 class _AllowedSenders:

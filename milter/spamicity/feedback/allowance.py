@@ -67,8 +67,7 @@ class Allowance:
         model = self._trainer.model
         if model.lessons[0] < self._settings.stages.quarantine_after:
             return False
-        hashes = memoryview(packed_hashes(model, teaching.content)).cast("Q")
-        return _contradicts(model.weigh(hashes).score, teaching.is_spam)
+        return _contradicts(model.weigh(packed_hashes(model, teaching.content)).score, teaching.is_spam)
 
     @cached_property
     def _disputes(self) -> Counter[tuple[str, bool]]:

@@ -247,5 +247,5 @@ class Trainer:
         self.model.calibration = calibrate(self._state.recipe, self.ledger.recent_filed())
         self._state = replace(self._state, calibration=self.model.calibration)
 
-    def _hashes_of(self, lessons: Sequence[Lesson]) -> Iterable[memoryview]:
+    def _hashes_of(self, lessons: Sequence[Lesson]) -> Iterable[bytes]:
         return progress(replica.hashes_of(self.ledger, self.model, lessons), len(lessons), "learning")

@@ -27,7 +27,7 @@ _ADDED_NAMES = b"""return-path delivered-to x-original-to envelope-to x-envelope
 _ADDED = cython.declare(cython.int, 1)
 _HOP = cython.declare(cython.int, 2)
 _SUBJECT = cython.declare(cython.int, 3)
-_KINDS: Kinds = (*[(name, _ADDED) for name in _ADDED_NAMES], (b"received", _HOP), (b"subject", _SUBJECT))
+_KINDS = Kinds({**dict.fromkeys(_ADDED_NAMES, _ADDED), b"received": _HOP, b"subject": _SUBJECT})
 
 
 class Site(NamedTuple):
@@ -46,7 +46,7 @@ def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
     else:
         file = BytesIO(message) if isinstance(message, bytes) else message
         start = _filled(b"", file)
-    preamble = _PREAMBLE.match(start)
+    preamble = _PREAMBLE.match(start) if start and start[0] in (0xEF, ord("\n"), ord("F")) else None
     head = Head(start[:HEAD_LIMIT], min(preamble.end(), HEAD_LIMIT) if preamble else 0)
     body_start: cython.Py_ssize_t = head.end
     if file is not None:

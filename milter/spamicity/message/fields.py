@@ -1,4 +1,4 @@
-# cython: boundscheck=False, wraparound=False
+# cython: boundscheck=False, wraparound=False, initializedcheck=False
 """A message's raw header fields, split as an MTA splits them. A field becomes an object only if asked for."""
 
 from __future__ import annotations
@@ -6,17 +6,54 @@ from __future__ import annotations
 import cython
 from fast_mail_parser import parse_email_tree
 
+if cython.compiled:
+    from cython.cimports.libc.string import memchr
+
 # The decoder takes time by the square of a value's unclosed encoded words.
 LONGEST_VALUE = 4000
 
 # The name in lower case, and the field's own bytes with its folds and line end.
 Field = tuple[bytes, bytes]
-# Names in lower case, each with a number from 1 to 255. A name that ends in "*" stands for all that start so.
-Kinds = tuple[tuple[bytes, int], ...]
 
 _LONGEST_VALUE = cython.declare(cython.int, LONGEST_VALUE)
 _ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
+_ENTRY = cython.declare(cython.uint, 32)
 _FIRST_CAPACITY = cython.declare(cython.int, 60)
+
+
+@cython.final
+@cython.cclass
+class Kinds:
+    """Short lower-case names, each with a number from 1 to 255. A final "*" stands for any ending."""
+
+    _entries: bytes  # For each name: its number, its least and greatest length, and its letters.
+    _first: bytes  # By first letter and length, the first entry that a name may match.
+
+    def __init__(self, numbers: dict[bytes, int]) -> None:
+        first = bytearray([len(numbers)]) * (32 * _ENTRY)
+        self._entries = bytes(_ENTRY)
+        for at, (name, number) in reversed(list(enumerate(numbers.items()))):
+            letters = name.removesuffix(b"*")
+            most = len(name) if letters == name else _ENTRY - 1
+            self._entries = bytes([number, len(letters), most]) + letters.ljust(_ENTRY - 3) + self._entries
+            for length in range(len(letters), most + 1):
+                first[(name[0] & 31) * _ENTRY + length] = at
+        self._first = bytes(first)
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
+    def number_of(self, raw: cython.p_uchar, start: cython.uint, length: cython.uint) -> cython.uchar:
+        entries: cython.p_uchar = self._entries
+        first: cython.p_uchar = self._first
+        length = min(length, _ENTRY - 1)
+        at: cython.uint = _ENTRY * first[(raw[start] & 31) * _ENTRY + length]
+        while entries[at] and not (
+            entries[at + 1] <= length <= entries[at + 2]
+            and _is_spelt(raw, start, entries, at + 3, entries[at + 1])
+        ):
+            at += _ENTRY
+        return entries[at]
 
 
 @cython.final
@@ -65,13 +102,16 @@ class Head:
 
     def named(self, name: bytes) -> list[bytes]:
         """`name` is in lower case, here and below."""
-        return [self.span(at, at + 1) for at, kind in enumerate(self.kinds(((name, 1),))) if kind]
+        return [self.span(at, at + 1) for at in range(self._count) if self._is_named(at, name)]
 
     @cython.ccall
     def value(self, name: bytes) -> bytes:
         """Of the first such field."""
-        number: cython.int = self._find(name, 0)
-        return value_of(self.span(number, number + 1)) if number < self._count else b""
+        at: cython.int
+        for at in range(self._count):
+            if self._is_named(at, name):
+                return _value_in(self.message, self._offsets[2 * at], self._offsets[2 * at + 2])
+        return b""
 
     def text(self, name: bytes) -> str:
         return decoded(self.value(name))
@@ -87,15 +127,12 @@ class Head:
         return found
 
     @cython.ccall
-    def kinds(self, table: tuple[tuple[bytes, int], ...]) -> bytearray:
+    def kinds(self, table: Kinds) -> bytearray:
         """For each field, the number that the table gives its name, or 0."""
         found: bytearray = _ZERO * self._count
-        name: bytes
-        number: cython.int
-        for name, kind in table:
-            number = -1
-            while (number := self._find(name, number + 1)) < self._count:
-                found[number] = kind
+        at: cython.int
+        for at in range(self._count):
+            found[at] = table.number_of(self.message, self._offsets[2 * at], self._offsets[2 * at + 1])
         return found
 
     def only(self, table: Kinds) -> bytes:
@@ -112,25 +149,11 @@ class Head:
         return raw[self._offsets[2 * first] : self._offsets[2 * past]]
 
     @cython.cfunc
+    @cython.inline
     @cython.exceptval(check=False)
-    def _find(self, name: bytes, first: cython.int) -> cython.int:
-        """The number of the next field with this name; without one, their count."""
-        raw: cython.p_uchar = self.message
-        wanted: cython.p_uchar = name
-        is_open: cython.bint = name[len(name) - 1] == ord("*")
-        size: cython.uint = len(name) - is_open
-        number: cython.int
-        for number in range(first, self._count):
-            start: cython.uint = self._offsets[2 * number]
-            length: cython.uint = self._offsets[2 * number + 1]
-            # One test, which the processor predicts better than two.
-            if not ((min(length, size) if is_open else length) ^ size) | (raw[start] ^ wanted[0]) & 31:
-                at: cython.uint = 0
-                while at < size and _lower(raw[start + at]) == wanted[at]:
-                    at += 1
-                if at == size:
-                    return number
-        return self._count
+    def _is_named(self, at: cython.int, name: bytes) -> cython.bint:
+        size: cython.uint = self._offsets[2 * at + 1]
+        return size == len(name) and _is_spelt(self.message, self._offsets[2 * at], name, 0, size)
 
 
 @cython.cfunc
@@ -145,27 +168,52 @@ def _as_numbers(memory: bytearray) -> cython.p_uint:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _lower(byte: cython.uchar) -> cython.uchar:
-    return byte + 32 if ord("A") <= byte <= ord("Z") else byte
+def _is_spelt(
+    raw: cython.p_uchar,
+    start: cython.uint,
+    lower: cython.p_uchar,
+    lower_start: cython.uint,
+    size: cython.uint,
+) -> cython.bint:
+    at: cython.uint
+    for at in range(size):
+        byte: cython.uchar = raw[start + at]
+        if byte + 32 * (ord("A") <= byte <= ord("Z")) != lower[lower_start + at]:
+            return False
+    return True
+
+
+@cython.cfunc
+@cython.inline
+@cython.exceptval(check=False)
+def _index(
+    raw: cython.p_uchar, byte: cython.uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
+) -> cython.Py_ssize_t:
+    """Of the first such byte, or else `end`."""
+    if cython.compiled:
+        found: cython.p_uchar = cython.cast(
+            cython.p_uchar, memchr(cython.address(raw[start]), byte, end - start)
+        )
+        return found - raw if found else end  # type: ignore[operator]  # They are pointers.
+    return raw.find(byte, start, end) % (end + 1)
 
 
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
 def _line_end(raw: cython.p_uchar, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
-    while at < size and raw[at] != 10:
-        at += 1
-    return min(at + 1, size)
+    return min(_index(raw, 10, at, size) + 1, size)
 
 
 @cython.ccall
 def value_of(field: bytes) -> bytes:
     """Unfolded, with single spaces."""
-    raw: cython.p_uchar = field
-    at: cython.Py_ssize_t = 1
-    while at < len(field) and raw[at - 1] != ord(":"):
-        at += 1
-    return _squeezed(raw, at, len(field))
+    return _value_in(field, 0, len(field))
+
+
+@cython.cfunc
+def _value_in(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
+    return _squeezed(raw, min(_index(raw, ord(":"), start, end) + 1, end), end)
 
 
 @cython.ccall

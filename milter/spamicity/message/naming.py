@@ -8,6 +8,7 @@ import cython
 from spamicity.message.letters import INVISIBLE, classify, shape_mark, unmasked
 
 STEM_LENGTH = 5
+LONGEST_TEXT = 0x3FFFFF  # A place has 22 bits for its start, and 22 for its end.
 _KNOWN_AT_MOST = 20_000
 
 
@@ -21,6 +22,7 @@ class Make(IntEnum):
     ORDER = 4  # Its field, and the one before: that whose name is its stretch of the text.
 
 
+_LONGEST_TEXT = cython.declare(cython.int, LONGEST_TEXT)
 _WHOLE = cython.declare(cython.int, Make.WHOLE)
 _SHAPE = cython.declare(cython.int, Make.SHAPE)
 _STEM = cython.declare(cython.int, Make.STEM)
@@ -48,8 +50,16 @@ def _fold(character: str) -> str:
 _FOLDS, _MARKS = _Table(_fold), _Table(shape_mark)
 
 
-def name_of(make: cython.int, field: str, text: str, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> str:
-    """Of the token that a stretch of `text` gave."""
+def name_of(place: cython.ulonglong, is_seen: cython.bint, sources: list[str | int], head: str) -> str:
+    """Of the token that a stretch of text gave."""
+    source: cython.int = place >> 48
+    make: cython.int = place >> 44 & 15
+    start: cython.Py_ssize_t = place >> 22 & _LONGEST_TEXT
+    end: cython.Py_ssize_t = place & _LONGEST_TEXT
+    text: str = cython.cast(str, sources[source + 1]) if make != _ORDER else head
+    field = sources[source] if is_seen else "unseen"
+    if isinstance(field, int):
+        field = _field_at(head, field)
     if make == _ORDER:
         return f"after {spelt(text, start, end) or 'first'}:{field}"
     if make == _SHAPE:
@@ -59,6 +69,14 @@ def name_of(make: cython.int, field: str, text: str, start: cython.Py_ssize_t, e
     else:
         spelling = text[:100].lower() if make == _WHOLE else spelt(text, start, end)
     return f"{field}:{spelling}" if field else spelling
+
+
+@cython.cfunc
+def _field_at(head: str, start: cython.Py_ssize_t) -> str:
+    end: cython.Py_ssize_t = start
+    while head[end] not in ": \t":
+        end += 1
+    return spelt(head, start, end)
 
 
 @cython.ccall
@@ -86,7 +104,9 @@ def _respelt(text: str) -> str:
     if len(text) > 200:
         text = text[:100] + " " + text[len(text) - 100 :]
     words = text.replace("\n", " ¶ ").split()
-    return folded(" ".join([word if word.isascii() else unmasked(word) for word in words]))
+    return " ".join(
+        [word.lower() if word.isascii() or word == "¶" else folded(unmasked(word)) for word in words]
+    )
 
 
 @cython.cfunc

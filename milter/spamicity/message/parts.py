@@ -17,7 +17,7 @@ MOST_PARTS = 256
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 _BASE64_LINES = re.compile(rb"(?:^[A-Za-z0-9+/]{40,}=*\s*\n)+(?:[A-Za-z0-9+/]+=*$)?|^\S{3,}=$", re.MULTILINE)
 _NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/=]+")
-_MIME: Kinds = (b"content-type", 1), (b"content-transfer-encoding", 1), (b"content-disposition", 1)
+_MIME = Kinds({b"content-type": 1, b"content-transfer-encoding": 1, b"content-disposition": 1})
 _LONGEST_TYPE = 1000
 
 

@@ -24,12 +24,13 @@ _MOST_LINKS = 50
 _WORDLESS = (
     b"""date subject list-archive list-help list-owner list-post list-subscribe list-unsubscribe""".split()
 )
-_TREATMENTS: Kinds = (
-    *[(name, int(Treatment.WORDLESS)) for name in _WORDLESS],
-    (b"received", int(Treatment.HOP)),
-    (b"content-transfer-encoding", int(Treatment.SKIPPED)),  # How a text is encoded is no evidence,
-)
-_TREATMENTS_FOR_TEXT: Kinds = (*_TREATMENTS, (b"content-type", int(Treatment.NAMED)))  # nor is its charset.
+_BY_NAME: dict[bytes, int] = {
+    b"received": Treatment.HOP,
+    **dict.fromkeys(_WORDLESS, Treatment.WORDLESS),
+    b"content-transfer-encoding": Treatment.SKIPPED,  # How a text is encoded is no evidence,
+}
+_TREATMENTS = Kinds(_BY_NAME)
+_TREATMENTS_FOR_TEXT = Kinds(_BY_NAME | {b"content-type": Treatment.NAMED})  # nor is its charset.
 
 
 def tokenize(content: bytes, key: int) -> TokenSet:

@@ -13,7 +13,7 @@ import cython
 
 from spamicity.message import letters
 from spamicity.message.fields import LONGEST_VALUE, Head, decoded
-from spamicity.message.naming import STEM_LENGTH, Make, folded, name_of, spelt
+from spamicity.message.naming import LONGEST_TEXT, STEM_LENGTH, Make, folded, name_of, spelt
 
 COMPILED = cython.compiled
 
@@ -44,7 +44,7 @@ _SHAPE = cython.declare(cython.int, Make.SHAPE)
 _STEM = cython.declare(cython.int, Make.STEM)
 _ORDER = cython.declare(cython.int, Make.ORDER)
 _MOST_SOURCES = cython.declare(cython.int, 0xFFF0)
-_LONGEST_TEXT = cython.declare(cython.int, 0x3FFFFF)
+_LONGEST_TEXT = cython.declare(cython.int, LONGEST_TEXT)
 
 _MOST_NAMES = cython.declare(cython.int, 100)
 _MOST_HOPS = cython.declare(cython.int, 10)
@@ -174,30 +174,28 @@ class TokenSet:
         self._repeats = repeats
         self._count = self._offered = 0
         self._room = room
-        self._sources = []
+        self._sources, self._head = [], ""
         self._reserve(_FIRST_CAPACITY)
 
     @property
-    def hashes(self) -> memoryview:
-        return memoryview(self._memory[0])[: 8 * self._count].cast("Q")
+    def hashes(self) -> bytes:
+        """Eight bytes for each token."""
+        memory: bytearray = self._memory[0]
+        packed: cython.p_char = memory
+        return bytes(packed[: 8 * self._count])
 
+    def __len__(self) -> int:
+        return self._count
+
+    @cython.ccall
     def name(self, position: cython.int) -> str:
         if not 0 <= position < self._count:
             raise IndexError(position)
-        place: cython.ulonglong = self._places[position]
-        source: cython.int = place >> 48
-        make: cython.int = place >> 44 & 15
-        field = self._sources[source]
-        if isinstance(field, int):
-            start: cython.int = field
-            field = spelt(self._head, start, self._head.find(":", start)).rstrip()
-        return name_of(
-            make,
-            field if self._hashes[position] & 1 else "unseen",
-            cython.cast(str, self._sources[source + 1]) if make != _ORDER else self._head,
-            place >> 22 & _LONGEST_TEXT,
-            place & _LONGEST_TEXT,
-        )
+        return name_of(self._places[position], self._hashes[position] & 1 != 0, self._sources, self._head)
+
+    def named(self, shares: list[tuple[int, float]], scale: cython.double) -> list[tuple[str, float]]:
+        """With each position replaced by its token's name, and each share scaled."""
+        return [(self.name(position), scale * share) for position, share in shares]
 
     @cython.ccall
     def add(self, field: str, text: str) -> None:

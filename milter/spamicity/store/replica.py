@@ -68,10 +68,9 @@ def summed(ledger: Ledger, state: State) -> Snapshot:
     return _add_entries(ledger, Model(state.recipe, state.key), 0, state)
 
 
-def hashes_of(ledger: Ledger, model: Model, lessons: Sequence[Lesson]) -> Iterator[memoryview]:
+def hashes_of(ledger: Ledger, model: Model, lessons: Sequence[Lesson]) -> Iterator[bytes]:
     for contents in _contents_of(ledger, lessons):
-        for packed in ordered_map(partial(packed_hashes, model), contents):
-            yield memoryview(packed).cast("Q")
+        yield from ordered_map(partial(packed_hashes, model), contents)
 
 
 def _contents_of(ledger: Ledger, lessons: Sequence[Lesson]) -> Iterator[list[bytes]]:
@@ -88,12 +87,12 @@ def _contents_of(ledger: Ledger, lessons: Sequence[Lesson]) -> Iterator[list[byt
     yield lot
 
 
-def packed_hashes(model: Model, content: bytes) -> bytearray:
+def packed_hashes(model: Model, content: bytes) -> bytes:
     try:
-        return bytearray(model.tokenize(content).hashes)
+        return model.tokenize(content).hashes
     except Exception as error:  # One message must never make the whole ledger unreadable.
         log.warning(f"a lesson counts as empty, as reading it failed: {describe(error)}")
-        return bytearray()
+        return b""
 
 
 def _add_entries(ledger: Ledger, model: Model, after_seq: int, state: State) -> Snapshot:

@@ -38,13 +38,17 @@ class Sample(Struct, frozen=True, gc=False):
     is_spam: bool
     identity: bytes
     sent_at: float | None
-    hashes: memoryview
+    spooled: memoryview
+
+    @property
+    def hashes(self) -> bytes:
+        return bytes(self.spooled)
 
 
 class _Digest(NamedTuple):
     identity: bytes
     sent_at: float | None
-    hashes: bytearray
+    hashes: bytes
 
 
 def blank_model(recipe: Recipe) -> Model:
@@ -109,6 +113,6 @@ def _spooled(messages: Iterable[tuple[str, bool, _Digest]]) -> list[Sample]:
         spool.flush()
         memory = memoryview(mmap.mmap(spool.fileno(), 0))
     return [
-        Sample(printable(name), is_spam, key, sent_at, memory[start : start + size].cast("Q"))
+        Sample(printable(name), is_spam, key, sent_at, memory[start : start + size])
         for name, is_spam, key, sent_at, start, size in notes
     ]

@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import islice
 
 from msgspec import Struct
@@ -34,12 +35,12 @@ class Pupil:
         self._settings = settings
         self._noise, self._dice = noise, random.Random(0)
         self._lessons: dict[bytes, Lesson] = {}  # Oldest first.
-        self._hashes: dict[bytes, memoryview] = {}
+        self._samples: dict[bytes, Sample] = {}
         self._at_last_replay = (0, 0)
         self._uncalibrated = 0
         self.judge = Judge(self.model, settings.costs, settings.stages)
 
-    def verdict(self, hashes: memoryview) -> Verdict:
+    def verdict(self, hashes: bytes) -> Verdict:
         return self.judge.verdict(self.model.weigh(hashes).score)
 
     def answer(self, sample: Sample) -> Result:
@@ -52,7 +53,7 @@ class Pupil:
         for sample in batch:
             label = sample.is_spam != (self._dice.random() < self._noise)
             offered[sample.identity] = Lesson(sample.identity, label, trust)
-            self._hashes.setdefault(sample.identity, sample.hashes)
+            self._samples.setdefault(sample.identity, sample)
         for lesson in interleaved(list(offered.values())):
             self._learn(lesson)
         if is_due(self.model.lessons, self._at_last_replay):
@@ -65,13 +66,16 @@ class Pupil:
         """Each sample's score by all the lessons but its own."""
         for sample in samples:
             if own := self._lessons.get(sample.identity):
-                self.model.subtract(self._hashes[own.identity], own.is_spam, own.weight or 0)
+                self.model.subtract(self._hashes_of(own), own.is_spam, own.weight or 0)
             yield sample, self.model.weigh(sample.hashes, exact=False).score
             if own:
-                self.model.add(self._hashes[own.identity], own.is_spam, own.weight or 0)
+                self.model.add(self._hashes_of(own), own.is_spam, own.weight or 0)
+
+    def _hashes_of(self, lesson: Lesson) -> bytes:
+        return self._samples[lesson.identity].hashes
 
     def _learn(self, lesson: Lesson) -> None:
-        hashes = self._hashes[lesson.identity]
+        hashes = self._hashes_of(lesson)
         if known := self._lessons.get(lesson.identity):
             if known.is_spam == lesson.is_spam:
                 return
@@ -84,7 +88,7 @@ class Pupil:
     def _replay(self) -> None:
         self.model = blank_model(self._settings.model)
         lessons = list(self._lessons.values())
-        replay(self.model, lessons, lambda order: [self._hashes[lesson.identity] for lesson in order])
+        replay(self.model, lessons, partial(map, self._hashes_of))
         self._at_last_replay = (self.model.lessons[0], self.model.lessons[1])
         self._calibrate()
 
