@@ -19,7 +19,10 @@ hot_modules = [
     if "\nimport cython\n" in path.read_text(encoding="utf-8")
 ]
 extensions = cythonize(
-    hot_modules, build_dir="build", compiler_directives={"language_level": 3, "binding": False}
+    hot_modules,
+    build_dir="build",
+    include_path=[str(SOURCE_ROOT)],
+    compiler_directives={"language_level": 3, "binding": False},
 )
 for extension in extensions:
     extension.optional = True

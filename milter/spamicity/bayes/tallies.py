@@ -15,9 +15,14 @@ from contextlib import suppress
 
 import cython
 
+if cython.compiled:
+    from cython.cimports.spamicity.bayes.prefetch import prefetch
+
 SLOT_BYTES = 24
 _LEAST_SLOTS = 4096
+_MOST_SPARE_SLOTS = 500_000  # They shorten searches, and take 12 MB.
 _ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
+_AHEAD = cython.declare(cython.int, 32)  # Tokens whose slots are on their way from memory.
 _MOST_COUNT = cython.declare(cython.longlong, 0xFFFFFFFF)
 
 
@@ -36,7 +41,6 @@ class Tallies:
     _base: Tallies | None
     _slots: cython.ulonglong
     _taken: cython.ulonglong
-    _touched: cython.ulonglong
     _keys: cython.ulonglong[::1]
     _counts: cython.uint[::1]
 
@@ -65,7 +69,7 @@ class Tallies:
         It is this very table if that is so already.
         """
         kept = self.size if least_messages == 1 else sum(self.sizes_by_count()[least_messages:])
-        slots = max(_LEAST_SLOTS, kept * 3 // 2)
+        slots = max(_LEAST_SLOTS, min(3 * kept, kept * 3 // 2 + _MOST_SPARE_SLOTS))
         if self._base is None and self._taken == kept and self._slots == slots:
             return self
         table = Tallies(_zeroed(slots))
@@ -140,9 +144,15 @@ class Tallies:
     @cython.cfunc
     @cython.inline
     @cython.exceptval(check=False)
+    def _home(self, token: cython.ulonglong) -> cython.ulonglong:
+        return (token >> 32) * self._slots >> 32
+
+    @cython.cfunc
+    @cython.inline
+    @cython.exceptval(check=False)
     def _find(self, token: cython.ulonglong) -> cython.ulonglong:
         """The slot that holds the token, or the empty one where it belongs."""
-        slot: cython.ulonglong = (token >> 32) * self._slots >> 32
+        slot: cython.ulonglong = self._home(token)
         while self._keys[3 * slot] != token and self._keys[3 * slot]:
             slot = slot + 1 if slot + 1 < self._slots else 0
         return slot
@@ -152,14 +162,13 @@ class Tallies:
         at: cython.Py_ssize_t
         cell: cython.int
         slot: cython.ulonglong
-        touched: cython.ulonglong = 0
-        if cython.compiled:
-            # With no branch in this loop, the processor fetches all the slots from memory at once.
-            for at in range(size):
-                slot = (hashes[at] >> 32) * self._slots >> 32
-                touched |= self._keys[3 * slot] | self._keys[3 * min(slot + 2, self._slots - 1) + 2]
-            self._touched = touched
-        for at in range(size):
+        for at in range(-_AHEAD, size):
+            if cython.compiled and at + _AHEAD < size:
+                slot = self._home(hashes[at + _AHEAD])
+                prefetch(cython.address(self._keys[3 * slot]))
+                prefetch(cython.address(self._keys[3 * slot + 8]))  # The next cache line.
+            if at < 0:
+                continue
             slot = self._find(hashes[at] | 1)
             if self._keys[3 * slot]:
                 for cell in range(4):

@@ -24,8 +24,9 @@ _LONGEST_RECIPIENTS = 2000  # Characters.
 _MOST_RECIPIENTS = 500
 _ACTION_NAMES = tuple(map(str, Action))
 
+_Outcome = tuple[float | None, float | None, str, str, str, str]  # As in a Record, from score to note.
 # A row before its text is made printable. It waits packed, as objects kept between messages slow the next.
-_Draft = tuple[int, str, str, bytes, list[bytes], bytes, Decision | None, str, Raw]
+_Draft = tuple[int, str, str, bytes, list[bytes], bytes, _Outcome, Raw]
 
 _pack = msgpack.Encoder().encode
 _unpack = msgpack.Decoder(_Draft).decode
@@ -41,18 +42,21 @@ class Journal:
     def judged(self, mail: Mail, scan: Scan, decision: Decision, held_as: str = "") -> None:
         action, verdict, note = _ACTION_NAMES[decision.action], decision.verdict, decision.note
         self._counters.add(action)
-        outcome = f"action={action} verdict={verdict.label} score={verdict.score:.3f}"
-        outcome += f"{note and f' note={note}'}{held_as and f' held={held_as}'}"
-        self._log(outcome, mail, scan, decision, note)
+        fields = f"action={action} verdict={verdict.label} score={verdict.score:.3f}"
+        if note or held_as:
+            fields += f"{note and f' note={note}'}{held_as and f' held={held_as}'}"
+        self._log(
+            fields, mail, scan, (verdict.score, verdict.required, verdict.label, action, verdict.stage, note)
+        )
 
     def skipped(self, mail: Mail, reason: str) -> None:
         self._counters.add("skipped")
-        self._log(f"action=pass verdict=unscanned note={reason}", mail, None, None, reason)
+        self._log_unscanned(mail, reason)
 
     def unscanned(self, mail: Mail, problem: str) -> None:
         log.warning(f"{_queue_id(mail)}: passed unscanned: {problem}")
         self._counters.add("unscanned")
-        self._log("action=pass verdict=unscanned note=fault", mail, None, None, "fault")
+        self._log_unscanned(mail, "fault")
 
     def hold_failed(self, mail: Mail, problem: str) -> None:
         log.warning(f"{_queue_id(mail)}: delivered, as it could not be held: {problem}")
@@ -68,40 +72,46 @@ class Journal:
             for _ in rows:
                 self._rows.popleft()
 
-    def _log(self, outcome: str, mail: Mail, scan: Scan | None, decision: Decision | None, note: str) -> None:
+    def _log_unscanned(self, mail: Mail, note: str) -> None:
+        self._log(
+            f"action=pass verdict=unscanned note={note}",
+            mail,
+            None,
+            (None, None, "unscanned", "pass", "", note),
+        )
+
+    def _log(self, fields: str, mail: Mail, scan: Scan | None, outcome: _Outcome) -> None:
         queue_id, client = _queue_id(mail), mail.client_address.decode() or "unknown"
-        log.mail(queue_id, f"{outcome} client={client} recipients={len(mail.recipients)} size={mail.size}")
+        log.mail(queue_id, f"{fields} client={client} recipients={len(mail.recipients)} size={mail.size}")
         if not self._keeps_history:
             return
         if len(self._drafts) + len(self._rows) >= MOST_WAITING:
             self._counters.add("history_dropped")
             return
+        # Mail that we were told to leave alone has no scan, and keeps its subject to itself.
+        subject = mail.subject[:LONGEST_VALUE] if scan and mail.subject else b""
         try:
-            self._drafts.append(_pack(_draft(queue_id, client, mail, scan, decision, note)))
+            clues = scan.clues(CLUES_KEPT) if scan else []
+            self._drafts.append(
+                _pack(
+                    (
+                        new_id(),
+                        queue_id,
+                        client,
+                        mail.sender,
+                        mail.recipients[:_MOST_RECIPIENTS],
+                        subject,
+                        outcome,
+                        clues,
+                    )
+                )
+            )
         except Exception as error:  # The message must not suffer for it.
             log.warning(f"{queue_id}: its verdict was not recorded: {describe(error)}")
 
 
-def _draft(
-    queue_id: str, client: str, mail: Mail, scan: Scan | None, decision: Decision | None, note: str
-) -> tuple[object, ...]:
-    return (
-        new_id(),
-        queue_id,
-        client,
-        mail.sender,
-        mail.recipients[:_MOST_RECIPIENTS],
-        # Mail that we were told to leave alone has no scan, and keeps its subject to itself.
-        mail.subject[:LONGEST_VALUE] if scan and mail.subject else b"",
-        decision,
-        note,
-        scan.clues(CLUES_KEPT) if scan else [],
-    )
-
-
 def _record(draft: _Draft) -> Record:
-    row_id, queue_id, client, sender, recipients, subject, decision, note, clues = draft
-    verdict = decision.verdict if decision else None
+    row_id, queue_id, client, sender, recipients, subject, outcome, clues = draft
     return Record(
         row_id,
         queue_id,
@@ -109,12 +119,7 @@ def _record(draft: _Draft) -> Record:
         readable(bare(sender)),
         readable(b" ".join(map(bare, recipients)), _LONGEST_RECIPIENTS).lower(),
         printable(decoded(subject)),
-        verdict.score if verdict else None,
-        verdict.required if verdict else None,
-        verdict.label if verdict else "unscanned",
-        _ACTION_NAMES[decision.action] if decision else "pass",
-        str(verdict.stage) if verdict else "",
-        note,
+        *outcome,
         bytes(clues),
     )
 
