@@ -86,8 +86,8 @@ def prior_odds(recipe: Recipe, ham: int, spam: int) -> float:
     """In logs."""
     if recipe.prior is not None:
         return log(recipe.prior / (1 - recipe.prior))
-    odds = log((spam or 0.5) / (ham or 0.5))
+    odds = (spam or 0.5) / (ham or 0.5)
     if recipe.kind != "weighted":
-        return odds
+        return log(odds)
     # Its prior is among its constants. But the scarcer its ham lessons, the more unusual ham resembles spam.
-    return -min(0.8 * odds, 1.2) if odds > 0 else 0.0
+    return -min(0.8 * log(odds), 1.2) if odds > 1 else 0.0

@@ -64,6 +64,9 @@ def _script(character: str) -> str:
     return unicodedata.name(character, "?").partition(" ")[0]
 
 
+ASCII_MARKS = bytes(ord(shape_mark(chr(code))) for code in range(128))
+
+
 @cache
 def _twin(letter: str, script: str) -> str:
     if not letter.isalpha() or _script(letter) == script:

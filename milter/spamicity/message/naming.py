@@ -1,11 +1,10 @@
 """The plain spelling of words, and the names by which tokens are shown."""
 
-from collections.abc import Callable
 from enum import IntEnum
 
 import cython
 
-from spamicity.message.letters import INVISIBLE, classify, shape_mark, unmasked
+from spamicity.message.letters import ASCII_MARKS, INVISIBLE, classify, shape_mark, unmasked
 
 STEM_LENGTH = 5
 LONGEST_TEXT = 0x3FFFFF  # A place has 22 bits for its start, and 22 for its end.
@@ -29,25 +28,19 @@ _STEM = cython.declare(cython.int, Make.STEM)
 _ORDER = cython.declare(cython.int, Make.ORDER)
 
 
-class _Table(dict[int, str]):
+class _Folds(dict[int, str]):
     """For `str.translate`. It learns each character when it first meets it."""
-
-    def __init__(self, twin_of: Callable[[str], str]) -> None:
-        self._twin_of = twin_of
 
     def __missing__(self, code: int) -> str:
         if len(self) > _KNOWN_AT_MOST:
             self.clear()
-        self[code] = twin = self._twin_of(chr(code))
+        kind, twin = classify(chr(code))
+        self[code] = twin = "" if kind & INVISIBLE else twin
         return twin
 
 
-def _fold(character: str) -> str:
-    kind, twin = classify(character)
-    return "" if kind & INVISIBLE else twin
-
-
-_FOLDS, _MARKS = _Table(_fold), _Table(shape_mark)
+_FOLDS = _Folds()
+_MARKS = cython.declare(bytes, ASCII_MARKS)
 
 
 def name_of(place: cython.ulonglong, is_seen: cython.bint, sources: list[str | int], head: str) -> str:
@@ -111,10 +104,12 @@ def _respelt(text: str) -> str:
 
 @cython.cfunc
 def _shape(text: str) -> str:
-    marks: str = text.translate(_MARKS)
     runs: list[str] = []
-    at: cython.Py_ssize_t
-    for at in range(len(marks)):
-        if not at or ord(marks[at]) != ord(marks[at - 1]):
-            runs.append(marks[at])
+    last: cython.uint = 0
+    character: cython.Py_UCS4
+    for character in text:
+        mark: cython.uint = _MARKS[ord(character)] if ord(character) < 128 else ord(shape_mark(character))
+        if mark != last:
+            runs.append(chr(mark))
+        last = mark
     return "".join(runs)

@@ -1,5 +1,7 @@
 """Which tokens a message has."""
 
+from itertools import islice
+
 from spamicity.message.fields import Head, Kinds
 from spamicity.message.links import host_of
 from spamicity.message.reading import read
@@ -75,7 +77,7 @@ def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozense
 
 
 def _add_links(tokens: TokenSet, links: list[str]) -> None:
-    for link in list(dict.fromkeys(links))[:_MOST_LINKS]:
+    for link in islice(dict.fromkeys(links), _MOST_LINKS):
         if host := host_of(link):
             tokens.add("host", host)
         tokens.add_words("link", link[:200], _FROM_LINK, _WORDS)

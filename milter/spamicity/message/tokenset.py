@@ -94,7 +94,7 @@ class _Alphabet:
     def __init__(self) -> None:
         self._known = memoryview(mmap(-1, 4 * 0x110000, MAP_PRIVATE)).cast("I")  # Untouched pages are free.
         self._narrow = memoryview(bytearray(4 * 256)).cast("I")
-        self.shapes = memoryview(bytearray([ord(letters.shape_mark(chr(code))) for code in range(128)]))
+        self.shapes = memoryview(bytearray(letters.ASCII_MARKS))
 
     @cython.cfunc
     @cython.inline

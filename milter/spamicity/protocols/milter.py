@@ -252,14 +252,13 @@ class Session:
         head: cython.p_char = self._head
         size: cython.Py_ssize_t = _copied(packets, start, name_end, head, self._head_size)
         size = _copied(b": ", 0, 2 - self._keeps_space, head, size)
-        line_end: cython.Py_ssize_t = name_end
-        while line_end < end:  # Folds arrive with a bare LF.
-            line: cython.Py_ssize_t = line_end + 1
-            line_end = line
-            while line_end < end and packets[line_end] != 10:
-                line_end += 1
-            size = _copied(packets, line, line_end - (packets[line_end - 1] == 13), head, size)
-            size = _copied(b"\r\n", 0, 2, head, size)
+        at: cython.Py_ssize_t
+        for at in range(name_end + 1, end + 1):
+            if packets[at] == 10 or at == end:  # Folds arrive with a bare LF.
+                size = _copied(b"\r\n", 0, 2, head, size - (packets[at - 1] == 13))
+            else:
+                head[size] = packets[at]
+                size += 1
         self._head_size = size
         self._count(end - start + 2)
 

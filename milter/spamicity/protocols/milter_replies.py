@@ -19,11 +19,9 @@ _ACTIONS = _ADD_HEADERS | _DROP_RECIPIENTS | _CHANGE_HEADERS | _HOLD | _SET_MACR
 # By stage: connect, mail, end of message, end of headers. Sendmail 8.17 needs the last for the third.
 _MACRO_LISTS = b"\0\0\0\0j\0\0\0\0\2i {auth_authen}\0\0\0\0\5i\0\0\0\0\6i\0"
 
-_pack_number = struct.Struct("!I").pack
-
 
 def _packet(content: bytes) -> bytes:
-    return _pack_number(len(content)) + content
+    return len(content).to_bytes(4) + content
 
 
 CONTINUE = _packet(b"c")
@@ -77,7 +75,7 @@ def packets_of(
     if forged and answer.remove_forged and agreement.may_change_headers:
         for name, count in forged.items():
             # Highest first: Postfix renumbers after a deletion, and Sendmail does not.
-            packets += [_packet(b"m%b%b\0\0" % (_pack_number(index), name)) for index in range(count, 0, -1)]
+            packets += [_packet(b"m%b%b\0\0" % (index.to_bytes(4), name)) for index in range(count, 0, -1)]
     if answer.subject is not None:
         if not has_subject:
             headers = [*headers, (b"Subject", answer.subject)]
