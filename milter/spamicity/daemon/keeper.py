@@ -26,9 +26,9 @@ async def keep_house(assignment: Assignment) -> None:
     settings = assignment.settings
     vault = Line(partial(Vault, settings, PATIENCE))
     chores = [
-        Chore("keeping the snapshot", _SnapshotKeeper(settings).refresh, 0.25),
-        Chore("indexing held mail", partial(_follow_quarantine, vault, Sweeper()), 0.5),
-        Chore("learning reports", partial(deliver_reports, settings, PATIENCE), 0.5),
+        Chore("keeping the snapshot", _SnapshotKeeper(settings).refresh, 1),
+        Chore("indexing held mail", partial(_follow_quarantine, vault, Sweeper()), 1),
+        Chore("learning reports", partial(deliver_reports, settings, PATIENCE), 1),
         Chore("learning reviews", partial(_learn_reviews, Line(partial(Vault, settings, PATIENCE))), 1),
         Chore("tidying up", partial(_tidy_up, settings), 3600),
     ]

@@ -34,12 +34,12 @@ async def scan_mail(assignment: Assignment) -> None:
     settings, counters = assignment.settings, assignment.counters
     context = Context(settings, counters, Follower(settings, assignment.unsaved))
     history = Chore(
-        "recording verdicts", partial(context.journal.flush, Line(lambda: History(settings, PATIENCE))), 0.25
+        "recording verdicts", partial(context.journal.flush, Line(lambda: History(settings, PATIENCE))), 0.5
     )
     chores = [
         history,
-        Chore("following the ledger", context.follower.refresh, 0.2),
-        Chore("reading allowed senders", _AllowedSenders(context).refresh, 0.5),
+        Chore("following the ledger", context.follower.refresh, 0.5),
+        Chore("reading allowed senders", _AllowedSenders(context).refresh, 1),
     ]
     for chore in chores:
         chore.start()
@@ -53,7 +53,7 @@ async def scan_mail(assignment: Assignment) -> None:
         for name, listener in assignment.sockets.items()
     ]
     life.every(60, partial(close_idle, connections))
-    life.every(1, partial(_report, context, chores, life))
+    life.every(2, partial(_report, context, chores, life))
     _warm_up(context)
     life.ready()
 
