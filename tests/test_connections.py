@@ -8,6 +8,7 @@ import pytest
 
 from installation import unseen
 from servers.mta import content_steps, frame, strings
+from spamicity.daemon import journal
 from spamicity.daemon.connections import IDLE_MINUTES, close_idle
 from spamicity.daemon.context import Context
 from spamicity.daemon.counters import Counters
@@ -15,6 +16,7 @@ from spamicity.daemon.follower import Follower
 from spamicity.daemon.mailfilter import MailFilter
 from spamicity.daemon.milter import MilterConnection
 from spamicity.scan import Scan
+from spamicity.store.database import Unavailable
 from spamicity.store.history import History
 
 OFFER = frame(b"O", struct.pack("!III", 6, 0x1FF, 0x1FFFFF))
@@ -61,6 +63,21 @@ def test_a_verdict_that_cannot_be_recorded_costs_no_other(connection, context, m
     with History(context.settings) as history:
         context.journal.flush(nullcontext(history))
         assert {row.queue_id for row in history.find("TRUE", [], 99)} == {f"Q{n}" for n in range(1, 20)}
+
+
+def test_verdicts_wait_out_an_outage_up_to_a_limit(connection, context, monkeypatch):
+    monkeypatch.setattr(journal, "MOST_WAITING", 3)
+    away = Mock(add=Mock(side_effect=Unavailable("away")))
+    for number in range(5):
+        connection.data_received(message(f"Q{number}"))
+        with pytest.raises(Unavailable):
+            context.journal.flush(nullcontext(away))
+    assert context.counters.total("history_dropped") == 2
+    with History(context.settings) as history:
+        context.journal.flush(nullcontext(history))
+        assert sorted(row.queue_id for row in history.find("TRUE", [], 99)) == ["Q0", "Q1", "Q2"]
+    context.journal.flush(nullcontext(away))
+    assert away.add.call_count == 5
 
 
 def test_a_message_is_logged_before_the_mta_hears_of_it(connection, capfd):

@@ -29,7 +29,9 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
     max_tokens: Annotated[
         int,
         Meta(
-            ge=10_000, le=100_000_000, description="Past this many tokens the rarest go. Each takes 36 bytes."
+            ge=10_000,
+            le=100_000_000,
+            description="Past this many tokens the rarest go. Each takes 36 bytes, and the table up to 12 MB more.",
         ),
     ] = 2_500_000
 

@@ -103,7 +103,7 @@ class Tallies:
         return view[:at]
 
     def gather(self, packed: bytes) -> bytearray:
-        """The four 32-bit counts of each token in turn."""
+        """`packed` is a TokenSet's hashes. Returns the four 32-bit counts of each token in turn."""
         found: bytearray = _ZERO * (2 * len(packed))
         if self._base is not None:
             self._base._copy_counts(_as_hashes(packed), len(packed) // 8, _as_counts(found))

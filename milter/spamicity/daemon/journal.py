@@ -45,9 +45,8 @@ class Journal:
         fields = f"action={action} verdict={verdict.label} score={verdict.score:.3f}"
         if note or held_as:
             fields += f"{note and f' note={note}'}{held_as and f' held={held_as}'}"
-        self._log(
-            fields, mail, scan, (verdict.score, verdict.required, verdict.label, action, verdict.stage, note)
-        )
+        outcome = verdict.score, verdict.required, verdict.label, action, verdict.stage, note
+        self._log(fields, mail, scan, outcome)
 
     def skipped(self, mail: Mail, reason: str) -> None:
         self._counters.add("skipped")
@@ -73,12 +72,8 @@ class Journal:
                 self._rows.popleft()
 
     def _log_unscanned(self, mail: Mail, note: str) -> None:
-        self._log(
-            f"action=pass verdict=unscanned note={note}",
-            mail,
-            None,
-            (None, None, "unscanned", "pass", "", note),
-        )
+        outcome = None, None, "unscanned", "pass", "", note
+        self._log(f"action=pass verdict=unscanned note={note}", mail, None, outcome)
 
     def _log(self, fields: str, mail: Mail, scan: Scan | None, outcome: _Outcome) -> None:
         queue_id, client = _queue_id(mail), mail.client_address.decode() or "unknown"
@@ -88,24 +83,13 @@ class Journal:
         if len(self._drafts) + len(self._rows) >= MOST_WAITING:
             self._counters.add("history_dropped")
             return
+        recipients = mail.recipients[:_MOST_RECIPIENTS]
         # Mail that we were told to leave alone has no scan, and keeps its subject to itself.
         subject = mail.subject[:LONGEST_VALUE] if scan and mail.subject else b""
         try:
             clues = scan.clues(CLUES_KEPT) if scan else []
-            self._drafts.append(
-                _pack(
-                    (
-                        new_id(),
-                        queue_id,
-                        client,
-                        mail.sender,
-                        mail.recipients[:_MOST_RECIPIENTS],
-                        subject,
-                        outcome,
-                        clues,
-                    )
-                )
-            )
+            draft = new_id(), queue_id, client, mail.sender, recipients, subject, outcome, clues
+            self._drafts.append(_pack(draft))
         except Exception as error:  # The message must not suffer for it.
             log.warning(f"{queue_id}: its verdict was not recorded: {describe(error)}")
 
