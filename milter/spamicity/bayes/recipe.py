@@ -31,7 +31,7 @@ class Recipe(Struct, frozen=True, forbid_unknown_fields=True):
         Meta(
             ge=10_000,
             le=100_000_000,
-            description="Past this many tokens the rarest go. Each takes 36 bytes, and the table up to 12 MB more.",
+            description="Past this many tokens the rarest go. Each takes 36 bytes, plus up to 12 MB in all.",
         ),
     ] = 2_500_000
 
