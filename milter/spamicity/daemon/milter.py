@@ -60,7 +60,7 @@ class MilterConnection(Connection):
             return
         if reply := session.output():
             self.transport.write(reply)
-        elif self._is_tcp and not session.closed:
+        elif self._is_tcp and not (session.closed or self._waiting):
             self._acknowledge()
         if session.closed:
             self.transport.close()
