@@ -39,7 +39,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/built: pyproject.toml setup.py $(HOT_LOOPS) | $(BIN)/pip
+.venv/built: pyproject.toml setup.py milter/spamicity/pointers.pxd $(HOT_LOOPS) | $(BIN)/pip
 	@echo 'Installing into .venv and compiling, which takes a minute or two.'
 	find milter -name '*.so' -delete
 	$(BIN)/pip install --quiet --editable .

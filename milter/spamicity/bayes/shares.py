@@ -8,6 +8,11 @@ from collections.abc import Iterator
 import cython
 from cython.cimports.libc.math import log
 
+if cython.compiled:
+    from cython.cimports.spamicity.pointers import as_bits, as_doubles
+else:
+    from spamicity.pointers import as_bits, as_doubles
+
 # Tokens from one position to another, and what the logs of their two ratios are multiplied by.
 Run = tuple[int, int, float, float]
 
@@ -31,7 +36,7 @@ class Shares:
 
     def __iter__(self) -> Iterator[float]:
         shares = [0.0] * self._size
-        ratios: cython.p_double = _as_doubles(self._ratios)
+        ratios: cython.p_double = as_doubles(self._ratios)
         for start, end, first, second in self._runs:
             for at in range(max(0, start), min(end, self._size)):
                 shares[at] = _share(ratios, at, first, second)
@@ -41,9 +46,9 @@ class Shares:
         """The positions and shares that are farthest from zero, farthest first."""
         most = max(0, min(most, self._size))
         memory: bytearray = _ZERO * (16 * most + 16)
-        best: cython.p_double = _as_doubles(memory)  # A share, then its position, and so on.
-        ratios: cython.p_double = _as_doubles(self._ratios)
-        bits: cython.p_longlong = _as_bits(self._ratios)
+        best: cython.p_double = as_doubles(memory)  # A share, then its position, and so on.
+        ratios: cython.p_double = as_doubles(self._ratios)
+        bits: cython.p_longlong = as_bits(self._ratios)
         found: cython.Py_ssize_t = 0
         floor: cython.double = 0
         one: cython.longlong = _ONE
@@ -86,19 +91,3 @@ def _insert(
         best[2 * count], best[2 * count + 1] = best[2 * count - 2], best[2 * count - 1]
         count -= 1
     best[2 * count], best[2 * count + 1] = share, position
-
-
-@cython.cfunc
-@cython.inline
-def _as_doubles(memory: bytearray) -> cython.p_double:
-    if cython.compiled:
-        return cython.cast(cython.p_double, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("d")
-
-
-@cython.cfunc
-@cython.inline
-def _as_bits(memory: bytearray) -> cython.p_longlong:
-    if cython.compiled:
-        return cython.cast(cython.p_longlong, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("q")

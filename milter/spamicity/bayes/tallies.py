@@ -16,7 +16,9 @@ from contextlib import suppress
 import cython
 
 if cython.compiled:
-    from cython.cimports.spamicity.bayes.prefetch import prefetch
+    from cython.cimports.spamicity.pointers import as_hashes, as_uints, prefetch
+else:
+    from spamicity.pointers import as_hashes, as_uints, prefetch
 
 SLOT_BYTES = 24
 _LEAST_SLOTS = 4096
@@ -106,9 +108,9 @@ class Tallies:
         """`packed` is a TokenSet's hashes. Returns the four 32-bit counts of each token in turn."""
         found: bytearray = _ZERO * (2 * len(packed))
         if self._base is not None:
-            self._base._copy_counts(_as_hashes(packed), len(packed) // 8, _as_counts(found))
+            self._base._copy_counts(as_hashes(packed), len(packed) // 8, as_uints(found))
         if self._taken:
-            self._copy_counts(_as_hashes(packed), len(packed) // 8, _as_counts(found))
+            self._copy_counts(as_hashes(packed), len(packed) // 8, as_uints(found))
         return found
 
     def count(
@@ -119,7 +121,7 @@ class Tallies:
         weight: cython.longlong,
     ) -> None:
         """Add to each token's two counts for one class. Negative amounts take a lesson back."""
-        hashes: cython.p_ulonglong = _as_hashes(packed)
+        hashes: cython.p_ulonglong = as_hashes(packed)
         size: cython.Py_ssize_t = len(packed) // 8
         at: cython.Py_ssize_t
         cell: cython.ulonglong
@@ -165,8 +167,8 @@ class Tallies:
         for at in range(-_AHEAD, size):
             if cython.compiled and at + _AHEAD < size:
                 slot = self._home(hashes[at + _AHEAD])
-                prefetch(cython.address(self._keys[3 * slot]))
-                prefetch(cython.address(self._keys[3 * slot + 8]))  # The next cache line.
+                prefetch(cython.address(self._keys[0]), 3 * slot)
+                prefetch(cython.address(self._keys[0]), 3 * slot + 8)  # The next cache line.
             if at < 0:
                 continue
             slot = self._find(hashes[at] | 1)
@@ -219,19 +221,3 @@ class Tallies:
             if unless_in is None or not unless_in._keys[3 * unless_in._find(token)]:
                 self._copy_slot(self._find(token), other, slot)
                 self._taken += 1
-
-
-@cython.cfunc
-@cython.inline
-def _as_hashes(memory: bytes) -> cython.p_ulonglong:
-    if cython.compiled:
-        return cython.cast(cython.p_ulonglong, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("Q")
-
-
-@cython.cfunc
-@cython.inline
-def _as_counts(memory: bytearray) -> cython.p_uint:
-    if cython.compiled:
-        return cython.cast(cython.p_uint, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("I")

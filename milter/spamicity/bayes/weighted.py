@@ -12,6 +12,11 @@ from cython.cimports.libc.math import exp, log, sqrt
 from spamicity.bayes.calibration import caution
 from spamicity.bayes.shares import Run, Shares
 
+if cython.compiled:
+    from cython.cimports.spamicity.pointers import as_doubles, as_hashes, as_uints
+else:
+    from spamicity.pointers import as_doubles, as_hashes, as_uints
+
 WEIGHT_UNIT = cython.declare(cython.double, 1024)  # Weights are whole multiples of 1 / WEIGHT_UNIT.
 
 # From the sums to calibrated log odds. They are fixed, as people's reports are no fair sample to fit them on.
@@ -73,15 +78,15 @@ class Weighing:
     _weighted_spam: cython.double
 
     def __init__(self, packed: bytes, gathered: bytearray) -> None:
-        hashes: cython.p_ulonglong = _as_hashes(packed)
-        counts: cython.p_uint = _as_counts(gathered)
+        hashes: cython.p_ulonglong = as_hashes(packed)
+        counts: cython.p_uint = as_uints(gathered)
         size: cython.Py_ssize_t = min(len(packed) // 8, len(gathered) // 16)
         self._runs = []
         self.score = self.leaning = 0
         self._memory = _ZERO * (16 * size)
         if not size or not (counts[0] or counts[1]):
             return
-        self._ratios = _as_doubles(self._memory)
+        self._ratios = as_doubles(self._memory)
         # Every lesson has the first token. Scaling by its tallies makes the classes' sizes immaterial.
         mean: cython.double = (counts[0] + 2.0 + counts[1]) / 2
         self._plain_ham, self._plain_spam = mean / (counts[0] + 1.0), mean / (counts[1] + 1.0)
@@ -188,9 +193,9 @@ def assess(hashes: bytes, counts: bytearray, is_spam: bool, is_correction: bool)
 
 
 def _corrects(packed: bytes, counts: bytearray, is_spam: cython.bint, weight: int) -> bool:
-    hashes: cython.p_ulonglong = _as_hashes(packed)
+    hashes: cython.p_ulonglong = as_hashes(packed)
     learned = bytearray(counts)
-    after: cython.p_uint = _as_counts(learned)
+    after: cython.p_uint = as_uints(learned)
     margin = caution([after[0], after[1]])
     at: cython.Py_ssize_t
     for at in range(len(packed) // 8):
@@ -236,27 +241,3 @@ def _fullness(sums: _Sums) -> cython.double:
 @cython.cfunc
 def _logistic(x: cython.double) -> cython.double:
     return 1 / (1 + exp(-max(x, -700)))
-
-
-@cython.cfunc
-@cython.inline
-def _as_hashes(memory: bytes) -> cython.p_ulonglong:
-    if cython.compiled:
-        return cython.cast(cython.p_ulonglong, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("Q")
-
-
-@cython.cfunc
-@cython.inline
-def _as_counts(memory: bytearray) -> cython.p_uint:
-    if cython.compiled:
-        return cython.cast(cython.p_uint, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("I")
-
-
-@cython.cfunc
-@cython.inline
-def _as_doubles(memory: bytearray) -> cython.p_double:
-    if cython.compiled:
-        return cython.cast(cython.p_double, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("d")

@@ -7,7 +7,9 @@ import cython
 from fast_mail_parser import parse_email_tree
 
 if cython.compiled:
-    from cython.cimports.libc.string import memchr
+    from cython.cimports.spamicity.pointers import as_uints, index_of
+else:
+    from spamicity.pointers import as_uints, index_of
 
 # The decoder takes time by the square of a value's unclosed encoded words.
 LONGEST_VALUE = 4000
@@ -74,14 +76,14 @@ class Head:
         size: cython.Py_ssize_t = len(message)
         capacity: cython.int = _FIRST_CAPACITY
         self.message, self.offsets = message, _ZERO * (8 * capacity)
-        self._offsets = _as_numbers(self.offsets)
+        self._offsets = as_uints(self.offsets)
         self._count = 0
         at: cython.Py_ssize_t
         name_end: cython.Py_ssize_t
         while True:
             if self._count == capacity:
                 self.offsets = self.offsets + bytes(8 * capacity)
-                self._offsets, capacity = _as_numbers(self.offsets), 2 * capacity
+                self._offsets, capacity = as_uints(self.offsets), 2 * capacity
             self._offsets[2 * self._count] = self.end = at = start
             while at < size and 32 < raw[at] < 127 and raw[at] != ord(":"):
                 at += 1
@@ -158,15 +160,6 @@ class Head:
 
 @cython.cfunc
 @cython.inline
-def _as_numbers(memory: bytearray) -> cython.p_uint:
-    """A typed view would cost more to make than the loop that reads it."""
-    if cython.compiled:
-        return cython.cast(cython.p_uint, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("I")
-
-
-@cython.cfunc
-@cython.inline
 @cython.exceptval(check=False)
 def _is_spelt(
     raw: cython.p_uchar,
@@ -186,23 +179,8 @@ def _is_spelt(
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _index(
-    raw: cython.p_uchar, byte: cython.uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
-) -> cython.Py_ssize_t:
-    """Of the first such byte, or else `end`."""
-    if cython.compiled:
-        found: cython.p_uchar = cython.cast(
-            cython.p_uchar, memchr(cython.address(raw[start]), byte, end - start)
-        )
-        return found - raw if found else end  # type: ignore[operator]  # They are pointers.
-    return raw.find(byte, start, end) % (end + 1)
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
 def _line_end(raw: cython.p_uchar, at: cython.Py_ssize_t, size: cython.Py_ssize_t) -> cython.Py_ssize_t:
-    return min(_index(raw, 10, at, size) + 1, size)
+    return min(index_of(raw, 10, at, size) + 1, size)
 
 
 @cython.ccall
@@ -213,7 +191,7 @@ def value_of(field: bytes) -> bytes:
 
 @cython.cfunc
 def _value_in(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
-    return _squeezed(raw, min(_index(raw, ord(":"), start, end) + 1, end), end)
+    return _squeezed(raw, min(index_of(raw, ord(":"), start, end) + 1, end), end)
 
 
 @cython.ccall

@@ -44,7 +44,7 @@ _MARKS = cython.declare(bytes, ASCII_MARKS)
 
 
 def name_of(place: cython.ulonglong, is_seen: cython.bint, sources: list[str | int], head: str) -> str:
-    """Of the token that a stretch of text gave."""
+    """Of the token that a stretch of text gave. `place` is as `TokenSet._offer` packs it."""
     source: cython.int = place >> 48
     make: cython.int = place >> 44 & 15
     start: cython.Py_ssize_t = place >> 22 & _LONGEST_TEXT

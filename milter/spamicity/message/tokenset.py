@@ -15,6 +15,11 @@ from spamicity.message import letters
 from spamicity.message.fields import LONGEST_VALUE, Head, decoded
 from spamicity.message.naming import LONGEST_TEXT, STEM_LENGTH, Make, folded, name_of, spelt
 
+if cython.compiled:
+    from cython.cimports.spamicity.pointers import as_hashes, as_uints
+else:
+    from spamicity.pointers import as_hashes, as_uints
+
 COMPILED = cython.compiled
 
 SEEN = 1  # Clear on a word that the reader is not shown. With it set, the hash is the visible word's.
@@ -209,11 +214,11 @@ class TokenSet:
         """`treatments` has a Treatment for each field, and one may give `most` words and pairs."""
         message: bytes = head.message
         raw: cython.p_uchar = message
-        offsets: cython.p_uint = _as_numbers(head.offsets)
+        offsets: cython.p_uint = as_uints(head.offsets)
         encoded: bytearray = head.encoded()
         self._head = raw[: offsets[2 * len(encoded)]].decode("latin-1")
         memory: bytearray = _ZERO * (8 * _MOST_NAMES + 8)
-        seeds_met: cython.p_ulonglong = _as_hashes(memory)
+        seeds_met: cython.p_ulonglong = as_hashes(memory)
         names: cython.int = 0
         hops: cython.int = 0
         previous: cython.int = 0
@@ -403,7 +408,7 @@ class TokenSet:
         if self._offered:
             hashes[: 8 * self._capacity], places[: 8 * self._capacity], _ = self._memory
         self._memory = hashes, places, index
-        self._hashes, self._places, self._index = _as_hashes(hashes), _as_hashes(places), _as_numbers(index)
+        self._hashes, self._places, self._index = as_hashes(hashes), as_hashes(places), as_uints(index)
         self._capacity = capacity
         number: cython.int
         for number in range(self._count):
@@ -517,20 +522,3 @@ def _hash_shape(
 @cython.cfunc
 def _stem(seed: cython.ulonglong, word: str) -> cython.ulonglong:
     return _hash(seed, word[:_STEM_LENGTH]) if len(word) > _STEM_LENGTH else 0
-
-
-# A typed view would cost more to make than most of the loops that read it.
-@cython.cfunc
-@cython.inline
-def _as_hashes(memory: bytearray) -> cython.p_ulonglong:
-    if cython.compiled:
-        return cython.cast(cython.p_ulonglong, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("Q")
-
-
-@cython.cfunc
-@cython.inline
-def _as_numbers(memory: bytearray) -> cython.p_uint:
-    if cython.compiled:
-        return cython.cast(cython.p_uint, cython.cast(cython.p_uchar, memory))
-    return memoryview(memory).cast("I")

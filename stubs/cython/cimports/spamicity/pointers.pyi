@@ -1,0 +1,1 @@
+from spamicity.pointers import *  # noqa: F403
