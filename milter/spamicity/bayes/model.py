@@ -15,6 +15,7 @@ from spamicity.bayes.tallies import Tallies
 from spamicity.bayes.textbook import Textbook
 from spamicity.message.tokens import tokenize, tokenize_words
 from spamicity.message.tokenset import Grain, TokenSet
+from spamicity.pointers import as_hashes
 
 _LESSONS_FOR_EACH_STALE = 50
 
@@ -116,5 +117,5 @@ def _stop_hashes(languages: tuple[str, ...], key: int) -> frozenset[int]:
             words = TokenSet(key, 2, repeats=True)
             words.add_words("", entry, 2, Grain.WORDS)
             if len(words) == 1:  # An entry that we cut into several words says nothing of each.
-                hashes.add(memoryview(words.hashes).cast("Q")[0])
+                hashes.add(as_hashes(words.hashes)[0])
     return frozenset(hashes)

@@ -27,7 +27,7 @@ NAMES = (
     "failing_chores",
 )
 _COLUMNS = {name: column for column, name in enumerate(NAMES)}
-_SECONDS = _COLUMNS["scan_seconds"]  # The buckets follow it.
+_FIRST_BUCKET = _COLUMNS["scan_seconds"] + 1
 _SILENT_TOO_LONG = 10
 
 
@@ -49,8 +49,8 @@ class Counters:
         self._cells[self._row_start + _COLUMNS[name]] += amount
 
     def time_scan(self, seconds: float) -> None:
-        self._cells[self._row_start + _SECONDS] += seconds
-        self._cells[self._row_start + _SECONDS + 1 + bisect_left(SCAN_SECONDS, seconds)] += 1
+        self.add("scan_seconds", seconds)
+        self._cells[self._row_start + _FIRST_BUCKET + bisect_left(SCAN_SECONDS, seconds)] += 1
 
     def total(self, name: str) -> float:
         return sum(self._column(name))

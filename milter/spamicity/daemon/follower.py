@@ -31,9 +31,6 @@ class Follower:
     def refresh(self) -> None:
         self._follow_file()
         with self._ledger as ledger:
-            if self._snapshot and ledger.state() == self._snapshot.state:
-                self._serve(self._snapshot)  # The usual case, found without a transaction.
-                return
             newer = self._snapshot and caught_up(ledger, self._snapshot, _MOST_ENTRIES)
             if newer := newer or self._without_keeper(ledger):
                 self._serve(newer)

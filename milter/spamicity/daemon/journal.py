@@ -43,8 +43,7 @@ class Journal:
         action, verdict, note = _ACTION_NAMES[decision.action], decision.verdict, decision.note
         self._counters.add(action)
         fields = f"action={action} verdict={verdict.label} score={verdict.score:.3f}"
-        if note or held_as:
-            fields += f"{note and f' note={note}'}{held_as and f' held={held_as}'}"
+        fields += f"{note and f' note={note}'}{held_as and f' held={held_as}'}"
         outcome = verdict.score, verdict.required, verdict.label, action, verdict.stage, note
         self._log(fields, mail, scan, outcome)
 

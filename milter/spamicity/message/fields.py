@@ -1,4 +1,4 @@
-# cython: boundscheck=False, wraparound=False, initializedcheck=False
+# cython: boundscheck=False, wraparound=False
 """A message's raw header fields, split as an MTA splits them. A field becomes an object only if asked for."""
 
 from __future__ import annotations

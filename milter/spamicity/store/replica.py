@@ -50,6 +50,8 @@ def save(state_dir: Path, snapshot: Snapshot) -> None:
 
 def caught_up(ledger: Ledger, snapshot: Snapshot, most: int | None = None) -> Snapshot | None:
     """None if it is of another generation, or more than `most` entries behind. `snapshot` is not changed."""
+    if ledger.state() == snapshot.state:  # The usual case needs no transaction.
+        return snapshot
     with ledger.reading():
         state = ledger.state()
         behind = state.last_seq - snapshot.state.last_seq
@@ -59,8 +61,6 @@ def caught_up(ledger: Ledger, snapshot: Snapshot, most: int | None = None) -> Sn
             or (most is not None and behind > most)
         ):
             return None
-        if state == snapshot.state:
-            return snapshot
         return _add_entries(ledger, snapshot.model.fork(), snapshot.state.last_seq, state)
 
 
