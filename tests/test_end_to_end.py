@@ -16,7 +16,7 @@ from servers.postfix import Postfix
 from servers.process import output_of, require, wait_for
 from servers.pymilter_twin import PymilterTwin
 from servers.sendmail import Sendmail
-from servers.smtp import crlf
+from servers.smtp import OUTSIDE, crlf
 
 
 @pytest.fixture(params=[Postfix, Sendmail])
@@ -120,7 +120,7 @@ def test_nothing_leaks_between_messages_on_one_connection(trained, sink, mta_kin
         [held] = trained.held()
         assert sink.wait().recipients == ["first@example.com"]
     assert (held["sender"], held["recipients"]) == ("two@example.org", ["second@example.com"])
-    lines = re.findall(r"^(\w+): action=.* client=127.0.0.1 recipients=1 ", trained.log, re.MULTILINE)
+    lines = re.findall(rf"^(\w+): action=.* client={OUTSIDE} recipients=1 ", trained.log, re.MULTILINE)
     assert len(set(lines)) == 2
     assert lines[1] == held["queue_id"]
 
@@ -272,7 +272,8 @@ def test_postfix_smtputf8_addresses_are_released_as_they_came(trained, sink):
 def test_the_milters_copy_and_the_delivered_copy_are_one_lesson_with_one_score(trained, sink):
     """The MTA hides its own Received line from a milter, so the client comes from the connect event."""
     trained.configure(costs=TAG_ONLY, subject_tag="[SPAM]")
-    with trained.serving(), Postfix(trained.milter, sink.port) as mta:
+    xclient = f"smtpd_authorized_xclient_hosts = {OUTSIDE}"
+    with trained.serving(), Postfix(trained.milter, sink.port, main_cf=xclient) as mta:
         for number in 1, 2:
             with mta.client() as client:
                 # Postfix only writes this address down; nothing is sent to it.

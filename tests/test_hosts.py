@@ -34,6 +34,7 @@ from installation import HOLD_SURE_SPAM, TAG_ONLY, Installation, unseen
 from servers.mta import Mta
 from servers.postfix import Postfix
 from servers.process import scratch_folder, wait_for
+from servers.smtp import OUTSIDE
 from spamicity.daemon.follower import Follower
 from spamicity.feedback.inbox import spool_report, waiting_reports
 from spamicity.quarantine import release
@@ -320,11 +321,12 @@ def test_relayed_mail_is_judged_by_its_real_client(new_host):
 
 def test_mail_that_the_backup_releases_is_not_held_again_by_the_primary(new_host, sink):
     primary, backup = new_host(relays=["127.0.0.1"]).train_on_fixtures(), new_host()
+    xclient = f"smtpd_authorized_xclient_hosts = {OUTSIDE}"
     with (
         primary.serving(),
         backup.serving(),
         Postfix(primary.milter, sink.port) as mx1,
-        Postfix(backup.milter, mx1.smtp_port, release_port=backup.release_port) as mx2,
+        Postfix(backup.milter, mx1.smtp_port, release_port=backup.release_port, main_cf=xclient) as mx2,
     ):
         with mx2.client() as client:
             client.docmd("XCLIENT", "ADDR=203.0.113.9 NAME=mx.example.org")

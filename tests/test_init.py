@@ -103,7 +103,7 @@ def test_the_lines_for_postfix_keep_digests_from_outsiders(site, sink):
 @pytest.mark.parametrize("features", ["", "FEATURE(`delay_checks')"])
 def test_the_lines_for_sendmail_keep_digests_from_outsiders(site, sink, features):
     lines = [line for line in step(site.run("init", "--sendmail"), "sendmail.mc") if "Name=MTA" not in line]
-    mc = "\n".join([features, "RELAY_DOMAIN(`example.com')", *lines])
+    mc = "\n".join([features, *lines])
     with Sendmail(f"inet:127.0.0.1:{free_port()}", sink.port, mc=mc):
         keeps_digests_from_outsiders_and_still_relays_releases(site, sink)
 

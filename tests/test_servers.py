@@ -14,6 +14,7 @@ from servers.process import require, scratch_folder
 from servers.pymilter_twin import PymilterTwin
 from servers.sendmail import Sendmail
 from servers.sink import Sink
+from servers.smtp import INSIDE, OUTSIDE
 from servers.spamd import Spamd
 
 BODY = "Grüße\r\n.\r\n".encode()
@@ -75,6 +76,28 @@ def test_only_the_release_port_skips_the_milter(kind, twin, sink):
     assert filtered.endswith(BODY)
     assert b"X-Spam-Flag: one" in released
     assert b"X-Upper" not in released
+
+
+@pytest.mark.parametrize("kind", [Postfix, Sendmail])
+def test_mail_for_other_domains_is_relayed_only_for_inside_clients_and_logins(kind, sink):
+    outsider = ["customer@example.net"]
+    with Dovecot() as dovecot:
+        logins = {"auth_socket": dovecot.auth_socket} if kind is Postfix else {"users": dovecot.users}
+        with kind("", sink.port, **logins) as mta:
+            for source in OUTSIDE, "127.0.0.2":
+                with pytest.raises(smtplib.SMTPResponseException, match=r"Relay(ing| access) denied"):
+                    mta.send(MAIL, outsider, source=source)
+            mta.send(MAIL, outsider, source=INSIDE)
+            mta.send(MAIL, outsider, login=(READER, "secret"))
+            sink.wait(count=2)
+    assert [message.recipients for message in sink.messages] == [outsider] * 2
+
+
+@pytest.mark.parametrize("kind", [Postfix, Sendmail])
+def test_milters_run_in_the_order_given(kind, twin, sink):
+    with PymilterTwin([("X-Last", "3")]) as last, kind([twin.address, last.address], sink.port) as mta:
+        mta.send(MAIL)
+        assert sink.wait().raw.startswith(b"X-Last: 3\r\nX-Upper: 2\r\n")
 
 
 def test_postfix_holds_and_releases(sink):

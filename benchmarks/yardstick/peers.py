@@ -92,6 +92,14 @@ class Rspamd(Peer):
 class SpamAssassin(Spamd, Peer):
     cutoff = 0.95  # BAYES_95
 
+    def __init__(self) -> None:
+        """One lasting process learns only what it is told, and reports the Bayes probability alone."""
+        super().__init__(
+            "bayes_auto_learn 0\nbayes_auto_expire 0\nbayes_min_ham_num 1\nbayes_min_spam_num 1\n"
+            "lock_method flock\nclear_report_template\nreport _BAYES_",
+            ["--allow-tell", "--max-children=1", "--max-conn-per-child=1000000"],
+        )
+
     def _ask(self, verb: str, headers: str, raw: bytes) -> bytes:
         with socket.create_connection(("127.0.0.1", self.port)) as line:
             line.sendall(f"{verb} SPAMC/1.5\r\n{headers}Content-length: {len(raw)}\r\n\r\n".encode() + raw)

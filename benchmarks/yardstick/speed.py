@@ -29,13 +29,13 @@ from peers import Rspamd
 from servers.mta import STEP_BITS, content_steps, frame
 from servers.postfix import Postfix
 from servers.process import children_of
-from servers.smtp import crlf
+from servers.smtp import OUTSIDE, crlf
 
 FINAL_REPLIES = b"acdrsty"
 SCORED = re.compile(rb"X-Spam-Status\0.*score=-?\d.*verdict=(ham|unsure|spam)", re.DOTALL)
 DISCARD = b"d"
-# Postfix's own default, which the tests turn off: it tidies the headers of mail from loopback.
-STOCK_POSTFIX = "local_header_rewrite_clients = permit_inet_interfaces"
+# Postfix pauses a client for a second when mail comes in faster than it goes out, which is no milter's cost.
+NO_PAUSE = "in_flow_delay = 0"
 Script = list[tuple[bytes, bytes]]
 
 
@@ -89,7 +89,7 @@ def expect_score(port: int, script: Script, quarantine: bool = False) -> None:
 
 
 def send_by_smtp(port: int, raw: bytes) -> None:
-    with smtplib.SMTP("127.0.0.1", port, local_hostname="mx.example.org") as client:
+    with smtplib.SMTP("127.0.0.1", port, "mx.example.org", source_address=(OUTSIDE, 0)) as client:
         client.sendmail("sender@example.org", ["reader@example.com"], raw)
 
 
@@ -161,7 +161,7 @@ def side_by_side(
     with ExitStack() as stack:
         for name, (port, _) in milters.items():
             if postfix:
-                mta = stack.enter_context(Postfix(f"inet:127.0.0.1:{port}", main_cf=STOCK_POSTFIX))
+                mta = stack.enter_context(Postfix(f"inet:127.0.0.1:{port}", main_cf=NO_PAUSE))
                 jobs[name] = [partial(send_by_smtp, mta.smtp_port, crlf(raw)) for _, raw in mails]
             else:
                 play = partial(expect_score, quarantine=quarantine) if name == "ours" else play_mta

@@ -2,4 +2,7 @@
 
 Each is a context manager: ready on entry, gone on exit, with `log` for failure messages.
 `.ci/install-servers` installs the programs.
+
+They keep their stock defaults, but for paths, ports, name look-ups and what describes the site: its name,
+its domain and its next hop. A test that is about any other setting passes that setting itself.
 """

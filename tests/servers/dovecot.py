@@ -19,8 +19,6 @@ postmaster_address = postmaster@example.com
 protocols = imap lmtp
 listen = 127.0.0.1
 ssl = yes
-auth_mechanisms = plain login
-auth_failure_delay = 0
 namespace inbox {{
   inbox = yes
 {mailboxes}

@@ -14,16 +14,16 @@ log_file_path = {folder}/spool/%slog
 local_interfaces = 127.0.0.1
 daemon_smtp_ports = {smtp_port}
 disable_ipv6 = true
-tls_advertise_hosts =
-keep_environment =
-message_size_limit = 100M
 # Otherwise it runs the installed binary again to deliver, and there is none.
 deliver_drop_privilege = true
 spamd_address = {spamd_address}
-acl_smtp_rcpt = accept
+acl_smtp_rcpt = relay
 acl_smtp_data = scan
 
 begin acl
+relay:
+  accept domains = example.com
+  accept hosts = 127.0.0.1
 scan:
   warn spam = nobody:true
        add_header = X-Exim-Score: $spam_score
@@ -44,7 +44,6 @@ sink:
   driver = smtp
   port = {sink_port}
   allow_localhost = true
-  hosts_try_fastopen =
 """
 
 

@@ -8,9 +8,14 @@ from pathlib import Path
 from servers.process import free_port, is_listening, output_of, require
 from servers.smtp import SmtpServer
 
+RELEASE_OPTIONS = (
+    "-o smtpd_milters= -o local_header_rewrite_clients= -o smtpd_delay_reject=yes"
+    " -o smtpd_authorized_xforward_hosts=127.0.0.1"
+)
+
 SERVICES = """\
 127.0.0.1:{smtp_port} inet n - n - - smtpd
-127.0.0.1:{release_port} inet n - n - - smtpd -o smtpd_milters=
+127.0.0.1:{release_port} inet n - n - - smtpd {release_options}
 pickup unix n - n 60 1 pickup
 cleanup unix n - n - 0 cleanup
 qmgr unix n - n 300 1 qmgr
@@ -43,19 +48,12 @@ relay_domains = example.com
 alias_maps =
 inet_interfaces = 127.0.0.1
 inet_protocols = ipv4
-mynetworks = 127.0.0.0/8
-local_header_rewrite_clients =
-smtpd_authorized_xclient_hosts = 127.0.0.1
 smtpd_peername_lookup = no
 smtp_dns_support_level = disabled
-in_flow_delay = 0
-message_size_limit = 104857600
-mailbox_size_limit = 0
 default_transport = {transport}
 relay_transport = {mailbox_transport}
 smtpd_milters = {milter}
 milter_protocol = {milter_protocol}
-milter_default_action = tempfail
 """
 
 SASL = """\
@@ -68,6 +66,9 @@ smtpd_sasl_path = {auth_socket}
 class Postfix(SmtpServer):
     """Mail to `smtp_port` passes `milter` ("inet:HOST:PORT" or "unix:PATH"); mail to `release_port` does not.
 
+    Several milters are given in order, as a list or with commas. `release_options` are those of the
+    release listener in master.cf.
+
     Mail for example.com goes to Dovecot's `lmtp_port`, if given. The rest goes to `sink_port`, or is
     discarded. Dovecot's `auth_socket` turns on logins. Lines of `main_cf` replace or add settings.
     """
@@ -78,6 +79,7 @@ class Postfix(SmtpServer):
         sink_port=None,
         *,
         release_port=None,
+        release_options=RELEASE_OPTIONS,
         milter_protocol=6,
         lmtp_port=None,
         auth_socket=None,
@@ -88,13 +90,14 @@ class Postfix(SmtpServer):
         self.release_port = release_port or free_port()
         transport = f"smtp:[127.0.0.1]:{sink_port}" if sink_port else "discard"
         self._values = {
-            "milter": milter,
+            "milter": milter if isinstance(milter, str) else ", ".join(milter),
             "milter_protocol": milter_protocol,
             "transport": transport,
             "mailbox_transport": f"lmtp:inet:[127.0.0.1]:{lmtp_port}" if lmtp_port else transport,
         }
         self._main_cf = (SASL.format(auth_socket=auth_socket) if auth_socket else "") + main_cf
-        self._master_cf = master_cf
+        ports = {"smtp_port": self.smtp_port, "release_port": self.release_port}
+        self._master_cf = SERVICES.format(release_options=release_options, **ports) + master_cf
 
     def set_up(self):
         require("postfix")
@@ -105,8 +108,7 @@ class Postfix(SmtpServer):
         replaced = {line.partition("=")[0].strip() for line in self._main_cf.splitlines()}
         defaults = SETTINGS.format(folder=self.folder, **self._values).splitlines(keepends=True)
         settings = "".join(line for line in defaults if line.split()[0] not in replaced)
-        services = SERVICES.format(smtp_port=self.smtp_port, release_port=self.release_port)
-        for name, text in ("main.cf", settings + self._main_cf), ("master.cf", services + self._master_cf):
+        for name, text in ("main.cf", settings + self._main_cf), ("master.cf", self._master_cf):
             (self.config_dir / name).write_text(text + "\n")
             os.utime(self.config_dir / name, (0, 0))  # Postfix pauses over a file that has just changed.
         self.command("postfix", "post-install", "create-missing")

@@ -3,7 +3,7 @@
 import re
 
 from servers.process import UNPACKED, free_port, is_listening, output_of, require
-from servers.smtp import SmtpServer
+from servers.smtp import SmtpServer, milter_list
 
 PROGRAM = UNPACKED / "usr/libexec/sendmail/sendmail"
 MACROS = UNPACKED / "usr/share/sendmail/cf"
@@ -20,21 +20,23 @@ define(`confSERVICE_SWITCH_FILE', `{folder}/service.switch')
 define(`confTO_IDENT', `0')
 define(`confDONT_BLAME_SENDMAIL', `TrustStickyBit')
 define(`confDONT_PROBE_INTERFACES', `True')
-define(`confQUEUE_LA', `1000')
-define(`confREFUSE_LA', `1000')
-define(`confMAX_MESSAGE_SIZE', `104857600')
-define(`confAUTH_MECHANISMS', `PLAIN')
 define(`SMART_HOST', `relay:[127.0.0.1]')
 define(`RELAY_MAILER_ARGS', `TCP $h {sink_port}')
 define(`SMTP_MAILER_FLAGS', `k')
 FEATURE(`no_default_msa')
 FEATURE(`nocanonify')
 FEATURE(`accept_unresolvable_domains')
-MAIL_FILTER(`filter', `S={milter}, {milter_flags}')
-DAEMON_OPTIONS(`Name=MTA, Addr=127.0.0.1, Port={smtp_port}, InputMailFilters=filter')
+RELAY_DOMAIN(`example.com')
+{filters}
+DAEMON_OPTIONS(`Name=MTA, Addr=127.0.0.1, Port={smtp_port}{input_filters}')
 DAEMON_OPTIONS(`Name=release, Addr=127.0.0.1, Port={release_port}')
 {mc}
 MAILER(`smtp')
+"""
+
+LOGINS = """\
+define(`confAUTH_MECHANISMS', `PLAIN')
+TRUST_AUTH_MECH(`PLAIN')
 """
 
 # Sendmail sleeps for a minute under a host name without a dot, asks the DNS about that name, and reads
@@ -50,6 +52,7 @@ exec "$@"
 class Sendmail(SmtpServer):
     """Like `Postfix`, and `milter` may be spelt as for Postfix.
 
+    The milters are named filter, filter2 and so on, and each has `milter_flags`.
     `users` maps logins to passwords. `mc` holds more lines for the .mc file.
     """
 
@@ -57,13 +60,19 @@ class Sendmail(SmtpServer):
         super().__init__()
         self.release_port = release_port or free_port()
         self._users = users or {}
+        sockets = {
+            f"filter{number if number > 1 else ''}": re.sub(r"^inet:(.+):(\d+)$", r"inet:\2@\1", address)
+            for number, address in enumerate(milter_list(milter), 1)
+        }
         self._values = {
-            "milter": re.sub(r"^inet:(.+):(\d+)$", r"inet:\2@\1", milter),
-            "milter_flags": milter_flags,
+            "filters": "\n".join(
+                f"MAIL_FILTER(`{name}', `S={socket}, {milter_flags}')" for name, socket in sockets.items()
+            ),
+            "input_filters": f", InputMailFilters={';'.join(sockets)}" if sockets else "",
             "sink_port": sink_port,
             "smtp_port": self.smtp_port,
             "release_port": self.release_port,
-            "mc": mc,
+            "mc": (LOGINS if users else "") + mc,
         }
 
     def set_up(self):

@@ -7,21 +7,32 @@ from contextlib import contextmanager
 from servers.process import Server, free_port
 
 QUEUE_ID = re.compile(r"(?:queued as |id=)(\S+)|(\S+) Message accepted")
+INSIDE = "127.0.0.1"  # A stock MTA relays for this client alone.
+OUTSIDE = "127.0.0.9"
 
 
 def crlf(raw):
     return re.sub(rb"\r?\n", b"\r\n", raw)
 
 
+def milter_list(milters):
+    """The addresses in a list of milters, which may also be one string with commas."""
+    return re.findall(r"[^,\s]+", milters) if isinstance(milters, str) else list(milters)
+
+
 class SmtpServer(Server):
+    """An MTA whose own domain is example.com. It relays other mail for `INSIDE` and for those who log in."""
+
     def __init__(self):
         super().__init__()
         self.smtp_port = free_port()
 
     @contextmanager
-    def client(self, port=None, login=None):
-        """An `smtplib` client that has said EHLO. `login` is (user, password)."""
-        with smtplib.SMTP("127.0.0.1", port or self.smtp_port, "mx.example.org", timeout=120) as client:
+    def client(self, port=None, login=None, source=OUTSIDE):
+        """An `smtplib` client at the address `source` that has said EHLO. `login` is (user, password)."""
+        with smtplib.SMTP(
+            "127.0.0.1", port or self.smtp_port, "mx.example.org", timeout=120, source_address=(source, 0)
+        ) as client:
             client.ehlo()
             if login:
                 client.login(*login)
