@@ -133,7 +133,8 @@ def test_calibration_stays_finite_and_keeps_the_order(ham, spam):
 
 @pytest.mark.parametrize("kind", ["multinomial", "bernoulli", "weighted"])
 def test_a_change_of_kind_is_rebuilt_from_the_ledger_and_explained(trained, kind):
-    trained.configure(model={"kind": kind})
+    trained.configure(model={"kind": kind}).run("rebuild")
+    assert trained.status()["kind"] == kind
     [explained] = trained.json_lines("explain", "--json", "-", input=unseen("sure-spam"))
     assert trained.score(unseen("ham")) < 0
     assert explained["verdict"] == "spam"

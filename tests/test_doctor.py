@@ -104,7 +104,7 @@ def test_it_repairs_and_creates_nothing(site, postfix):
     before = contents(site.state_dir), contents(postfix.config_dir)
     assert site.attempt("doctor", *postfix.option).out.startswith("SPAMICITY CRITICAL: see message\n")
     site.configure(model={"max_tokens": 20_000})
-    names(site, "stage", "critical", "other settings", "spamicity rebuild")
+    names(site, "stage", "warning", "other settings", "spamicity rebuild")
     assert (contents(site.state_dir), contents(postfix.config_dir)) == before
 
 

@@ -237,7 +237,8 @@ def test_a_setting_caps_the_models_size(site):
     ]
     site.train_on_fixtures().run("train", "--spam", write_mail(site.folder / "noise", noise))
     assert site.status()["tokens"] > 20_000
-    assert site.configure(model={"max_tokens": 10_000}).status()["tokens"] <= 10_000
+    site.configure(model={"max_tokens": 10_000}).run("rebuild")
+    assert site.status()["tokens"] <= 10_000
     assert site.score(unseen("ham")) < 0 < site.score(unseen("sure-spam"))
 
 

@@ -6,8 +6,8 @@ from msgspec import Struct
 
 from spamicity.bayes.judge import Judge
 from spamicity.bayes.model import Model
-from spamicity.errors import SpamicityError
-from spamicity.learning.serving import serving_model
+from spamicity.learning.mismatch import describe_mismatch
+from spamicity.learning.serving import stored_model
 from spamicity.message.tokenset import COMPILED
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
@@ -41,10 +41,11 @@ class Status(Struct):
     last_spam_at: float | None = None
     held: int = 0
     advice: str | None = None
+    mismatch: str | None = None  # It names the model settings that are not in force.
 
 
 def status_of(settings: Settings) -> Status:
-    return _status(settings, serving_model(settings))
+    return _status(settings, stored_model(settings))
 
 
 def stored_status(settings: Settings) -> Status:
@@ -53,10 +54,11 @@ def stored_status(settings: Settings) -> Status:
         return status_of(settings)
     with Ledger(settings, _PATIENCE) as ledger, ledger.reading():
         state = ledger.state()
-        if not state.follows(settings.model):
-            raise SpamicityError("the model was made with other settings or tokens; spamicity rebuild")
-        saved = read_snapshot(settings.state_dir)
-        model, _ = (saved and replica.caught_up(ledger, saved)) or replica.summed(ledger, state)
+        if ledger.is_empty():
+            model = Model(settings.model, state.key)
+        else:
+            saved = read_snapshot(settings.state_dir)
+            model, _ = (saved and replica.caught_up(ledger, saved)) or replica.summed(ledger, state)
     return _status(settings, model)
 
 
@@ -73,6 +75,7 @@ def _status(settings: Settings, model: Model) -> Status:
         dict(reversed({str(action): bound for bound, action in judge.bounds}.items())),
         settings.shadow,
         COMPILED,
+        mismatch=describe_mismatch(model.recipe, settings.model),
     )
     if exists(settings, LEDGER):
         with Ledger(settings) as ledger:

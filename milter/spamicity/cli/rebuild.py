@@ -1,4 +1,4 @@
-"""Make the model afresh from the ledger. The old one serves until the new one is whole.
+"""Make the model afresh from the ledger, with the settings under `model`. The old one serves meanwhile.
 
 examples:
   spamicity rebuild
@@ -15,7 +15,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    with training(load_settings(args.config)) as trainer:
-        trainer.rebuild()
+    with training(load_settings(args.config), adopt=True) as trainer:
         ham, spam = trainer.model.lessons
     print(f"Rebuilt from {ham} ham and {spam} spam.")

@@ -40,4 +40,4 @@ def _lines(status: Status) -> dict[str, str]:
         "actions": (bounds or "all mail passes") + (" (shadow mode: none is taken)" if status.shadow else ""),
         "quarantine": f"{status.held} messages await review",
         "code": "compiled" if status.compiled else UNCOMPILED,
-    } | ({"advice": status.advice} if status.advice else {})
+    } | {name: text for name, text in (("settings", status.mismatch), ("advice", status.advice)) if text}

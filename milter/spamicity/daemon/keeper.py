@@ -8,6 +8,7 @@ from spamicity.daemon.chores import PATIENCE, Chore, Line
 from spamicity.daemon.worker import Assignment, Life
 from spamicity.feedback.inbox import deliver_reports
 from spamicity.feedback.review import deliver_reviews
+from spamicity.learning.mismatch import warn_of_mismatch
 from spamicity.quarantine.purge import Sweeper
 from spamicity.quarantine.survey import survey
 from spamicity.quarantine.vault import Vault
@@ -15,7 +16,7 @@ from spamicity.settings.schema import Settings
 from spamicity.store import replica
 from spamicity.store.history import History
 from spamicity.store.ledger import Ledger
-from spamicity.store.snapshot import snapshot_path
+from spamicity.store.snapshot import read_snapshot, snapshot_path
 
 SERVICES = ("reports", "web", "metrics")
 
@@ -30,6 +31,7 @@ async def keep_house(assignment: Assignment) -> None:
         Chore("indexing held mail", partial(_follow_quarantine, vault, Sweeper()), 1),
         Chore("learning reports", partial(deliver_reports, settings, PATIENCE), 1),
         Chore("learning reviews", partial(_learn_reviews, Line(partial(Vault, settings, PATIENCE))), 1),
+        Chore("checking the model's settings", partial(_check_model_settings, settings), 600),
         Chore("tidying up", partial(_tidy_up, settings), 3600),
     ]
     for chore in chores:
@@ -72,6 +74,12 @@ def _tidy_up(settings: Settings) -> None:
         history.expire()
     with Vault(settings, PATIENCE) as vault:
         survey(vault)
+
+
+def _check_model_settings(settings: Settings) -> None:
+    """Another host, `rebuild` or `restore` may have stored a model with other settings than ours."""
+    if saved := read_snapshot(settings.state_dir, thorough=False):
+        warn_of_mismatch(saved.state.recipe, settings.model)
 
 
 class _SnapshotKeeper:

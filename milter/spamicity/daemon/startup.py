@@ -3,7 +3,7 @@
 from spamicity import log
 from spamicity.daemon.chores import PATIENCE
 from spamicity.errors import SpamicityError, describe
-from spamicity.learning.trainer import adopt_recipe
+from spamicity.learning.trainer import training
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
 from spamicity.store import replica
@@ -47,5 +47,7 @@ def prepare_state(settings: Settings) -> Snapshot | None:
 def _current(settings: Settings, patience: float) -> Snapshot:
     with Ledger(settings, patience) as ledger:
         if not ledger.state().follows(settings.model):
-            adopt_recipe(settings, PATIENCE)
+            log.info("the model's settings or tokens have changed, so it is being rebuilt from the ledger")
+            with training(settings, PATIENCE, adopt=True):
+                pass
         return replica.current(ledger, settings.state_dir, longest_tail=0)

@@ -59,6 +59,7 @@ class Supervisor:
         self._counters = Counters()
         self._workers: dict[int, Worker] = {}
         self._superseded: list[int] = []  # They serve until their successors are ready.
+        self._settings: Settings
         self._sockets: Sockets = {}
         self._unsaved: Snapshot | None = None
         self._announced = self._stopping = False
@@ -90,7 +91,13 @@ class Supervisor:
             self._listeners.open(settings)
         with _reassuring_systemd():
             unsaved = prepare_state(settings)
-        self._sockets = self._listeners.open(settings)
+        try:
+            self._sockets = self._listeners.open(settings)
+        except SpamicityError:
+            if self._workers and settings.model != self._settings.model:
+                with _reassuring_systemd():  # The old settings stay in force, so the model goes back to them.
+                    prepare_state(self._settings)
+            raise
         self._use_of_folder.close()
         self._use_of_folder.enter_context(files.in_use(settings.state_dir))
         self._settings, self._unsaved, self._announced = settings, unsaved, False

@@ -24,6 +24,8 @@ def model_stage(patient: Patient) -> Iterator[Finding]:
     grown = settings.stages.quarantine_after
     # Tagging is the normal state of a young model, but not of one that has its lessons.
     is_stuck = status.stage == Stage.TAGGING and min(status.ham, status.spam) >= grown
+    if status.mismatch:
+        yield warning(*status.mismatch.split("; ", 1))
     if status.stage == Stage.LEARNING or is_stuck:
         yield warning(text, status.stage_reason)
     else:

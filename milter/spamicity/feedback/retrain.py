@@ -47,7 +47,7 @@ class _Dropped(Exception):
 def retrain(settings: Settings, dry_run: bool = False, force: bool = False) -> Retraining:
     """With `force`, there is no check, and lessons that were set aside are read again."""
     done = Retraining()
-    with training(settings) as trainer:  # It also brings a model of another recipe up to date.
+    with training(settings) as trainer:  # It also rebuilds a model with an older release's tokens.
         if not dry_run:
             erase_retired(trainer)
     with Vault(settings) as vault:

@@ -16,6 +16,7 @@ from spamicity.bayes.lessons import Lesson, Trust
 from spamicity.bayes.model import Model
 from spamicity.bayes.replay import interleaved, is_due
 from spamicity.learning.course import changes_among, learn_in_turn, lessons_after, rerun
+from spamicity.learning.mismatch import warn_of_mismatch
 from spamicity.message import tokens
 from spamicity.message.identity import identity
 from spamicity.parallel import meanwhile
@@ -50,12 +51,15 @@ class Outcome(StrEnum):
 
 
 @contextmanager
-def training(settings: Settings, patience: float = PATIENCE) -> Iterator["Trainer"]:
-    """Wait for our turn. The block's changes are published when it ends, or dropped if it raises."""
+def training(settings: Settings, patience: float = PATIENCE, adopt: bool = False) -> Iterator["Trainer"]:
+    """Wait for our turn. The block's changes are published when it ends, or dropped if it raises.
+
+    A model that has lessons keeps its own settings. With `adopt`, it is first rebuilt with `settings.model`.
+    """
     with Ledger(settings, patience) as ledger:
         with ExitStack() as transaction:
             transaction.enter_context(ledger.writing())
-            trainer = Trainer(ledger, settings)
+            trainer = Trainer(ledger, settings, adopt)
             yield trainer
             snapshot = trainer.conclude()
             # Readers that see a new generation wait here for its snapshot, rather than work it out.
@@ -69,23 +73,21 @@ def training(settings: Settings, patience: float = PATIENCE) -> Iterator["Traine
             ledger.engine.scrub()
 
 
-def adopt_recipe(settings: Settings, patience: float = PATIENCE) -> Model:
-    """For a model made with other settings or tokens. A trainer starts by rebuilding such a one."""
-    log.info("the model's settings or tokens have changed, so it is being rebuilt from the ledger")
-    with training(settings, patience) as trainer:
-        return trainer.model
-
-
 class Trainer:
-    def __init__(self, ledger: Ledger, settings: Settings) -> None:
+    def __init__(self, ledger: Ledger, settings: Settings, adopt: bool = False) -> None:
         self.ledger = ledger
         self.erased = False  # Set it after deleting content, to have the engine scrub its files.
         self._settings = settings
         self._model: Model | None = None
         self._state = self._state_before = ledger.state()
         self.batch = self._state.last_batch + 1  # Marks this training's entries.
-        if not self._state.follows(settings.model):
+        if adopt or (self._state.recipe != settings.model and ledger.is_empty()):
+            self._state = replace(self._state, recipe=settings.model)
             self.rebuild()
+        elif self._state.has_older_tokens:
+            log.info("this release reads mail differently, so the model is being rebuilt from the ledger")
+            self.rebuild()
+        warn_of_mismatch(self._state.recipe, settings.model)
 
     @property
     def model(self) -> Model:
@@ -136,15 +138,12 @@ class Trainer:
         self._rebuild([])
 
     def _rebuild(self, unrecorded: list[Entry]) -> None:
-        recipe = self._settings.model
         recorded = self.ledger.entries()
-        self._model = Model(recipe, self._state.key)
+        self._model = Model(self._state.recipe, self._state.key)
         at_last_replay = rerun(self._model, recorded + unrecorded, self._hashes_of)
         self.ledger.save_weights(recorded)
         self.ledger.append(unrecorded)
-        self._state = replace(
-            self._state, recipe=recipe, tokens_version=tokens.VERSION, at_last_replay=at_last_replay
-        )
+        self._state = replace(self._state, tokens_version=tokens.VERSION, at_last_replay=at_last_replay)
         self._start_generation()
         self._calibrate()
 

@@ -73,7 +73,9 @@ class Settings(Section, frozen=True):
     policies: Annotated[
         dict[str, Policy], Meta(description="By recipient address, domain, or `default`.")
     ] = {}  # noqa: RUF012
-    model: Annotated[Recipe, Meta(description="A change here rebuilds the model from the ledger.")] = Recipe()
+    model: Annotated[
+        Recipe, Meta(description="`rebuild`, or the daemon's start or reload, applies a change here.")
+    ] = Recipe()
     stages: Annotated[Stages, Meta(description="When a young model earns its actions.")] = Stages()
     milter: Annotated[Milter, Meta(description="The socket for Postfix or Sendmail.")] = Milter()
     spamd: Annotated[Spamd, Meta(description="The socket for spamc, Exim or Haraka.")] = Spamd()

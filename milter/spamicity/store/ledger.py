@@ -44,6 +44,11 @@ class State(Struct, frozen=True):
     def follows(self, recipe: Recipe) -> bool:
         return self.recipe == recipe and self.tokens_version == tokens.VERSION
 
+    @property
+    def has_older_tokens(self) -> bool:
+        """Newer tokens are no reason to rebuild, or hosts would undo each other's work during an upgrade."""
+        return self.tokens_version < tokens.VERSION
+
 
 def new_generation() -> str:
     return os.urandom(8).hex()
@@ -70,6 +75,9 @@ class Ledger(Database):
 
     def set_state(self, state: State) -> None:
         self.run("UPDATE ledger_state SET state = ?", [json.encode(state).decode()])
+
+    def is_empty(self) -> bool:
+        return not self.run("SELECT 1 FROM lessons LIMIT 1")
 
     def entries(self, condition: str = "TRUE", parameters: Sequence[object] = ()) -> list[Entry]:
         """Oldest first. `condition` is SQL of our own."""
