@@ -5,12 +5,16 @@ import unittest
 
 import pytest
 
+from servers.clamav import VIRUS, ClamAv
+from servers.content_filter import MARK, ContentFilter
 from servers.dovecot import Dovecot, dovecot_version
 from servers.exim import Exim
+from servers.iredmail import IRedMail
 from servers.mta import Edit, Mta
 from servers.postfix import Postfix
 from servers.postgresql import PostgreSQL
-from servers.process import require, scratch_folder
+from servers.postsrsd import PostSrsd
+from servers.process import require, scratch_folder, wait_for
 from servers.pymilter_twin import PymilterTwin
 from servers.sendmail import Sendmail
 from servers.sink import Sink
@@ -33,6 +37,12 @@ def twin():
     pytest.importorskip("Milter")
     with PymilterTwin([("X-Lower", "1"), ("X-Upper", "2")]) as twin:
         yield twin
+
+
+@pytest.fixture(scope="module")
+def clamav():
+    with ClamAv() as clamav:
+        yield clamav
 
 
 @pytest.mark.parametrize(("ci", "outcome"), [("", unittest.SkipTest), ("true", RuntimeError)])
@@ -98,6 +108,59 @@ def test_milters_run_in_the_order_given(kind, twin, sink):
     with PymilterTwin([("X-Last", "3")]) as last, kind([twin.address, last.address], sink.port) as mta:
         mta.send(MAIL)
         assert sink.wait().raw.startswith(b"X-Last: 3\r\nX-Upper: 2\r\n")
+
+
+@pytest.mark.parametrize("kind", [Postfix, Sendmail])
+def test_aliases_are_expanded(kind, sink):
+    aliases = {"staff@example.com": ["ann@example.com", "bob@example.com"], "info@example.com": [READER]}
+    with kind("", sink.port, aliases=aliases) as mta:
+        mta.send(MAIL, aliases)
+        wait_for(mta.is_idle)
+    reached = sorted(address for message in sink.messages for address in message.recipients)
+    assert reached == ["ann@example.com", "bob@example.com", READER]
+
+
+def test_iredmail_merges_recipients_and_knows_its_senders(sink):
+    with IRedMail("", sink.port, mailboxes=[READER], aliases={"info@example.com": [READER]}) as mta:
+        with pytest.raises(smtplib.SMTPResponseException, match="Sender address rejected"):
+            mta.send(MAIL, sender="postmaster@example.com", source=INSIDE)
+        mta.send(MAIL, ["info@example.com", READER])
+        wait_for(mta.is_idle)
+    assert [message.recipients for message in sink.messages] == [[READER]]
+
+
+@pytest.mark.parametrize("kind", [Postfix, Sendmail])
+def test_clamav_has_the_mta_hold_infected_mail(kind, clamav, sink):
+    with kind(clamav.address, sink.port) as mta:
+        queue_id = mta.send(MAIL + VIRUS)
+        mta.send(MAIL)
+        wait_for(mta.is_idle)
+        assert mta.held() == [queue_id]
+    [clean] = sink.messages
+    assert b"X-Virus-Status: Clean" in clean.raw
+
+
+def test_postsrsd_rewrites_a_sender_and_takes_it_back(sink):
+    with PostSrsd() as srs, Postfix("", sink.port, main_cf=srs.main_cf) as mta:
+        mta.send(MAIL)
+        rewritten = sink.wait().sender
+        mta.send(MAIL, [rewritten], sender="")
+        assert sink.wait(count=2).recipients == ["sender@example.org"]
+    assert rewritten.startswith("SRS0=")
+
+
+def test_the_content_filter_learns_the_client_and_hands_mail_back_past_the_milter(twin, sink):
+    with (
+        ContentFilter() as scanner,
+        Postfix(twin.address, sink.port, main_cf=scanner.main_cf, master_cf=scanner.master_cf) as mta,
+    ):
+        mta.send(b"From: IT <helpdesk>\r\n" + MAIL)
+        wait_for(mta.is_idle)
+    [visit], [delivery] = scanner.visits, sink.messages
+    assert (visit.client["ADDR"], visit.client["HELO"]) == (OUTSIDE, "mx.example.org")
+    assert MARK + visit.raw in delivery.raw
+    assert b"From: IT <helpdesk>\r\n" in delivery.raw
+    assert delivery.raw.count(b"X-Upper") == 2
 
 
 def test_postfix_holds_and_releases(sink):

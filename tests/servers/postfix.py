@@ -71,6 +71,7 @@ class Postfix(SmtpServer):
 
     Mail for example.com goes to Dovecot's `lmtp_port`, if given. The rest goes to `sink_port`, or is
     discarded. Dovecot's `auth_socket` turns on logins. Lines of `main_cf` replace or add settings.
+    `aliases` maps addresses to lists of addresses.
     """
 
     def __init__(
@@ -83,6 +84,7 @@ class Postfix(SmtpServer):
         milter_protocol=6,
         lmtp_port=None,
         auth_socket=None,
+        aliases=None,
         main_cf="",
         master_cf="",
     ):
@@ -96,6 +98,9 @@ class Postfix(SmtpServer):
             "mailbox_transport": f"lmtp:inet:[127.0.0.1]:{lmtp_port}" if lmtp_port else transport,
         }
         self._main_cf = (SASL.format(auth_socket=auth_socket) if auth_socket else "") + main_cf
+        if aliases:
+            entries = ", ".join(f"{{ {alias} = {','.join(members)} }}" for alias, members in aliases.items())
+            self._main_cf = f"virtual_alias_maps = inline:{{ {entries} }}\n{self._main_cf}"
         ports = {"smtp_port": self.smtp_port, "release_port": self.release_port}
         self._master_cf = SERVICES.format(release_options=release_options, **ports) + master_cf
 
@@ -121,6 +126,12 @@ class Postfix(SmtpServer):
 
     def queue(self):
         return [json.loads(line) for line in self.command("postqueue", "-j").splitlines()]
+
+    def is_idle(self):
+        """Whether all mail that is not held has left the queue."""
+        # The second look finds what a content filter handed back during the first.
+        queues = ["maildrop", "incoming", "active", "deferred"] * 2
+        return not any(files for name in queues for _, _, files in os.walk(self.queue_dir / name))
 
     def held(self):
         """The queue ids in the hold queue."""

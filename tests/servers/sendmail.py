@@ -6,6 +6,7 @@ from servers.process import UNPACKED, free_port, is_listening, output_of, requir
 from servers.smtp import SmtpServer, milter_list
 
 PROGRAM = UNPACKED / "usr/libexec/sendmail/sendmail"
+MAKEMAP = UNPACKED / "usr/libexec/sendmail/makemap"
 MACROS = UNPACKED / "usr/share/sendmail/cf"
 
 SETTINGS = """\
@@ -27,6 +28,7 @@ FEATURE(`no_default_msa')
 FEATURE(`nocanonify')
 FEATURE(`accept_unresolvable_domains')
 RELAY_DOMAIN(`example.com')
+{aliases}
 {filters}
 DAEMON_OPTIONS(`Name=MTA, Addr=127.0.0.1, Port={smtp_port}{input_filters}')
 DAEMON_OPTIONS(`Name=release, Addr=127.0.0.1, Port={release_port}')
@@ -37,6 +39,12 @@ MAILER(`smtp')
 LOGINS = """\
 define(`confAUTH_MECHANISMS', `PLAIN')
 TRUST_AUTH_MECH(`PLAIN')
+"""
+
+ALIASES = """\
+define(`ALIAS_FILE', `{folder}/aliases')
+FEATURE(`virtusertable', `hash {folder}/virtusertable')
+VIRTUSER_DOMAIN(`example.com')
 """
 
 # Sendmail sleeps for a minute under a host name without a dot, asks the DNS about that name, and reads
@@ -56,10 +64,12 @@ class Sendmail(SmtpServer):
     `users` maps logins to passwords. `mc` holds more lines for the .mc file.
     """
 
-    def __init__(self, milter, sink_port, *, release_port=None, milter_flags="F=T", users=None, mc=""):
+    def __init__(
+        self, milter, sink_port, *, release_port=None, milter_flags="F=T", users=None, aliases=None, mc=""
+    ):
         super().__init__()
         self.release_port = release_port or free_port()
-        self._users = users or {}
+        self._users, self._aliases = users or {}, aliases or {}
         sockets = {
             f"filter{number if number > 1 else ''}": re.sub(r"^inet:(.+):(\d+)$", r"inet:\2@\1", address)
             for number, address in enumerate(milter_list(milter), 1)
@@ -80,12 +90,29 @@ class Sendmail(SmtpServer):
         self.queue_dir, self.config_path = self.folder / "queue", self.folder / "sendmail.cf"
         self.queue_dir.mkdir(mode=0o700)
         (self.folder / "service.switch").write_text("hosts files\naliases files\n")
-        settings = SETTINGS.format(macros=MACROS, folder=self.folder, **self._values)
+        aliases = ALIASES.format(folder=self.folder) if self._aliases else ""
+        settings = SETTINGS.format(macros=MACROS, folder=self.folder, aliases=aliases, **self._values)
         self.config_path.write_text(output_of(require("m4"), f"-D_CF_DIR_={MACROS}/", input=settings))
         own_host = ["unshare", "--uts", "--mount", "sh", "-c", OWN_HOST, self._write_etc()]
         # Debug flag 89.8 sends to the -D file what would go to syslog.
         self._command = [*own_host, PROGRAM, "-C", self.config_path, "-D", self.log_path, "-d89.8"]
+        if self._aliases:
+            self._write_aliases()
         self.run([*self._command, "-bD"], lambda: is_listening(self.release_port))
+
+    def _write_aliases(self):
+        """A virtusertable entry has one target, so that of a list is a name in the aliases file."""
+        virtual_users, lists = "", ""
+        for alias, members in self._aliases.items():
+            if len(members) == 1:
+                virtual_users += f"{alias} {members[0]}\n"
+            else:
+                name = alias.replace("@", "-at-")
+                virtual_users += f"{alias} {name}\n"
+                lists += f"{name}: {', '.join(members)}\n"
+        output_of(MAKEMAP, "-C", self.config_path, "hash", self.folder / "virtusertable", input=virtual_users)
+        (self.folder / "aliases").write_text(lists)
+        output_of(*self._command, "-bi")
 
     def _write_etc(self):
         etc = self.folder / "etc"
@@ -96,6 +123,10 @@ class Sendmail(SmtpServer):
             realm = [] if "@" in login else ["-u", "mail.example.com"]
             output_of(require("saslpasswd2"), "-p", "-f", etc / "sasldb2", *realm, login, input=password)
         return etc
+
+    def is_idle(self):
+        """Whether all mail that is not held has left the queue."""
+        return not any(self.queue_dir.glob("qf*"))
 
     def held(self):
         """The queue ids of quarantined mail."""
