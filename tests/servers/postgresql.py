@@ -58,6 +58,22 @@ class PostgreSQL(Server):
         self._process.wait()
         wait_for(lambda: not any(map(_holds_memory, children)))
 
+    def offer_tls(self, name):
+        """Serve a new self-signed certificate for the IP address `name`, and return its path."""
+        request = ["req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes"]
+        subject = ["-subj", "/CN=database", "-addext", f"subjectAltName=IP:{name}"]
+        paths = ["-keyout", "data/server.key", "-out", "data/server.crt"]
+        output_of(require("openssl", root=False), *request, *subject, *paths, **self._options)
+        self.sql("ALTER SYSTEM SET ssl = on")
+        self.kill()
+        self.start()
+        return self.folder / "data/server.crt"
+
+    def restart_as_standby(self):
+        self.kill()
+        (self.folder / "data/standby.signal").touch()
+        self.start()
+
     def sql(self, statement, url=None):
         return output_of(_program("psql"), "-XAtq", "--command", statement, url or self.url).strip()
 

@@ -1,9 +1,12 @@
 """The engine for several hosts. PostgreSQL does all the locking."""
 
+import os
 import re
+import ssl
 import time
 from collections.abc import Generator, Iterable, Sequence
 from functools import lru_cache
+from itertools import cycle
 from typing import Any, TypeVar
 from zlib import crc32
 
@@ -32,11 +35,11 @@ _SLOWEST_QUERY = 10.0  # Seconds, beyond the wait for a lock.
 class PostgreSQL:
     def __init__(self, url: str, area: str, patience: float) -> None:
         options = options_of(url)
-        self.name = (
-            f"postgresql://{options.get('host', '')}:{options.get('port', 5432)}/{options.get('dbname', '')}"
-        )
+        hosts, ports = options.get("host", "").split(","), options.get("port", "").split(",")
+        servers = ",".join(f"{host}:{port or 5432}" for host, port in zip(hosts, cycle(ports)))
+        self.name = f"postgresql://{servers}/{options.get('dbname', '')}"
         self._turn = crc32(f"spamicity {area}".encode())
-        conninfo = make_conninfo("", **_DEFAULTS | options | {"client_encoding": "UTF8"})
+        conninfo = make_conninfo("", **_DEFAULTS | _completed(options) | {"client_encoding": "UTF8"})
         try:
             self._connection = _Connection.connect(conninfo, autocommit=True)
             self._connection.longest_silence = patience + _SLOWEST_QUERY
@@ -107,6 +110,32 @@ def options_of(url: str) -> dict[str, str]:
         "`database` is not a valid URL; write postgresql://USER:PASSWORD@HOST/NAME, "
         "and percent-encode any @ / % or space in the password"
     )
+
+
+def _completed(options: dict[str, str]) -> dict[str, str]:
+    """Add what the URL implies, where neither it nor libpq's environment says otherwise."""
+    variables = {
+        "host": "PGHOST",
+        "service": "PGSERVICE",
+        "sslmode": "PGSSLMODE",
+        "sslrootcert": "PGSSLROOTCERT",
+        "target_session_attrs": "PGTARGETSESSIONATTRS",
+    }
+    given = {name: os.environ[each] for name, each in variables.items() if each in os.environ} | options
+    added = {}
+    if "service" in given:  # Its file may set any option, and ours would override it.
+        return options
+    if "," in given.get("host", "") + given.get("hostaddr", "") and "target_session_attrs" not in given:
+        added["target_session_attrs"] = "read-write"  # libpq would stay on the first, even a standby.
+    # Anyone can get a certificate from a public authority, so they are trusted only if the name is checked.
+    mode, roots = given.get("sslmode"), given.get("sslrootcert")
+    has_own_roots = os.path.exists(os.path.expanduser("~/.postgresql/root.crt"))
+    asks_for_system = roots == "system" and mode in (None, "verify-full")
+    lacks_roots = mode == "verify-full" and not roots and not has_own_roots
+    # The driver brings its own OpenSSL, which does not know where this system keeps its authorities.
+    if (asks_for_system or lacks_roots) and (system_roots := ssl.get_default_verify_paths().cafile):
+        added |= {"sslmode": "verify-full", "sslrootcert": system_roots}
+    return options | added
 
 
 class _Connection(psycopg.Connection[Row]):
