@@ -3,6 +3,9 @@
 import gzip
 import os
 import random
+import signal
+import subprocess
+import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
@@ -27,7 +30,7 @@ from servers.process import scratch_folder, wait_for
 from spamicity.errors import SpamicityError
 from spamicity.feedback.inbox import spool_report, waiting_reports
 from spamicity.store.schema import HELD, HISTORY
-from spamicity.transfer import archive, moves
+from spamicity.transfer import archive, drafts, moves
 from spamicity.transfer.items import File, Piece
 
 LARGE = spam(0) + (b"=" * 70 + b"\n") * 40_000
@@ -226,3 +229,39 @@ def test_migration_there_and_back_is_whole(site, sink, postgresql):
     assert (essence(site), contents(site), held_files(site)) == (before, mail, files)
     assert own_tallies(site) == true_tallies(site)
     assert len(rows(site, HISTORY, "SELECT id FROM verdicts")) == 4
+
+
+KILLED_BACKUP = """
+import os, signal, sys
+from pathlib import Path
+from spamicity.transfer import archive, drafts
+
+if sys.argv[2] == "named":
+    drafts._create_unnamed = lambda folder: None  # NFS has no unnamed files.
+archive._framed = lambda item: os.kill(os.getpid(), signal.SIGKILL)
+archive.write_archive(Path(sys.argv[1]), [])
+"""
+
+
+def test_a_killed_backup_leaves_the_earlier_one_and_no_partial_file(trained, tmp_path):
+    def kill_one(draft):
+        done = subprocess.run([sys.executable, "-c", KILLED_BACKUP, path, draft], check=False)
+        assert done.returncode == -signal.SIGKILL
+
+    trained.run("backup", path := tmp_path / "monday")
+    earlier = path.read_bytes()
+    kill_one("unnamed")
+    assert (os.listdir(tmp_path), path.read_bytes()) == (["monday"], earlier)
+    kill_one("named")
+    assert len(os.listdir(tmp_path)) == 2
+    trained.run("backup", tmp_path / "tuesday")
+    assert sorted(os.listdir(tmp_path)) == ["monday", "tuesday"]
+
+
+def test_the_draft_of_a_running_backup_is_left_alone(trained, tmp_path, monkeypatch):
+    monkeypatch.setattr(drafts, "_create_unnamed", lambda folder: None)
+    path = tmp_path / "slow"
+    with drafts.whole_or_absent(path, drafts.draft_beside(path)) as file:
+        file.write(b"whole")
+        trained.run("backup", tmp_path / "quick")
+    assert (sorted(os.listdir(tmp_path)), path.read_bytes()) == (["quick", "slow"], b"whole")

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from msgspec import DecodeError, msgpack
 
-from spamicity import files
 from spamicity.errors import SpamicityError
 from spamicity.store.schema import AREAS
+from spamicity.transfer.drafts import draft_beside, whole_or_absent
 from spamicity.transfer.items import Item
 
 _MAGIC = b"spamicity backup\n"
@@ -27,17 +27,14 @@ def write_archive(path: Path, items: Iterable[Item]) -> None:
         raise SpamicityError(f"{path.parent}: no such folder")
     if os.path.lexists(path) and not _may_replace(path):
         raise SpamicityError(f"{path}: it exists and is no backup, so it is left alone; give another name")
-    draft = path.with_name(f".{path.name}.{os.urandom(4).hex()}")
+    draft = draft_beside(path)
     try:
-        with (
-            files.durably(path, draft, inherit_owner=False) as file,
-            gzip.GzipFile("", "wb", 1, file) as packed,
-        ):
+        with whole_or_absent(path, draft) as file, gzip.GzipFile("", "wb", 1, file) as packed:
             packed.write(_MAGIC + _framed(_FORMATS))
             packed.writelines(map(_framed, items))
             packed.write(bytes(4))
     except OSError as error:
-        if error.filename in (None, str(draft)):
+        if error.filename in (None, str(draft), str(path.parent)):
             error.filename = str(path)
         raise
 
