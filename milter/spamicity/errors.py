@@ -1,5 +1,8 @@
 """Faults of the input or the environment, as opposed to bugs."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class SpamicityError(Exception):
     """Its text is one line for the postmaster: the cause and, where we know it, the fix."""
@@ -11,3 +14,14 @@ def describe(error: BaseException) -> str:
     if isinstance(error, SpamicityError | OSError):
         return str(error)
     return f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def panics_as_errors() -> Iterator[None]:
+    """A panic in a Rust library is a BaseException, which `except Exception` would let through."""
+    try:
+        yield
+    except (Exception, KeyboardInterrupt, SystemExit, GeneratorExit):
+        raise
+    except BaseException as panic:
+        raise RuntimeError(describe(panic)) from panic

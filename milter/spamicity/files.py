@@ -1,5 +1,6 @@
 """Files in the state folder: private, durable, and still their owner's when root makes them."""
 
+import errno
 import fcntl
 import os
 from collections.abc import Iterator
@@ -9,9 +10,33 @@ from typing import BinaryIO
 
 from spamicity.errors import SpamicityError
 
+REPLACED = "moved, deleted or replaced while in use"
+
+_pinned: dict[Path, os.stat_result] = {}
+
+
+def pin(originals: dict[Path, os.stat_result]) -> None:
+    """Keep this process from writing to whatever later takes the place of these files and folders.
+
+    That may be a copy which is not yet whole, or the gap into which one is about to be moved.
+    """
+    _pinned.update(originals)
+
+
+def is_replaced(path: Path) -> bool:
+    return path in _pinned and not is_same(path, _pinned[path])
+
+
+def is_same(path: Path, original: os.stat_result) -> bool:
+    try:
+        return os.path.samestat(path.stat(), original)
+    except OSError:
+        return False
+
 
 def make_folder(path: Path) -> Path:
     if not path.is_dir():
+        _refuse_if_replaced(path)
         if path.exists():
             raise SpamicityError(f"{path}: not a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -23,6 +48,7 @@ def make_folder(path: Path) -> Path:
 
 def create(path: Path, inherit_owner: bool = True) -> BinaryIO:
     """A new file for writing. It is an error if the name is taken, be it by a link."""
+    _refuse_if_replaced(path)
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     if inherit_owner:
         _inherit_owner(descriptor, path.parent)
@@ -37,9 +63,9 @@ def touch(path: Path) -> None:
 
 
 @contextmanager
-def durably(path: Path, draft: Path, inherit_owner: bool = True) -> Iterator[BinaryIO]:
+def durably(path: Path, draft: Path) -> Iterator[BinaryIO]:
     """Write to `draft`, which becomes `path` only once it is whole and on the disk."""
-    file = create(draft, inherit_owner)
+    file = create(draft)
     try:
         with file:
             yield file
@@ -85,6 +111,12 @@ def in_use(folder: Path, alone: bool = False) -> Iterator[None]:
         yield
     finally:
         os.close(descriptor)
+
+
+def _refuse_if_replaced(path: Path) -> None:
+    for pinned in _pinned:
+        if f"{path}/".startswith(f"{pinned}/") and is_replaced(pinned):
+            raise OSError(errno.ESTALE, REPLACED, str(pinned))
 
 
 def _inherit_owner(target: Path | int, folder: Path) -> None:

@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from fcntl import F_SETPIPE_SZ, fcntl
 from typing import BinaryIO, NoReturn, TypeVar
 
-from spamicity.errors import SpamicityError
+from spamicity.errors import SpamicityError, panics_as_errors
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -78,9 +78,10 @@ def _work(function: Callable[[Item], Result], chunks: Iterator[Sequence[Item]], 
         with suppress(OSError):
             fcntl(pipe, F_SETPIPE_SZ, 1 << 20)  # Room to work ahead of the reader.
         try:
-            for chunk in chunks:
-                pipe.write(pickle.dumps([function(item) for item in chunk]))
-                pipe.flush()
+            with panics_as_errors():
+                for chunk in chunks:
+                    pipe.write(pickle.dumps([function(item) for item in chunk]))
+                    pipe.flush()
         except Exception as error:
             pipe.write(pickle.dumps(error))
             pipe.flush()

@@ -6,6 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 from spamicity import log
 from spamicity.errors import describe
+from spamicity.threads import watched
 
 PATIENCE = 5.0  # Seconds that a chore waits for a lock. It is tried again soon anyway.
 _RETRY_WITHIN = 30.0
@@ -31,8 +32,8 @@ class Line(Generic[Connection]):
 
     def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
         if failure and self._connection:
-            self._connection.close()
-            self._connection = None
+            connection, self._connection = self._connection, None
+            connection.close()
 
 
 class Chore(threading.Thread):
@@ -57,7 +58,8 @@ class Chore(threading.Thread):
 
     def _attempt(self) -> None:
         try:
-            self._work()
+            with watched():
+                self._work()
         except Exception as error:
             if not self.problem:
                 log.warning(f"{self.name} is failing, and will be tried again: {describe(error)}")

@@ -21,6 +21,8 @@ NAMES = (
     "scan_seconds",
     *(f"scans_within_{bound}" for bound in (*SCAN_SECONDS, "inf")),
     "heartbeat",
+    "thread_trouble_at",  # When the worker last had a dead or stuck thread.
+    "gave_up_at",  # When it asked to be replaced for that.
     # How a scanner stands, as of the first.
     "scanner_seen",
     "has_model",
@@ -60,6 +62,18 @@ class Counters:
 
     def last_beat(self, row: int) -> float:
         return self._cells[row * len(NAMES) + _COLUMNS["heartbeat"]]
+
+    def report_thread_trouble(self) -> None:
+        self._set("thread_trouble_at", time.monotonic())
+
+    def has_thread_trouble(self) -> bool:
+        return max(self._column("thread_trouble_at")) > max(0.0, time.monotonic() - _SILENT_TOO_LONG)
+
+    def give_up(self) -> None:
+        self._set("gave_up_at", time.monotonic())
+
+    def gave_up_at(self, row: int) -> float:
+        return self._cells[row * len(NAMES) + _COLUMNS["gave_up_at"]]
 
     def report_scanner(self, state: ScannerState | None) -> None:
         """None from a scanner that takes no more connections."""

@@ -101,6 +101,8 @@ class Monitor(Collector):
             problems.append("a scanner has no model, so it passes mail unscanned")
         if any(scanner.failing_chores for scanner in scanners):
             problems.append("a scanner cannot use the database")
+        if self._counters.has_thread_trouble():
+            problems.append("a worker has a dead or stuck thread")
         return problems
 
     def _traffic(self) -> Iterator[Metric]:

@@ -22,8 +22,9 @@ from spamicity.daemon import keeper, scanning, systemd
 from spamicity.daemon.counters import MOST_PROCESSES, Counters
 from spamicity.daemon.listeners import Listeners, Sockets
 from spamicity.daemon.startup import prepare_state
+from spamicity.daemon.statewatch import StateWatch
 from spamicity.daemon.worker import RETIRE, Assignment
-from spamicity.errors import SpamicityError, describe
+from spamicity.errors import SpamicityError, describe, panics_as_errors
 from spamicity.settings.schema import Settings
 from spamicity.store.snapshot import Snapshot
 
@@ -50,6 +51,7 @@ class Worker:
     started: float
     ready: bool = False
     retired: bool = False
+    gave_up: bool = False
 
 
 class Supervisor:
@@ -60,6 +62,8 @@ class Supervisor:
         self._workers: dict[int, Worker] = {}
         self._superseded: list[int] = []  # They serve until their successors are ready.
         self._settings: Settings
+        self._state_watch: StateWatch
+        self._reason_to_fail = ""
         self._sockets: Sockets = {}
         self._unsaved: Snapshot | None = None
         self._announced = self._stopping = False
@@ -75,16 +79,28 @@ class Supervisor:
         for number in _SIGNALS:
             signal.signal(number, lambda *_: None)
         try:
-            self._configure()
+            self._configure(self._load_settings())
             while self._workers or not self._stopping:
+                self._follow_state_folder()
                 self._tend()
                 self._wait(min(_RESTART_PAUSE, systemd.watchdog_interval() or _RESTART_PAUSE))
         finally:
             self._listeners.close()
+        if self._reason_to_fail:
+            raise SpamicityError(self._reason_to_fail)
         log.info("stopped")
 
-    def _configure(self) -> None:
-        settings = self._load_settings()
+    def _follow_state_folder(self) -> None:
+        if self._stopping or not self._state_watch.has_replacement():
+            return
+        if self._state_watch.became_read_only and "NOTIFY_SOCKET" in os.environ:
+            # systemd's sandbox lets us write only to the folder that was there at the start.
+            self._reason_to_fail = f"{self._settings.state_dir}: its replacement is read-only until a restart"
+            self._stop()
+        else:
+            self._reload(lambda: self._settings)
+
+    def _configure(self, settings: Settings) -> None:
         files.make_folder(settings.state_dir)
         if not self._workers:  # A port in use should show before a long rebuild, not after it.
             log.use_format(settings.log.format)
@@ -100,15 +116,17 @@ class Supervisor:
             raise
         self._use_of_folder.close()
         self._use_of_folder.enter_context(files.in_use(settings.state_dir))
+        self._state_watch = self._use_of_folder.enter_context(StateWatch(settings))
         self._settings, self._unsaved, self._announced = settings, unsaved, False
         log.use_format(settings.log.format)
 
-    def _reload(self) -> None:
+    def _reload(self, get_settings: Callable[[], Settings]) -> None:
         systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
             if len(self._workers) > MOST_PROCESSES // 2:
                 raise SpamicityError("too many earlier workers still have connections open")
-            self._configure()
+            with panics_as_errors():
+                self._configure(get_settings())
         except Exception as error:  # Whatever it is, it must not end the workers that serve.
             log.warning(f"not reloaded, and the old settings stay in force: {describe(error)}")
             systemd.notify("READY=1")
@@ -135,7 +153,7 @@ class Supervisor:
             if signal.SIGTERM in numbers or signal.SIGINT in numbers:
                 self._stop()
             elif signal.SIGHUP in numbers and not self._stopping:
-                self._reload()
+                self._reload(self._load_settings)
         self._reap()
 
     def _reap(self) -> None:
@@ -158,6 +176,10 @@ class Supervisor:
             if now - max(worker.started, self._counters.last_beat(worker.row)) > STUCK_AFTER:
                 log.warning(f"the {worker.role.name} {pid} is stuck; killing it")
                 os.kill(pid, signal.SIGKILL)
+            elif self._counters.gave_up_at(worker.row) > worker.started and not worker.gave_up:
+                worker.gave_up = worker.retired = True  # Its successor starts while it finishes its mail.
+                self._counters.add("worker_restarts")
+                os.kill(pid, signal.SIGTERM)
         if systemd.watchdog_interval():
             systemd.notify("WATCHDOG=1")
         if self._stopping or now < self._next_start:
@@ -183,12 +205,13 @@ class Supervisor:
         ours, theirs = socket.socketpair()
         # Until the worker has its own handlers, signals to it must wait.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*_SIGNALS, RETIRE])
+        started = time.monotonic()
         if (pid := os.fork()) == 0:
             ours.close()
             self._become(role, row, theirs)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
-        self._workers[pid] = Worker(role, row, ours, time.monotonic())
+        self._workers[pid] = Worker(role, row, ours, started)
 
     def _become(self, role: Role, row: int, lifeline: socket.socket) -> NoReturn:
         status = 1
@@ -207,6 +230,7 @@ class Supervisor:
             ):
                 foreign.close()
             self._counters.use_row(row)
+            files.pin(self._state_watch.originals)
             uvloop.run(
                 role.main(Assignment(self._settings, sockets, self._counters, lifeline, self._unsaved))
             )

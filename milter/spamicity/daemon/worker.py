@@ -4,16 +4,24 @@ import asyncio
 import os
 import signal
 import socket
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from typing import NamedTuple
 
+from spamicity import log
 from spamicity.daemon.counters import Counters
 from spamicity.daemon.listeners import Sockets
+from spamicity.errors import describe, panics_as_errors
 from spamicity.settings.schema import Settings
 from spamicity.store.snapshot import Snapshot
+from spamicity.threads import WatchedExecutor, longest_job
 
 RETIRE = signal.SIGUSR1  # Take no new connections, and finish the open ones at leisure.
+# A thread whose job has run for this many seconds fails the health check.
+SLOW_JOB_SECONDS = 300
+# A thread cannot be killed, so past this its worker is replaced. A replay of a large ledger must fit in it.
+MAX_JOB_SECONDS = 900
 
 
 class Assignment(NamedTuple):
@@ -35,15 +43,44 @@ class Life:
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         # With the supervisor killed, its successor needs our sockets at once.
         loop.add_reader(assignment.lifeline, os._exit, 1)
-        self.every(2, assignment.counters.beat)
+        loop.set_default_executor(WatchedExecutor(thread_name_prefix="handling mail"))
+        self._gave_up = False
+        threading.excepthook = self._on_thread_death
+        self.every(2, self._check_threads_and_beat)
 
     def ready(self) -> None:
         with suppress(BrokenPipeError):  # The supervisor was killed, and we are about to follow.
             self._assignment.lifeline.send(b"!")
 
     def every(self, seconds: float, work: Callable[[], object]) -> None:
-        work()
+        """Run `work` on the event loop, now and at each interval, even after it has failed."""
         asyncio.get_running_loop().call_later(seconds, self.every, seconds, work)
+        try:
+            with panics_as_errors():
+                work()
+        except Exception as error:
+            log.warning(f"a periodic task failed, and will be run again: {describe(error)}")
+
+    def _check_threads_and_beat(self) -> None:
+        seconds, name = longest_job()
+        if seconds > MAX_JOB_SECONDS:
+            self._give_up(f"the thread for {name} has been stuck for {seconds:.0f} seconds")
+        elif seconds > SLOW_JOB_SECONDS:
+            self._assignment.counters.report_thread_trouble()
+        # A stuck thread may keep us from exiting. Without a heartbeat, the supervisor kills us.
+        if not self._gave_up:
+            self._assignment.counters.beat()
+
+    def _on_thread_death(self, death: threading.ExceptHookArgs) -> None:
+        name = death.thread.name if death.thread else "unknown work"
+        self._give_up(f"the thread for {name} died of {death.exc_type.__name__}")
+
+    def _give_up(self, reason: str) -> None:
+        if not self._gave_up:
+            self._gave_up = True
+            self._assignment.counters.report_thread_trouble()
+            self._assignment.counters.give_up()
+            log.warning(f"{reason}, so the worker {os.getpid()} is being replaced")
 
     def _hurry(self) -> None:
         self.in_a_hurry = True

@@ -12,7 +12,7 @@ from typing import IO, TypeVar
 
 from msgspec import Struct
 
-from spamicity.errors import SpamicityError
+from spamicity.errors import SpamicityError, panics_as_errors
 from spamicity.message.excerpt import BODY_LIMIT
 from spamicity.text import printable
 
@@ -52,7 +52,7 @@ class Source(Struct, frozen=True, gc=False):
 
     def use(self, reader: Callable[[bytes | IO[bytes]], Result]) -> Result:
         """Call `reader` with the bytes of a small message, or the open file of a large one."""
-        with self.open() as file:
+        with self.open() as file, panics_as_errors():
             start = file.read(BODY_LIMIT + 1)
             if len(start) <= BODY_LIMIT:
                 return reader(start)

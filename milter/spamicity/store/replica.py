@@ -8,7 +8,7 @@ from pathlib import Path
 from spamicity import files, log
 from spamicity.bayes.lessons import Lesson
 from spamicity.bayes.model import Model
-from spamicity.errors import describe
+from spamicity.errors import describe, panics_as_errors
 from spamicity.parallel import ordered_map
 from spamicity.store.ledger import Ledger, State
 from spamicity.store.snapshot import Snapshot, read_snapshot, write_snapshot
@@ -89,7 +89,8 @@ def _contents_of(ledger: Ledger, lessons: Sequence[Lesson]) -> Iterator[list[byt
 
 def packed_hashes(model: Model, content: bytes) -> bytes:
     try:
-        return model.tokenize(content).hashes
+        with panics_as_errors():
+            return model.tokenize(content).hashes
     except Exception as error:  # One message must never make the whole ledger unreadable.
         log.warning(f"a lesson counts as empty, as reading it failed: {describe(error)}")
         return b""

@@ -14,7 +14,8 @@ _FEW_BLOCKS = 16
 
 class SQLite:
     def __init__(self, path: Path, patience: float, is_precious: bool) -> None:
-        self.name = str(path)
+        self.name, self._path = str(path), path
+        self._require_same_file()
         files.make_folder(path.parent)
         files.touch(path)  # SQLite gives its side files this one's owner and mode.
         try:
@@ -34,12 +35,14 @@ class SQLite:
         self.run("PRAGMA journal_size_limit = 16777216")
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
+        self._require_same_file()
         try:
             return self._connection.execute(sql, parameters).fetchall()
         except sqlite3.Error as error:
             raise self._explained(error) from None
 
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
+        self._require_same_file()
         try:
             self._connection.executemany(sql, rows)
         except sqlite3.Error as error:
@@ -66,6 +69,11 @@ class SQLite:
 
     def close(self) -> None:
         self._connection.close()
+
+    def _require_same_file(self) -> None:
+        """SQLite would go on with a deleted file, and all that we wrote to it would be lost."""
+        if files.is_replaced(self._path):
+            raise Unavailable(f"{self.name}: {files.REPLACED}")
 
     def _explained(self, error: sqlite3.Error) -> StoreError:
         code = getattr(error, "sqlite_errorcode", 0) & 0xFF

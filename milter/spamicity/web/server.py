@@ -4,7 +4,7 @@ import asyncio
 import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from contextlib import asynccontextmanager
 from functools import partial
 from ipaddress import ip_address
@@ -18,6 +18,7 @@ from spamicity.quarantine.vault import NotHeld, Vault
 from spamicity.rendering import render
 from spamicity.settings.schema import Settings
 from spamicity.store.database import Unavailable
+from spamicity.threads import WatchedExecutor
 from spamicity.web import postmaster, recipient, signin, trends, verdicts
 from spamicity.web.visit import PATIENCE, Refusal, View, Visit
 
@@ -40,7 +41,7 @@ _HEADERS = {
 async def serve(settings: Settings, sock: socket.socket) -> AsyncIterator[None]:
     # aiohttp's logs quote the request line, which may hold a recipient's link.
     silent = logging.Logger(__name__, logging.CRITICAL + 1)
-    threads = ThreadPoolExecutor(_THREADS, "web")
+    threads = WatchedExecutor(_THREADS, "web")
     runner = web.AppRunner(
         _application(settings, threads),
         access_log=None,
