@@ -1,6 +1,7 @@
 """A private clamav-milter and its clamd, with Debian's settings and one signature of our own. Needs root."""
 
 import shutil
+import signal
 
 from servers.opendkim import stock_settings
 from servers.process import Server, free_port, is_listening, require
@@ -35,4 +36,5 @@ class ClamAv(Server):
         path = self.folder / f"{program}.conf"
         files = {"LogFile": self.folder / f"{program}.log", "PidFile": self.folder / f"{program}.pid"}
         path.write_text(stock_settings(f"/etc/clamav/{program}.conf", Foreground="true", **files, **settings))
-        self.run([require(program), f"--config-file={path}"], ready)
+        # Asked politely, a libmilter program takes five seconds to stop.
+        self.run([require(program), f"--config-file={path}"], ready, stop_signal=signal.SIGKILL)

@@ -14,7 +14,7 @@ MARK = b"X-Content-Filter: seen\r\n"
 # These follow the advanced example of Postfix's FILTER_README.
 MAIN_CF = """\
 content_filter = scan:[127.0.0.1]:{port}
-receive_override_options = no_address_mappings
+receive_override_options = {before}
 """
 MASTER_CF = """\
 scan unix - - n - 10 smtp
@@ -22,7 +22,7 @@ scan unix - - n - 10 smtp
   -o disable_mime_output_conversion=yes
 127.0.0.1:{next_port} inet n - n - 10 smtpd
   -o content_filter=
-  -o receive_override_options=no_unknown_recipient_checks,no_header_body_checks
+  -o receive_override_options=no_unknown_recipient_checks,no_header_body_checks{after}
   -o smtpd_recipient_restrictions=permit_mynetworks,reject
   -o smtpd_authorized_xforward_hosts=127.0.0.1
 """
@@ -40,12 +40,14 @@ class ContentFilter:
 
     `main_cf` and `master_cf` put it behind all of a Postfix's listeners, and open `next_port` for
     re-injection. That listener lacks `no_milters`, as on many sites, so milters see each message twice.
+    Postfix expands aliases after the filter if it `sees_aliases`, and otherwise before it, as on iRedMail.
     """
 
-    def __init__(self, next_port=None):
+    def __init__(self, next_port=None, *, sees_aliases=True):
         self.port, self.next_port = free_port(), next_port or free_port()
-        self.main_cf = MAIN_CF.format(port=self.port)
-        self.master_cf = MASTER_CF.format(next_port=self.next_port)
+        before, after = ("no_address_mappings", "") if sees_aliases else ("", ",no_address_mappings")
+        self.main_cf = MAIN_CF.format(port=self.port, before=before)
+        self.master_cf = MASTER_CF.format(next_port=self.next_port, after=after)
         self.visits = []
         self._controller = _XforwardController(
             self, "127.0.0.1", self.port, server_hostname="filter.example.com", ready_timeout=30
