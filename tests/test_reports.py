@@ -4,7 +4,10 @@ import base64
 import os
 import signal
 import smtplib
+import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from pathlib import Path
 
 import pytest
 
@@ -12,9 +15,9 @@ from installation import HOLD_SURE_SPAM, TAG_ONLY, fixture_mail, numbered, unsee
 from lessons import entries, forward, more
 from reporting import dovecot_for, move, postfix_for, report_as, with_reports
 from servers.postgresql import PostgreSQL
-from servers.process import free_port, wait_for
+from servers.process import children_of, free_port, wait_for
 from servers.smtp import crlf
-from spamicity.feedback import inbox
+from spamicity.feedback import inbox, lmtp
 from spamicity.feedback.forwarded import attached_messages
 from spamicity.feedback.inbox import deliver_reports, spool_report, waiting_reports
 from spamicity.feedback.review import review, teach_reviews
@@ -168,6 +171,66 @@ def test_the_report_command_says_what_is_wrong_and_takes_odd_mail(trained):
         trained.run(*command, input=odd)
         assert words(trained, 1) == [(READER, True)]
     assert "1 known" in trained.run("train", "--spam", "-", input=odd)
+
+
+def peak_megabytes(daemon):
+    statuses = [Path(f"/proc/{pid}/status").read_text() for pid in children_of(daemon.pid)]
+    return sum(int(status.partition("VmHWM:")[2].split()[0]) for status in statuses) >> 10
+
+
+def start_report(site, stack):
+    client = stack.enter_context(smtplib.LMTP(f"{site.folder}/reports.sock", local_hostname="a", timeout=60))
+    client.ehlo()
+    client.docmd("XREPORTER", READER)
+    client.mail("")
+    client.rcpt("spam@localhost")
+    assert client.docmd("DATA")[0] == 354
+    return client
+
+
+def test_reports_that_arrive_at_once_are_not_kept_in_memory(trained):
+    long_line = b"x" * (16 << 20)
+    with with_reports(trained).serving() as daemon, ExitStack() as stack:
+        trained.run("report", "spam", "--by", READER, input=unseen("spam"))
+        words(trained, 1)
+        before = peak_megabytes(daemon)
+        clients = [start_report(trained, stack) for _ in range(10)]
+        for client, body in zip(clients, [b"\r\n" * 500_000, long_line * 5, *[long_line] * 8], strict=True):
+            client.send(b"Subject: large\r\n\r\n" + body)
+        replies = [end_report(client) for client in clients]
+        assert peak_megabytes(daemon) - before < 50
+        assert replies == [250, 552, *[250] * 8]
+
+
+def end_report(client):
+    client.send(b"\r\n.\r\n")
+    return client.getreply()[0]
+
+
+def test_connections_are_limited_and_no_account_crowds_out_the_agents(trained):
+    port = free_port()
+    with_reports(trained, listen=f"inet:127.0.0.1:{port}", agent_networks=["127.0.0.2"])
+
+    def greeted(stack, host, count):
+        source = f"127.0.0.{host}", 0
+        lines = [
+            stack.enter_context(socket.create_connection(("127.0.0.1", port), 30, source))
+            for _ in range(count)
+        ]
+        codes = [line.recv(3) for line in lines]
+        assert set(codes) <= {b"220", b"421"}
+        return codes.count(b"220")
+
+    each = lmtp.MAX_CONNECTIONS_OF_ONE_OTHER
+    with trained.serving():
+        with ExitStack() as stack:
+            assert greeted(stack, 3, each + 5) == each
+            assert (
+                sum(greeted(stack, host, each) for host in range(4, 16)) == lmtp.MAX_OTHER_CONNECTIONS - each
+            )
+            assert greeted(stack, 2, lmtp.MAX_AGENT_CONNECTIONS + 5) == lmtp.MAX_AGENT_CONNECTIONS
+        with ExitStack() as stack:
+            wait_for(lambda: greeted(stack, 2, 1) and greeted(stack, 3, 1))
 
 
 def test_an_attached_eml_file_counts_and_a_bounce_does_not():
