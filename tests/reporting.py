@@ -1,12 +1,19 @@
 """The shipped Dovecot files, and the manual's Postfix lines, set up for a private installation."""
 
+import ctypes
+import os
 import shutil
+import stat
 import subprocess
+import sys
 from contextlib import contextmanager
+from pathlib import Path
 
 from installation import ROOT
 from servers.dovecot import MAIL_USER, Dovecot, dovecot_version
 from servers.postfix import Postfix
+
+CLONE_NEWNS = 0x20000
 
 
 def with_reports(site, **reports):
@@ -26,6 +33,26 @@ def public_command(site):
         )
         command.chmod(0o755)
     return command
+
+
+def share_python():
+    """A `preexec_fn` for a command that becomes another user, and then imports more modules.
+
+    Our Python may be in root's home. If so, this child alone sees an open folder there, with only that.
+    """
+    needed = {Path(path).resolve() for path in (sys.base_prefix, sys.prefix, ROOT)}
+    closed = {each for path in needed for each in path.parents if not each.stat().st_mode & stat.S_IXOTH}
+    if not closed:
+        return
+    assert ctypes.CDLL(None).unshare(CLONE_NEWNS) == 0
+    subprocess.run(["mount", "--make-rprivate", "/"], check=True)
+    handles = {path: os.open(path, os.O_PATH) for path in sorted(needed) if closed & set(path.parents)}
+    for folder in closed - {each for each in closed if closed & set(each.parents)}:
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "mode=755", "tmpfs", folder], check=True)
+    for path, handle in handles.items():
+        path.mkdir(parents=True, exist_ok=True)
+        bind = ["mount", "--no-canonicalize", "--bind", f"/proc/self/fd/{handle}", path]
+        subprocess.run(bind, pass_fds=[handle], check=True)
 
 
 @contextmanager

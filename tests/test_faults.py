@@ -29,6 +29,7 @@ from hosts import (
     true_tallies,
 )
 from installation import FIXTURES, HOLD_SURE_SPAM, ROOT
+from reporting import share_python
 from servers.process import output_of, require, wait_for
 from spamicity.quarantine.release import ReleaseFailed, release
 from spamicity.quarantine.vault import Vault
@@ -406,7 +407,7 @@ def test_root_leaves_every_file_to_the_folders_owner(site, sink):
             ["rebuild"],
             ["retrain"],
         ):
-            site.run(*command)
+            site.run(*command, preexec_fn=share_python)
             assert owners(site) == {owner.pw_uid}, command
         before = served_score(site, novel(1))
         teach(site, [novel(1)], is_spam=False)

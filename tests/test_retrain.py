@@ -10,6 +10,7 @@ import pytest
 
 from installation import HOLD_SURE_SPAM, PAST_THE_CAP, ROOT, Installation, fixture_mail, numbered, unseen
 from lessons import entries, file_into, let_days_pass, more, scores, sql
+from reporting import share_python
 from servers.dovecot import Dovecot
 from servers.process import free_port
 from spamicity.bayes.lessons import Trust
@@ -177,7 +178,7 @@ def test_as_root_it_learns_nothing_that_a_user_linked_to_and_files_keep_their_ow
     (site.folder / "mail").rename(site.folder / "disk")
     (site.folder / "mail").symlink_to("disk")  # The postmaster's own link.
 
-    done = site.attempt("retrain")
+    done = site.attempt("retrain", preexec_fn=share_python)
     assert done.err.count("a link is followed only") == 4
     assert "hard: it does not belong" in done.err
     assert [(entry.reporter, entry.is_spam) for entry in entries(site)] == [(ALICE, False)]

@@ -14,6 +14,8 @@ from argparse import ArgumentParser, Namespace
 from spamicity import log
 from spamicity.cli.options import local_time, tally
 from spamicity.errors import SpamicityError
+from spamicity.feedback.privileges import drop_privileges
+from spamicity.feedback.reader import folder_access
 from spamicity.feedback.retrain import retrain
 from spamicity.feedback.undo import roll_back
 from spamicity.settings.load import load_settings
@@ -36,9 +38,12 @@ def run(args: Namespace) -> int:
     if args.rollback:
         if args.dry_run or args.force:
             raise SpamicityError("--rollback goes with neither --dry-run nor --force")
+        drop_privileges(settings.state_dir)
         _roll_back(settings)
         return 0
-    done = retrain(settings, args.dry_run, args.force)
+    with folder_access(settings.retrain) as access:
+        drop_privileges(settings.state_dir)
+        done = retrain(settings, access, args.dry_run, args.force)
     for problem in done.problems[:_MOST_PROBLEMS]:
         log.warning(problem)
     if len(done.problems) > _MOST_PROBLEMS:

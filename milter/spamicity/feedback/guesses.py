@@ -21,6 +21,12 @@ _RECENT = 30 * DAY
 _HAM_FOR_EACH_GUESS = 2
 
 
+def ripe_before(settings: Settings) -> float:
+    """Mail that was held or tagged before this time is guessed to be spam."""
+    grace = settings.retrain.guess_after_days
+    return -inf if grace is None else time.time() - grace * DAY
+
+
 class Guesses:
     """A model that learns its own verdicts runs away, unless real ham keeps pace."""
 
@@ -28,7 +34,7 @@ class Guesses:
         self._ledger = ledger
         self.considered: list[str] = []  # Ids of held mail.
         grace = settings.retrain.guess_after_days
-        self.ripe_before = -inf if grace is None else time.time() - grace * DAY
+        self.ripe_before = ripe_before(settings)
         query = "SELECT COUNT(*) FROM lessons WHERE learned_at > ? AND weight IS NOT NULL AND "
         since = time.time() - _RECENT
         [(ham,)] = ledger.run(query + "is_spam = 0", [since])

@@ -2,16 +2,21 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import chain
 
 from spamicity.feedback.ageing import age_out, erase_retired
+from spamicity.feedback.bookmarks import Rereading
 from spamicity.feedback.exam import Exam
-from spamicity.feedback.guesses import Guesses
+from spamicity.feedback.guesses import Guesses, ripe_before
 from spamicity.feedback.harvest import Harvest
 from spamicity.feedback.inbox import deliver_reports
+from spamicity.feedback.reader import FolderAccess, FolderReader
 from spamicity.feedback.review import Result, deliver_reviews, review_filed
+from spamicity.feedback.spool import Spool, fill_spools
 from spamicity.feedback.undo import Selection, Share, shares
 from spamicity.learning.trainer import Outcome, training
 from spamicity.quarantine.vault import Vault
@@ -44,49 +49,63 @@ class _Dropped(Exception):
     """Leaves a training without publishing it."""
 
 
-def retrain(settings: Settings, dry_run: bool = False, force: bool = False) -> Retraining:
+def retrain(
+    settings: Settings, access: FolderAccess, dry_run: bool = False, force: bool = False
+) -> Retraining:
     """With `force`, there is no check, and lessons that were set aside are read again."""
     done = Retraining()
     with training(settings) as trainer:  # It also rebuilds a model with an older release's tokens.
         if not dry_run:
             erase_retired(trainer)
-    with Vault(settings) as vault:
+    with Vault(settings) as vault, Ledger(settings) as ledger:
         if not dry_run:
             failed = [each for each in review_filed(vault) if each.result is Result.FAILED]
             done.problems += [f"{each.id} stays held for {each.recipient}: {each.problem}" for each in failed]
             done.corrections = deliver_reviews(vault, PATIENCE) + deliver_reports(settings)
-        candidate = _try_candidate(vault, dry_run, force, ageing=True)
-        if candidate.objection and candidate.aged_out and candidate.reporters:
-            both, candidate = candidate, _try_candidate(vault, dry_run, force, ageing=False)
-            if not candidate.objection:
-                done.problems.append(_not_aged_out(both))
-        if not candidate.objection:
-            done.lessons, done.aged_out = candidate.outcomes, candidate.aged_out
-        elif not candidate.reporters:
-            done.problems.append(_not_aged_out(candidate))
-        else:
-            done.problems.append(_not_learned(candidate))
-            if not dry_run:  # Offering them again would get every later candidate refused too.
-                candidate.harvest.set_aside()
-                with Ledger(settings) as ledger, ledger.writing():
-                    candidate.harvest.save_bookmarks(ledger)
-        if not dry_run:
-            candidate.guesses.mark_considered(vault)
-    candidate.harvest.allowance.warn()
-    done.problems += candidate.harvest.problems
+        rereading = Rereading(set_aside=force, tagged_before=ripe_before(settings))
+        reader = FolderReader(access, ledger, settings, rereading)
+        for number, spool in enumerate(fill_spools(reader.read(), ledger, settings)):
+            attempt = partial(_try_candidate, vault, spool, rereading, dry_run, force)
+            candidate = _choose_candidate(attempt, done, ageing=number == 0)
+            if not dry_run:
+                if candidate.objection:
+                    # Offering these lessons again would get every later candidate refused too.
+                    candidate.harvest.set_aside()
+                    with ledger.writing():
+                        candidate.harvest.save_bookmarks(ledger)
+                candidate.guesses.mark_considered(vault)
+            candidate.harvest.allowance.warn()
+    done.problems += reader.problems
     return done
 
 
-def _try_candidate(vault: Vault, dry_run: bool, force: bool, ageing: bool) -> _Candidate:
-    """All within the writers' turn, so a second run on any host waits, and then finds nothing new."""
+def _choose_candidate(attempt: Callable[[bool], _Candidate], done: Retraining, ageing: bool) -> _Candidate:
+    """If a candidate with ageing is refused, its lessons are tried alone. The result is added to `done`."""
+    candidate = attempt(ageing)
+    if candidate.objection and candidate.aged_out and candidate.reporters:
+        both, candidate = candidate, attempt(False)
+        if not candidate.objection:
+            done.problems.append(_not_aged_out(both))
+    if not candidate.objection:
+        done.lessons += candidate.outcomes
+        done.aged_out += candidate.aged_out
+    else:
+        done.problems.append(_not_learned(candidate) if candidate.reporters else _not_aged_out(candidate))
+    return candidate
+
+
+def _try_candidate(
+    vault: Vault, spool: Spool, rereading: Rereading, dry_run: bool, force: bool, ageing: bool
+) -> _Candidate:
+    """This holds the ledger's write lock, so a second run on any host waits, and then finds nothing new."""
     settings = vault.settings
     with suppress(_Dropped), training(settings) as trainer:
         ledger = trainer.ledger
         exam = Exam(trainer, settings)
         aged_out = age_out(trainer, settings.retrain) if ageing else 0
         guesses = Guesses(ledger, settings)
-        harvest = Harvest(trainer, settings, guesses, set_aside_too=force)
-        outcomes = trainer.teach(chain(harvest.teachings(), guesses.from_quarantine(vault)))
+        harvest = Harvest(trainer, settings, guesses, rereading)
+        outcomes = trainer.teach(chain(harvest.teachings(spool), guesses.from_quarantine(vault)))
         newest = Selection("seq > ?", [ledger.state().last_seq])
         reporters = shares(ledger, newest)
         changed = bool(reporters or aged_out)

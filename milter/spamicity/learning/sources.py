@@ -1,14 +1,13 @@
 """Finding messages: in single files, folders, Maildirs, mboxes, an index, or on standard input."""
 
-import mmap
 import os
 import re
 import sys
 from collections.abc import Callable, Iterator
-from io import BytesIO
+from io import BufferedReader, BytesIO, RawIOBase
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import IO, TypeVar
+from typing import IO, Any, TypeVar
 
 from msgspec import Struct
 
@@ -26,6 +25,8 @@ _MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,100}From (?! *:)")
 _SEPARATOR = re.compile(
     rb"\nFrom (?:(?<=\n\nFrom )|(?<=\n\r\nFrom )|(?=[^\n]{0,200}\d:\d\d))[^\n]{0,300}\n[\w-]{1,80}:"
 )
+_SEARCH_BLOCK = 1024 * 1024
+_SEARCH_OVERLAP = 512  # This is more than _SEPARATOR looks at, ahead or behind.
 _NOT_MESSAGES = re.compile(r"\.|dovecot|maildirfolder$|maildirsize$|subscriptions$|.*\.msf$")
 
 
@@ -33,7 +34,7 @@ class Source(Struct, frozen=True, gc=False):
     """Where one message is. It is read only when asked for."""
 
     name: str
-    path: str = ""
+    path: str | int = ""  # With a span, it may be a descriptor, which stays open.
     span: tuple[int, int] | None = None  # Within an mbox.
     data: bytes | None = None
 
@@ -46,9 +47,12 @@ class Source(Struct, frozen=True, gc=False):
             return BytesIO(self.data)
         if self.span is None:
             return open(self.path, "rb", buffering=0)
-        with open(self.path, "rb") as mbox:
-            mbox.seek(self.span[0])
-            return BytesIO(mbox.read(self.span[1] - self.span[0]))
+        start, end = self.span
+        file = open(self.path, "rb", buffering=0, closefd=isinstance(self.path, str))  # noqa: SIM115
+        if end - start > BODY_LIMIT:
+            return BufferedReader(_Span(file, start, end))
+        with file:
+            return BytesIO(os.pread(file.fileno(), end - start, start))
 
     def use(self, reader: Callable[[bytes | IO[bytes]], Result]) -> Result:
         """Call `reader` with the bytes of a small message, or the open file of a large one."""
@@ -58,6 +62,34 @@ class Source(Struct, frozen=True, gc=False):
                 return reader(start)
             file.seek(0)
             return reader(file)
+
+
+class _Span(RawIOBase):
+    """A part of a file, as a file of its own. It takes no memory, whatever its size."""
+
+    def __init__(self, file: IO[bytes], start: int, end: int) -> None:
+        self._file, self._start, self._size = file, start, end - start
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._position = offset + (0, self._position, self._size)[whence]
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        room = memoryview(buffer)[: max(0, self._size - self._position)]
+        count = os.preadv(self._file.fileno(), [room], self._start + self._position)
+        self._position += count
+        return count
+
+    def close(self) -> None:
+        self._file.close()
+        super().close()
 
 
 def find_messages(path: str) -> list[Source]:
@@ -105,6 +137,23 @@ def maildir_files(folder: str) -> list[os.DirEntry[str]]:
     return [entry for part in parts for entry in os.scandir(part) if entry.name[0] != "." and entry.is_file()]
 
 
+def mbox_spans(descriptor: int) -> Iterator[tuple[int, int]]:
+    """Where each message of a file starts and ends. A file that is no mbox is one message.
+
+    The file is read in blocks, because mapping it would kill us if a mail client shortened it meanwhile.
+    """
+    start, size = 0, os.fstat(descriptor).st_size
+    if first := _MBOX_START.match(os.pread(descriptor, _SEARCH_OVERLAP, 0)):
+        for block_start in range(first.end(), size, _SEARCH_BLOCK):
+            offset = max(0, block_start - _SEARCH_OVERLAP)
+            block = os.pread(descriptor, min(size - offset, _SEARCH_BLOCK + 2 * _SEARCH_OVERLAP), offset)
+            for separator in _SEPARATOR.finditer(block, block_start - offset):
+                if (end := offset + separator.start() + 1) <= block_start + _SEARCH_BLOCK:
+                    yield start, end
+                    start = end
+    yield start, size
+
+
 def _in_folder(folder: str) -> Iterator[Source]:
     if is_maildir(folder):
         yield from (
@@ -125,12 +174,7 @@ def _in_folder(folder: str) -> Iterator[Source]:
 
 def _in_file(path: str) -> list[Source]:
     with open(path, "rb", buffering=0) as file:
-        start = file.read(BODY_LIMIT)
-        if len(start) < BODY_LIMIT:
-            spans = _mbox_spans(start)
-        else:
-            with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as whole:
-                spans = _mbox_spans(whole)
+        spans = list(mbox_spans(file.fileno()))
     if len(spans) == 1:
         return [Source(path, path)]
     return [Source(f"{path}:{number}", path, span) for number, span in enumerate(spans, 1)]
@@ -142,12 +186,12 @@ def _in_stream(name: str, stream: IO[bytes]) -> list[Source]:
         raise SpamicityError(
             f"{name}: more than {STREAM_LIMIT >> 30} GiB in a pipe; give the file's path instead"
         )
-    spans = _mbox_spans(data)
+    spans = _spans_in_memory(data)
     names = [name] if len(spans) == 1 else [f"{name}:{number + 1}" for number in range(len(spans))]
     return [Source(each, data=data[start:end]) for each, (start, end) in zip(names, spans, strict=True)]
 
 
-def _mbox_spans(data: bytes | mmap.mmap) -> list[tuple[int, int]]:
+def _spans_in_memory(data: bytes) -> list[tuple[int, int]]:
     first = _MBOX_START.match(data)
     starts = [separator.start() + 1 for separator in _SEPARATOR.finditer(data, first.end())] if first else []
     return list(pairwise([0, *starts, len(data)]))
