@@ -31,7 +31,8 @@ release:
 #    allow: [bank.example]
 #    block: [offers.example]
 
-# The name that your DKIM or DMARC milter writes in Authentication-Results. It must run before us.
+# The name that OpenDKIM or rspamd writes in Authentication-Results. It must run before us.
+# For proof by SPF and DMARC as well, see docs/other-milters.md.
 #verifier: mail.example.com
 
 # Folders that `retrain` learns from, beside the reviews of held mail.

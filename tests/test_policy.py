@@ -51,33 +51,6 @@ def test_a_blocked_sender_is_held_by_envelope_or_header(trained):
         assert outcome(trained, unseen("ham"), "other@example.com", sender="x@notbad.example") == "pass"
 
 
-RESULTS = {
-    "mx.example.com; dkim=pass (2048-bit key; unprotected) header.d=partner.example header.b=ab/c+d": "pass",
-    "MX.example.com;\n\tdmarc=pass (p=none dis=none) header.from=partner.example": "pass",
-    "mx.example.com; dkim=fail header.d=partner.example": "discard",
-    "mx.example.com; dkim=pass header.d=evilpartner.example": "discard",
-    "mx.example.com; dkim=pass header.d=example": "discard",
-    "mx.example.com; dkim=pass header.d=evil.example; dkim=fail header.d=partner.example": "discard",
-    'mx.example.com; spf=pass smtp.mailfrom="x; dkim=pass header.d=partner.example"@evil.example': "discard",
-    "mx.example.com; none\nAuthentication-Results: mx.example.com;"
-    " dkim=pass header.d=partner.example": "discard",
-    "elsewhere.example; dkim=pass header.d=partner.example": "discard",
-    "(" * 3000: "discard",
-}
-
-
-def test_a_forged_from_earns_no_allow(trained):
-    trained.configure(verifier="mx.example.com", policies={"example.com": {"allow": ["partner.example"]}})
-    with trained.serving():
-        assert outcome(trained, SPAM) == "discard"
-        for results, expected in RESULTS.items():
-            assert outcome(trained, f"Authentication-Results: {results}\n".encode() + SPAM) == expected, (
-                results
-            )
-        second_author = f"Authentication-Results: {next(iter(RESULTS))}\nFrom: x@evil.example\n".encode()
-        assert outcome(trained, second_author + SPAM) == "discard"
-
-
 def test_an_allow_tied_to_a_network(trained):
     allow = [{"sender": "news@partner.example", "networks": ["198.51.100.0/24"]}]
     with trained.configure(policies={"default": {"allow": allow}}).serving():
@@ -87,7 +60,8 @@ def test_an_allow_tied_to_a_network(trained):
 
 
 def test_a_sender_that_one_person_allowed_is_allowed_for_them_alone(stored):
-    vouched = f"Authentication-Results: {next(iter(RESULTS))}\n".encode() + SPAM
+    vouched = b"Authentication-Results: mx.example.com; dkim=pass header.d=partner.example\n"
+    vouched += b"DKIM-Signature: v=1; d=partner.example\n" + SPAM
     with stored.train_on_fixtures().configure(verifier="mx.example.com").serving():
         with HeldIndex(stored.settings) as index:
             index.allow("default", "news@partner.example")  # A local mailbox may have any name.

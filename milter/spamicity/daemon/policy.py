@@ -101,9 +101,9 @@ def _patterns(address: str) -> set[str]:
 
 def _is_allowed(origin: Origin, allow: dict[str, tuple[Network, ...]]) -> bool:
     """Anyone can write a From header, so our verifier or the client's address must vouch for it."""
-    if len(origin.authors) != 1:
+    if origin.author is None:
         return False
-    entries = [allow[pattern] for pattern in _patterns(origin.authors[0]) if pattern in allow]
+    entries = [allow[pattern] for pattern in _patterns(origin.author) if pattern in allow]
     return bool(entries) and (
         any(is_within(origin.client, clients) for clients in entries) or origin.is_verified
     )

@@ -1,55 +1,73 @@
-"""Who a message is from, and whether our own DKIM or DMARC milter vouches for that (RFC 8601)."""
+"""This module tells allow and block rules who a message is from, and whether that is proven."""
 
-from email.utils import getaddresses
 from functools import cached_property
+from typing import Protocol
 
-from spamicity.message.fields import Head, value_of
-from spamicity.text import readable
+from spamicity.message.address import MailAddress, address_key
+from spamicity.message.authors import only_author, possible_authors
+from spamicity.message.fields import Head
+from spamicity.message.proof import Evidence, why_unproven
 
-_PROOFS = {("dkim", "d"), ("dkim", "i"), ("dmarc", "from")}
-_LONGEST_FROM = 1000
-_LONGEST_RESULTS = 4000
+
+class Verifier(Protocol):
+    """The long form of the `verifier` setting. The short form is the name alone, and means DKIM."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def checks(self) -> tuple[str, ...]: ...
 
 
 class Origin:
-    """Each part is worked out only if it is asked for."""
+    """The sender, the client and the authors of one message. Each part is worked out when first asked for.
 
-    def __init__(self, content: bytes, sender: bytes, client: bytes, verifier: str | None) -> None:
-        self._head, self._verifier = Head(content), verifier
-        self.sender, self.client = readable(sender).lower(), client
+    `milters_before` is the number of milters that the MTA calls before ours, or None if that is unknown.
+    """
+
+    def __init__(
+        self,
+        content: bytes,
+        sender: bytes,
+        client: bytes,
+        verifier: str | Verifier | None,
+        milters_before: int | None = None,
+    ) -> None:
+        self._head, self._sender, self.client = Head(content), sender, client
+        self._verifier, self._milters_before = verifier, milters_before
+
+    @cached_property
+    def sender(self) -> str:
+        return address_key(self._sender)
 
     @cached_property
     def authors(self) -> list[str]:
-        values = [readable(value_of(field), _LONGEST_FROM) for field in self._head.named(b"from")]
-        try:
-            return [address.lower() for _, address in getaddresses(values[:10])]
-        except RecursionError:  # Comments nested very deep.
-            return []
+        """Every address that a reader could take for the author. A block rule matches any of them."""
+        return [str(address) for address in possible_authors(self._head.named(b"from"))]
 
     @cached_property
+    def author(self) -> str | None:
+        """The address that an allow rule may match, or None if there is any doubt about it."""
+        return str(self._author) if self._author else None
+
+    @property
     def is_verified(self) -> bool:
-        domain = "." + self.authors[0].rpartition("@")[2]
-        return any(domain.endswith("." + each) for each in _verified_domains(self._head, self._verifier))
+        return self.missing_proof is None
 
+    @cached_property
+    def missing_proof(self) -> str | None:
+        """A fixed phrase that says why the author is not proven, or None if they are."""
+        verifier = self._verifier
+        if not self._author:
+            return "the From header has no single clear address"
+        if verifier is None:
+            return "no verifier is set"
+        name, checks = (
+            (verifier, ("dkim",)) if isinstance(verifier, str) else (verifier.name, verifier.checks)
+        )
+        evidence = Evidence(self._head, self._author, self._sender, self.client, self._milters_before)
+        return why_unproven(evidence, name, checks)
 
-def _verified_domains(head: Head, verifier: str | None) -> set[str]:
-    """Only the topmost field counts, as a sender's own come below the one that our verifier adds."""
-    topmost = head.value(b"authentication-results")
-    if verifier is None or not topmost:
-        return set()
-    import authres
-
-    try:
-        header = authres.all_features().parse_value(readable(topmost, _LONGEST_RESULTS))
-    except (authres.AuthResError, RecursionError):
-        return set()
-    if header.authserv_id.lower() != verifier.lower():
-        return set()
-    domains = {
-        property.value.rpartition("@")[2].lower()
-        for result in header.results
-        if getattr(result, "result", None) == "pass"
-        for property in result.properties
-        if property.type == "header" and (result.method, property.name) in _PROOFS
-    }
-    return {domain for domain in domains if "." in domain}
+    @cached_property
+    def _author(self) -> MailAddress | None:
+        return only_author(self._head.named(b"from"))

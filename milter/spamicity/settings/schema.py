@@ -14,6 +14,7 @@ from spamicity.settings.feedback import Reports, Retrain
 from spamicity.settings.listeners import Listener, Milter, Spamd
 from spamicity.settings.policy import Policy, check_pattern
 from spamicity.settings.values import Address, Days, Section, Subnet, networks
+from spamicity.settings.verifier import Verifier
 from spamicity.settings.web import Digest, Web
 
 
@@ -66,8 +67,8 @@ class Settings(Section, frozen=True):
         tuple[Subnet, ...], Meta(description="Your other MX hosts. Their mail is judged by its real client.")
     ] = ()
     verifier: Annotated[
-        str | None,
-        Meta(description="The name that your DKIM or DMARC milter writes in Authentication-Results."),
+        str | Verifier | None,
+        Meta(description="Who writes Authentication-Results. `verifier: NAME` means DKIM alone."),
     ] = None
     costs: Annotated[Costs, Meta(description="What each action costs. `null` turns one off.")] = Costs()
     policies: Annotated[

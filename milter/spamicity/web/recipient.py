@@ -87,9 +87,9 @@ def _author(vault: Vault, message: Message) -> tuple[str | None, bool]:
     """The address that the policy would look up, and whether our verifier vouched for it."""
     with vault.open(message.id) as (envelope, file):
         origin = Origin(canonical(file, vault.settings.site), envelope.sender, b"", vault.settings.verifier)
-    if len(origin.authors) != 1 or not all(origin.authors[0].rpartition("@")) or len(origin.authors[0]) > 254:
+    if origin.author is None or len(origin.author) > 254:
         return None, False
-    return origin.authors[0], origin.is_verified
+    return origin.author, origin.is_verified
 
 
 def _allow(vault: Vault, me: str, message: Message) -> None:
