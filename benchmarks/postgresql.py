@@ -26,6 +26,7 @@ from hosts import novel, rows, served_score, teach
 from installation import TAG_ONLY, Installation, numbered
 from servers.postgresql import PostgreSQL
 from servers.process import scratch_folder, wait_for
+from spamicity.protocols.mail import Recipient
 from spamicity.quarantine import envelope
 from spamicity.quarantine.maildir import Maildir
 from spamicity.quarantine.survey import survey
@@ -103,7 +104,7 @@ def _store_verdicts(config, samples, at_once, _):
 def held_mail(site, spams):
     maildir = Maildir(site.state_dir)
     for raw in spams:
-        to = [b"reader@example.com"]
+        to = [Recipient(b"reader@example.com")]
         wrapper = envelope.Envelope(
             envelope.new_id(), time.time(), b"4A1B2C3D4E", 9.0, b"a@example.org", [], to
         )

@@ -21,6 +21,7 @@ from installation import Installation, unseen
 from servers.postgresql import PostgreSQL
 from servers.process import scratch_folder
 from servers.sink import Sink
+from spamicity.protocols.mail import Recipient
 from spamicity.quarantine.envelope import Envelope
 from spamicity.quarantine.vault import Vault
 from spamicity.store.history import History, Record, id_at
@@ -46,7 +47,7 @@ def fill_quarantine(settings, count):
     with Vault(settings) as vault, vault.index.writing():
         vault.maildir.prepare()
         for number in range(count):
-            at, to = moment(number, count), [recipient(number).encode()]
+            at, to = moment(number, count), [Recipient(recipient(number).encode())]
             id, score = f"{int(at)}.{number:012x}", dice.uniform(7, 40)
             envelope = Envelope(id, at, b"Q%d" % number, score, b"bounce%d@example.org" % number, [], to)
             path = vault.maildir.root / "new" / id

@@ -10,6 +10,7 @@ from email.header import Header
 from playwright.sync_api import sync_playwright
 
 from servers.process import free_port, require
+from spamicity.protocols.mail import Recipient
 from spamicity.quarantine.envelope import Envelope, new_id
 from spamicity.quarantine.links import link_for
 from spamicity.quarantine.maildir import Maildir
@@ -54,7 +55,7 @@ def hold(
     """Puts a message in the quarantine as the milter would. `rest` is more headers, and the body."""
     encoded = subject if subject.isascii() else Header(subject, "utf-8").encode()
     raw = f"Received: from client\nFrom: {author}\nSubject: {encoded}\n{rest}".replace("\n", "\r\n").encode()
-    recipients = [each.encode() for each in to]
+    recipients = [Recipient(each.encode()) for each in to]
     envelope = Envelope(new_id(), time.time(), b"4A1B", score, b"bounce@example.org", [], recipients)
     Maildir(site.state_dir).hold(envelope, io.BytesIO(raw), b"mx.example.com")
     return envelope.id

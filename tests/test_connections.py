@@ -15,6 +15,7 @@ from spamicity.daemon.counters import Counters
 from spamicity.daemon.follower import Follower
 from spamicity.daemon.mailfilter import MailFilter
 from spamicity.daemon.milter import MilterConnection
+from spamicity.daemon.retries import Retries
 from spamicity.scan import Scan
 from spamicity.store.database import Unavailable
 from spamicity.store.history import History
@@ -33,7 +34,7 @@ def message(queue_id):
 
 @pytest.fixture
 def context(trained):
-    return Context(trained.settings, Counters(), Follower(trained.settings))
+    return Context(trained.settings, Counters(), Follower(trained.settings), Retries())
 
 
 @pytest.fixture

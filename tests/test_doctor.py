@@ -206,7 +206,7 @@ def test_default_action(site, postfix):
 
 def test_local_mail(site, postfix):
     postfix.set("non_smtpd_milters = $smtpd_milters")
-    names(site, "local-mail", "warning", "outgoing mail", "non_smtpd_milters", *postfix.option)
+    names(site, "local-mail", "warning", "cron's mail", "non_smtpd_milters", *postfix.option)
     passes(site.configure(trusted_networks=["127.0.0.0/8"]), "local-mail", *postfix.option)
 
 
@@ -242,7 +242,7 @@ def test_sendmails_faults(site, sink):
     names(site, "socket", "critical", f"it calls {other}", "MAIL_FILTER(", *edited("=filter", "=other"))
     names(site, "order", "warning", "comes after us", "last", *edited("=filter", "=filter;other"))
     everywhere = edited("#O InputMailFilters", "O InputMailFilters=filter")
-    names(site, "release", "critical", "has our milter", "not INPUT_MAIL_FILTER", *everywhere)
+    names(site, "release", "critical", "has our milter", "InputMailFilters=", *everywhere)
 
 
 def test_the_test_message(trained, sink):

@@ -125,17 +125,6 @@ def test_nothing_leaks_between_messages_on_one_connection(trained, sink, mta_kin
     assert lines[1] == held["queue_id"]
 
 
-def test_held_for_one_recipient_and_delivered_to_another(trained, sink, mta_kind):
-    trained.configure(costs=HOLD_SURE_SPAM, policies={"abuse@example.com": {"opt_out": True}})
-    with trained.serving(), mta_kind(trained.milter, sink.port, release_port=trained.release_port) as mta:
-        mta.send(unseen("sure-spam"), ["Mixed.Case@example.com", "abuse@example.com"])
-        assert sink.wait().recipients == ["abuse@example.com"]
-        assert b"X-Spam-Flag" not in sink.messages[0].raw
-        [held] = trained.held()
-        trained.run("quarantine", "release", held["id"])
-        assert sink.wait(count=2).recipients == ["Mixed.Case@example.com"]
-
-
 def test_the_mtas_own_hold_queue(trained, sink, mta_kind):
     trained.configure(costs=HOLD_SURE_SPAM, quarantine={"method": "hold"})
     with trained.serving(), mta_kind(trained.milter, sink.port) as mta:

@@ -312,9 +312,9 @@ def held_one(stored, sink):
 @pytest.mark.parametrize(
     ("when", "function", "copies"),
     [
-        ("after", "spamicity.store.held:HeldIndex.review", 1),
-        ("before", "spamicity.quarantine.release:_stuffed", 1),  # Within DATA.
-        ("after", "spamicity.quarantine.release:_send", 2),  # The MTA has it, and we have yet to note that.
+        ("after", "spamicity.store.held:HeldIndex.review", 2),
+        ("before", "spamicity.protocols.smtp_client:dot_stuff", 1),  # Within DATA.
+        ("after", "spamicity.quarantine.release:submit", 2),  # The MTA has it, and we have yet to note that.
         ("before", "spamicity.quarantine.vault:Vault.shelve", 1),
         ("after", "spamicity.quarantine.vault:Vault.shelve", 1),
         ("after", "spamicity.store.ledger:Ledger.append", 1),

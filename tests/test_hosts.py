@@ -278,10 +278,10 @@ def test_a_release_that_could_not_be_recorded_says_that_it_was_delivered(pair, p
     a, _ = pair
     with a.serving():
         hold(a, spam(1))
-    [held], send = a.held(), release._send
+    [held], send = a.held(), release.submit
     with ExitStack() as outage, Vault(a.settings) as vault:
         monkeypatch.setattr(
-            release, "_send", lambda *all: send(*all) or outage.enter_context(dead(postgresql))
+            release, "submit", lambda *all: send(*all) or outage.enter_context(dead(postgresql))
         )
         with pytest.raises(release.ReleaseFailed, match=r"was delivered to .* still listed as held"):
             release.release(vault, held["id"], "reader@example.com", "tester")

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from servers.mta import frame, strings
-from spamicity.protocols.mail import Answer, Fate
+from spamicity.protocols.mail import Answer, Fate, Recipient
 from spamicity.protocols.milter import MEMORY_LIMIT, PACKET_LIMIT, Session
 from spamicity.protocols.milter_replies import ProtocolError
 
@@ -50,9 +50,9 @@ def test_only_negotiation_and_the_end_of_a_message_get_replies():
         == b"Received: from helo.example (mx.example.org [192.0.2.1])\r\nSubject: one\r\n two\r\n\r\ntext\r\n"
     )
     assert (mail.sender, mail.sender_options, mail.recipients) == (
-        b"<a@example.org>",
+        b"a@example.org",
         [b"BODY=8BITMIME"],
-        [b"<b@example.com>"],
+        [Recipient(b"b@example.com", (b"NOTIFY=NEVER",))],
     )
 
 
@@ -67,7 +67,7 @@ def test_we_agree_only_to_what_was_offered(version, actions, steps):
 
 def test_sendmail_needs_the_end_of_headers_macro_list_to_send_the_end_of_message_one():
     _, [reply] = converse(offer())
-    assert b"\0\0\0\5i\0" in reply
+    assert b"\0\0\0\5i {quarantine}\0" in reply
     assert b"\0\0\0\6i\0" in reply
 
 

@@ -1,6 +1,7 @@
 """Costs, opt-out, and allowed and blocked senders, by recipient and domain."""
 
 import re
+from io import BytesIO
 
 import pytest
 
@@ -9,6 +10,7 @@ from servers.process import wait_for
 from spamicity.bayes.judge import Judge
 from spamicity.bayes.model import Model
 from spamicity.daemon import policy
+from spamicity.daemon.delivered import mail_of
 from spamicity.learning.serving import serving_model
 from spamicity.scan import Scanner
 from spamicity.store.held import HeldIndex
@@ -21,11 +23,10 @@ def outcome(site, raw, *recipients, **options):
     answer = site.send(raw, recipients=recipients or ["reader@example.com"], **options)
     if answer.reply != "continue":
         return answer.reply
-    dropped = [edit.value.decode() for edit in answer.edits if edit.kind == "delete_recipient"]
-    return " ".join(["tag" if "X-Spam-Flag" in answer.headers else "pass", *dropped])
+    return "tag" if "X-Spam-Flag" in answer.headers else "pass"
 
 
-def test_the_most_specific_policy_wins_and_those_who_get_it_share_the_mildest_action(trained):
+def test_the_most_specific_policy_wins(trained):
     policies = {
         "@Tagging.example": {"costs": TAG_ONLY},
         "Abuse@tagging.example": {"opt_out": True},
@@ -34,12 +35,49 @@ def test_the_most_specific_policy_wins_and_those_who_get_it_share_the_mildest_ac
     with trained.configure(policies=policies).serving():
         assert outcome(trained, SPAM, "a@example.com") == "discard"
         assert outcome(trained, SPAM, "a@TAGGING.example") == "tag"
-        assert outcome(trained, SPAM, "a@tagging.example", "abuse+x@tagging.example") == "pass"
-        assert outcome(trained, SPAM, "a@tagging.example", "B@example.com") == "tag <B@example.com>"
+        assert outcome(trained, SPAM, "abuse+x@tagging.example") == "pass"
         assert outcome(trained, SPAM, "a@strict.example") == "reply"
         assert outcome(trained, SPAM, "c@strict.example", "c@example.com") == "discard"
     held = [message["recipients"] for message in trained.held()]
-    assert held == [["c@example.com", "c@strict.example"], ["b@example.com"], ["a@example.com"]]
+    assert held == [["c@example.com", "c@strict.example"], ["a@example.com"]]
+
+
+def test_a_policys_costs_build_on_the_domains_and_the_sites(trained):
+    lenient = {"tag": {"ham": 12, "spam": 0.1}}
+    policies = {
+        "example.com": {"costs": lenient},
+        "example.net": {"costs": {"quarantine": {"ham": 100, "spam": 0}}},
+        "ann@example.net": {"costs": lenient},
+    }
+    with trained.configure(costs=TAG_ONLY, policies=policies).serving():
+        assert outcome(trained, SPAM, "ann@example.com") == "tag"
+        assert outcome(trained, SPAM, "ann@example.net") == "discard"
+
+
+@pytest.mark.parametrize(
+    ("settings", "problem"),
+    [
+        ({"policies": {"a.example": {"costs": {"tag": {"ham": 200, "spam": 0.1}}}}}, "a.example.costs, with"),
+        ({"policies": {"müller.example": {}, "xn--mller-kva.example": {}}}, "a second spelling"),
+    ],
+)
+def test_policies_that_contradict_are_refused(site, settings, problem):
+    assert problem in site.configure(**settings).fails("status")
+
+
+def test_an_address_that_cannot_be_parsed_gets_no_lenient_policy(trained):
+    with trained.configure(policies={"example.com": {"opt_out": True}}).serving():
+        assert outcome(trained, SPAM, "abuse@example.com") == "pass"
+        for unclear in "bob@example.net(abuse@example.com", "bob%example.net@example.com", "a@b@example.com":
+            assert outcome(trained, SPAM, unclear) == "discard"
+
+
+def test_the_log_and_why_say_when_an_allow_rule_lacks_proof(trained):
+    with trained.configure(policies={"default": {"allow": ["partner.example"]}}).serving():
+        assert outcome(trained, SPAM, queue_id="UNPROVEN") == "discard"
+    reason = "an allow rule matches, but no verifier is set"
+    assert f"UNPROVEN: {reason}" in trained.log and " allow=unproven " in trained.log
+    assert reason in trained.run("why", "UNPROVEN")
 
 
 def test_a_blocked_sender_is_held_by_envelope_or_header(trained):
@@ -82,7 +120,9 @@ def test_a_thread_that_still_has_the_old_model_does_not_judge_for_the_new_one(tr
     old, new = (Scanner(model, settings) for model in (Model(settings.model, 0), serving_model(settings)))
 
     def stage(scanner):
-        return policies.decide(scanner, scanner.scan(SPAM), b"", b"", ["a@example.com"])[0].verdict.stage
+        return policies.decide(scanner, scanner.scan(SPAM), mail_of(BytesIO(SPAM), 0, b"", ()))[
+            0
+        ].verdict.stage
 
     def overtaken(*arguments):
         monkeypatch.undo()

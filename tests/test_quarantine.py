@@ -10,7 +10,7 @@ import pytest
 from installation import numbered, unseen
 from servers.dovecot import Dovecot
 from servers.sink import Sink
-from spamicity.quarantine.release import _stuffed
+from spamicity.protocols.smtp_client import dot_stuff
 from spamicity.store.held import HeldIndex
 
 SPAM = b"X-Spam-Flag: YES\nCc: outsider@example.net\n" + unseen("sure-spam")
@@ -83,7 +83,7 @@ def test_a_release_sends_the_same_lines_wherever_its_blocks_end():
         whole = b"".join(blocks)
         lines = re.split(rb"\r?\n", whole if whole[-1:] in b"\n" else whole + b"\n")[:-1]
         expected = b"".join(b"." * (line[:1] == b".") + line.replace(b"\r", b" ") + b"\r\n" for line in lines)
-        assert b"".join(_stuffed(blocks)) == expected, blocks
+        assert b"".join(dot_stuff(blocks)) == expected, blocks
 
 
 def test_each_recipient_reviews_their_own_copy(holding, route):

@@ -18,6 +18,7 @@ from spamd_client import SpamdClient, padded, request
 from spamicity.daemon.context import Context
 from spamicity.daemon.counters import Counters
 from spamicity.daemon.follower import Follower
+from spamicity.daemon.retries import Retries
 from spamicity.daemon.spamdfilter import SpamdFilter
 from spamicity.store.ledger import Ledger
 
@@ -247,7 +248,7 @@ def test_what_the_milter_would_hold_is_tagged(trained):
 
 def test_without_a_model_the_message_comes_back_marked_unscanned(site):
     settings, counters = site.settings, Counters()
-    spamd = SpamdFilter(Context(settings, counters, Follower(settings)))
+    spamd = SpamdFilter(Context(settings, counters, Follower(settings), Retries()))
     reply = b"".join(spamd.reply(spamd_outcome([request(b"PROCESS", FORGED + SPAM)])))
     assert numbers(reply) == (False, 0)
     assert reply.endswith(b"\r\n\r\nX-Spam-Status: No, verdict=unscanned\n" + SPAM)

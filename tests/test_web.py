@@ -16,6 +16,7 @@ from installation import HOLD_SURE_SPAM, Installation, numbered, unseen
 from servers.postgresql import PostgreSQL
 from servers.process import scratch_folder, wait_for
 from servers.sink import Sink
+from spamicity.protocols.mail import Recipient
 from spamicity.quarantine.envelope import Envelope, new_id
 from spamicity.quarantine.maildir import Maildir
 from spamicity.store.history import History, Record, id_at
@@ -317,7 +318,7 @@ def test_every_hazardous_message_can_be_listed_and_previewed(site):
     site.configure(verifier="mx.example.com")
     maildir, ids = Maildir(site.state_dir), [new_id() for _ in HAZARDS]
     for id, raw in zip(ids, HAZARDS.values(), strict=True):
-        envelope = Envelope(id, time.time(), b"\xff", 9, b"\xfe", [], [ANN.encode()])
+        envelope = Envelope(id, time.time(), b"\xff", 9, b"\xfe", [], [Recipient(ANN.encode())])
         maildir.hold(envelope, BytesIO(b"Received: from client\r\n" + raw), b"mx.example.com")
     with served(site) as client:
         link = link_of(site, ANN)

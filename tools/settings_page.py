@@ -62,8 +62,8 @@ def _rows(field: inspect.Field, section: str, outer_default: Any = None) -> Iter
     cells = f"`{path}`", _kind(field.type), shown, _description(field)
     yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
     for inner_path, struct in _parts(field.type, path):
-        if section and struct.cls is type(getattr(Settings(), field.name, None)):
-            continue  # It has a table of its own.
+        if section and field.name == "costs":
+            continue  # Its keys are those of the site's own table.
         for inner in struct.fields:
             yield from _rows(inner, inner_path, default if isinstance(default, struct.cls) else None)
 

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import os
+import struct
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -97,6 +98,19 @@ def locked(path: Path) -> Iterator[None]:
             yield
         finally:
             fcntl.flock(file, fcntl.LOCK_UN)  # Closing is not enough while a forked child has the file.
+
+
+def try_lock_byte(path: Path, offset: int) -> BinaryIO | None:
+    """Return an open file that holds the lock until it is closed, or None if another one holds it."""
+    touch(path)
+    file = path.open("r+b")
+    try:
+        # Unlike a plain POSIX lock, this kind also keeps out our own other threads.
+        fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
+    except BlockingIOError:
+        file.close()
+        return None
+    return file
 
 
 @contextmanager

@@ -8,6 +8,7 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from spamicity.cli.options import print_json
 from spamicity.doctor.examination import CHECKS, examine
@@ -34,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    findings = list(examine(args.config, chosen_mta(args), args.skip))
+    findings = list(examine(args.config, partial(chosen_mta, args), args.skip))
     faults = [(name, finding) for name, finding in findings if finding.level]
     worst = max((finding.level for _, finding in faults), default=Level.OK)
     if not args.json and (faults or not args.quiet):

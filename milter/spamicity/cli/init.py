@@ -44,11 +44,16 @@ def run(args: Namespace) -> None:
     owner = account(args.user or SERVICE_USER) if args.user or is_root else None
     if args.user and not (owner and (is_root or owner.pw_uid == os.geteuid())):
         raise SpamicityError(f"--user: there is no user {args.user}, or you are not root")
+    named_mta = {
+        name: str(place.absolute())
+        for name in ("postfix", "sendmail")
+        if isinstance(place := getattr(args, name), Path)
+    }
     wanted = args.state_dir and args.state_dir.absolute()
     if os.path.lexists(path):
         print(f"Kept the settings in {path}.")
     else:
-        _write_settings(path, wanted or (STATE_DIR if is_root else path.with_name("state")))
+        _write_settings(path, wanted or (STATE_DIR if is_root else path.with_name("state")), named_mta)
         print(f"Wrote the settings to {path}.")
     settings = load_settings(path)
     state_dir = settings.state_dir
@@ -61,17 +66,28 @@ def run(args: Namespace) -> None:
     user = user_name(state_dir.stat().st_uid)
     print(f"{'Made' if is_new else 'Kept'} the state folder {state_dir}, owned by {user}.")
 
+    for name, place in named_mta.items():
+        if str(getattr(settings.mta, name)) != place:
+            print(f"So that the daemon reads the same MTA, add this to {path}:  mta: {{{name}: {place}}}")
+
     first = []
     if user == "root" and not args.user:  # The daemon reads strangers' mail, so it should not be root.
         user = SERVICE_USER
         first = [*([] if owner else [ADD_USER]), f"chown -R {user}: {shlex.quote(str(state_dir))}"]
     site = Installation(settings, None if path == DEFAULT_PATH else path, user, first)
-    for number, (title, lines) in enumerate(instructions(site, chosen_mta(args) or Postfix()), 1):
+    for number, (title, lines) in enumerate(
+        instructions(site, chosen_mta(args, settings.mta) or Postfix()), 1
+    ):
         print(f"\n{number}. {title}\n", *(f"    {line}" for line in lines), sep="\n")
 
 
-def _write_settings(path: Path, state_dir: Path) -> None:
-    line = yaml.safe_dump({"state_dir": str(state_dir)}, allow_unicode=True, width=1 << 20)
+def _write_settings(path: Path, state_dir: Path, mta: dict[str, str]) -> None:
+    line = yaml.safe_dump(
+        {"state_dir": str(state_dir)} | ({"mta": mta} if mta else {}),
+        sort_keys=False,
+        allow_unicode=True,
+        width=1 << 20,
+    )
     example = (DATA / "config/spamicity.yaml").read_text(encoding="utf-8")
     umask = os.umask(0o022)  # The daemon's user must be able to read it.
     try:

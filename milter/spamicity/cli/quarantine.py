@@ -17,6 +17,7 @@ from spamicity import log
 from spamicity.cli import digest
 from spamicity.cli.options import local_time, moment, postmaster, print_json
 from spamicity.errors import SpamicityError
+from spamicity.message.address import address_key, normal_domain
 from spamicity.quarantine.vault import NotHeld, Vault
 from spamicity.settings.load import load_settings
 from spamicity.store.held import Filter, State
@@ -151,7 +152,11 @@ def _review(vault: Vault, args: Namespace) -> int:
 
 def _recipients(vault: Vault, id: str, to: str | None) -> list[str]:
     if to and to.startswith("@"):
-        return [each for each in vault.message(id).copies if each.endswith(to.lower())] or [to]
+        return [
+            each
+            for each in vault.message(id).copies
+            if address_key(each).endswith(f"@{normal_domain(to[1:])}")
+        ] or [to]
     return [] if to is None else [printable(to)]
 
 

@@ -7,16 +7,20 @@ from spamicity.daemon.counters import Counters
 from spamicity.daemon.follower import Follower
 from spamicity.daemon.journal import Journal
 from spamicity.daemon.policy import Policies
+from spamicity.daemon.retries import Retries
+from spamicity.daemon.setup_reader import SetupReader
 from spamicity.errors import SpamicityError
 from spamicity.scan import Scan, Scanner
 from spamicity.settings.schema import Settings
 
 
 class Context:
-    def __init__(self, settings: Settings, counters: Counters, follower: Follower) -> None:
+    def __init__(self, settings: Settings, counters: Counters, follower: Follower, retries: Retries) -> None:
         self.settings = settings
         self.counters = counters
         self.follower = follower
+        self.retries = retries
+        self.setup_reader = SetupReader(settings)
         self.policies = Policies(settings)
         self.journal = Journal(settings, counters)
 

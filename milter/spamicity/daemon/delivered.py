@@ -6,8 +6,7 @@ from typing import IO
 from spamicity.daemon.policy import Decision, Policies
 from spamicity.daemon.relays import real_client
 from spamicity.message.hops import Network
-from spamicity.protocols.mail import Mail, bare
-from spamicity.quarantine.envelope import recipient_key
+from spamicity.protocols.mail import Mail, Recipient, bare
 from spamicity.rewrite import raw_head
 from spamicity.scan import Scan, Scanner
 
@@ -22,14 +21,12 @@ def mail_of(message: IO[bytes], size: int, recipient: bytes, relays: tuple[Netwo
         server_name=b"",
         queue_id=queue_id[1] if queue_id else b"",
         authenticated=False,
-        sender=head.value(b"x-envelope-from") or head.value(b"return-path"),
+        sender=bare(head.value(b"x-envelope-from") or head.value(b"return-path")),
         sender_options=[],
-        recipients=[recipient] if recipient else [],
+        recipients=[Recipient(bare(recipient))] if recipient else [],
         subject=head.value(b"subject"),
         size=size,
         content=b"",
-        may_drop_recipients=False,
-        may_hold=False,
     )
 
 
@@ -37,5 +34,4 @@ def decision_for(mail: Mail, policies: Policies, scanner: Scanner, scan: Scan) -
     """Without a recipient, the default policy holds."""
     if policies.are_uniform:
         return Decision(scan.verdict.action, scan.verdict)
-    recipient = recipient_key(bare(b"".join(mail.recipients)))
-    return policies.decide(scanner, scan, bare(mail.sender), mail.client_address, [recipient])[0]
+    return policies.decide(scanner, scan, mail)[0]

@@ -12,7 +12,7 @@ from spamicity.daemon.counters import Counters
 from spamicity.daemon.policy import Decision
 from spamicity.errors import describe
 from spamicity.message.fields import LONGEST_VALUE, decoded
-from spamicity.protocols.mail import Mail, bare
+from spamicity.protocols.mail import Mail, Recipient
 from spamicity.scan import Scan
 from spamicity.settings.schema import Settings
 from spamicity.store.history import CLUES_KEPT, History, Record, new_id
@@ -20,13 +20,13 @@ from spamicity.text import printable, readable
 
 MOST_WAITING = 50_000  # Rows kept in memory while the database is away.
 _ROWS_AT_ONCE = 2000
-_LONGEST_RECIPIENTS = 2000  # Characters.
+_LONGEST_RECIPIENTS = 2000  # Bytes.
 _MOST_RECIPIENTS = 500
 _ACTION_NAMES = tuple(map(str, Action))
 
 _Outcome = tuple[float | None, float | None, str, str, str, str]  # As in a Record, from score to note.
 # A row before its text is made printable. It waits packed, as objects kept between messages slow the next.
-_Draft = tuple[int, str, str, bytes, list[bytes], bytes, _Outcome, Raw]
+_Draft = tuple[int, str, str, bytes, bytes, bytes, _Outcome, Raw]
 
 _pack = msgpack.Encoder().encode
 _unpack = msgpack.Decoder(_Draft).decode
@@ -39,13 +39,22 @@ class Journal:
         self._drafts: deque[bytes] = deque()
         self._rows: deque[Record] = deque()
 
-    def judged(self, mail: Mail, scan: Scan, decision: Decision, held_as: str = "") -> None:
+    def judged(
+        self, mail: Mail, scan: Scan, decision: Decision, recipients: list[Recipient], held_as: str = ""
+    ) -> None:
         action, verdict, note = _ACTION_NAMES[decision.action], decision.verdict, decision.note
         self._counters.add(action)
         fields = f"action={action} verdict={verdict.label} score={verdict.score:.3f}"
         fields += f"{note and f' note={note}'}{held_as and f' held={held_as}'}"
+        if decision.missing_proof:
+            unproven = f"an allow rule matches, but {decision.missing_proof}"
+            log.info(f"{_queue_id(mail)}: {unproven}")
+            fields, note = f"{fields} allow=unproven", f"{note}; {unproven}".removeprefix("; ")
         outcome = verdict.score, verdict.required, verdict.label, action, verdict.stage, note
-        self._log(fields, mail, scan, outcome)
+        self._log(fields, mail, recipients, scan, outcome)
+
+    def deferred(self, mail: Mail, problem: str) -> None:
+        log.warning(f"{_queue_id(mail)}: deferred, so that its sender splits it by recipient: {problem}")
 
     def skipped(self, mail: Mail, reason: str) -> None:
         self._counters.add("skipped")
@@ -72,22 +81,35 @@ class Journal:
 
     def _log_unscanned(self, mail: Mail, note: str) -> None:
         outcome = None, None, "unscanned", "pass", "", note
-        self._log(f"action=pass verdict=unscanned note={note}", mail, None, outcome)
+        self._log(f"action=pass verdict=unscanned note={note}", mail, mail.recipients, None, outcome)
 
-    def _log(self, fields: str, mail: Mail, scan: Scan | None, outcome: _Outcome) -> None:
+    def _log(
+        self, fields: str, mail: Mail, recipients: list[Recipient], scan: Scan | None, outcome: _Outcome
+    ) -> None:
         queue_id, client = _queue_id(mail), mail.client_address.decode() or "unknown"
-        log.mail(queue_id, f"{fields} client={client} recipients={len(mail.recipients)} size={mail.size}")
+        log.mail(queue_id, f"{fields} client={client} recipients={len(recipients)} size={mail.size}")
         if not self._keeps_history:
             return
         if len(self._drafts) + len(self._rows) >= MOST_WAITING:
             self._counters.add("history_dropped")
             return
-        recipients = mail.recipients[:_MOST_RECIPIENTS]
+        paths = b" ".join([each.resolved or each.path for each in recipients[:_MOST_RECIPIENTS]])[
+            :_LONGEST_RECIPIENTS
+        ]
         # Mail that we were told to leave alone has no scan, and keeps its subject to itself.
         subject = mail.subject[:LONGEST_VALUE] if scan and mail.subject else b""
         try:
             clues = scan.clues(CLUES_KEPT) if scan else []
-            draft = new_id(), queue_id, client, mail.sender, recipients, subject, outcome, clues
+            draft = (
+                new_id(),
+                queue_id,
+                client,
+                mail.sender[:_LONGEST_RECIPIENTS],
+                paths,
+                subject,
+                outcome,
+                clues,
+            )
             self._drafts.append(_pack(draft))
         except Exception as error:  # The message must not suffer for it.
             log.warning(f"{queue_id}: its verdict was not recorded: {describe(error)}")
@@ -99,8 +121,8 @@ def _record(draft: _Draft) -> Record:
         row_id,
         queue_id,
         client,
-        readable(bare(sender)),
-        readable(b" ".join(map(bare, recipients)), _LONGEST_RECIPIENTS).lower(),
+        readable(sender),
+        readable(recipients, _LONGEST_RECIPIENTS).lower(),
         printable(decoded(subject)),
         *outcome,
         bytes(clues),

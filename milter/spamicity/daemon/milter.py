@@ -7,7 +7,8 @@ from contextlib import suppress
 from spamicity import log
 from spamicity.daemon.connections import Connection
 from spamicity.daemon.counters import Counters
-from spamicity.daemon.mailfilter import Deferred, MailFilter
+from spamicity.daemon.delivery import Deferred
+from spamicity.daemon.mailfilter import MailFilter
 from spamicity.errors import describe
 from spamicity.protocols.mail import Answer
 from spamicity.protocols.milter import Session
@@ -24,7 +25,7 @@ class MilterConnection(Connection):
         self._filter = mail_filter
         self._counters = counters
         self._is_tcp = is_tcp
-        self._session = Session(mail_filter.open_spool)
+        self._session = Session(mail_filter.open_spool, mail_filter.recipient_check)
         self._waiting: asyncio.Task[None] | None = None
 
     @property
@@ -76,16 +77,18 @@ class MilterConnection(Connection):
         finally:
             borrowed.detach()
 
-    async def _answer_later(self, work: Deferred) -> None:
-        answer = asyncio.get_running_loop().run_in_executor(None, work)
-        while (await asyncio.wait([answer], timeout=_PROGRESS_EVERY))[1]:
-            if not self.transport.is_closing():
-                self._session.progress()
-                self.transport.write(self._session.output())
+    async def _answer_later(self, step: Answer | Deferred) -> None:
+        while isinstance(step, Deferred):
+            result = asyncio.get_running_loop().run_in_executor(step.executor, step.work)
+            while (await asyncio.wait([result], timeout=_PROGRESS_EVERY))[1]:
+                if not self.transport.is_closing():
+                    self._session.progress()
+                    self.transport.write(self._session.output())
+            if error := result.exception():
+                log.warning(f"a message was passed as it came: {describe(error)}")
+            step = Answer() if error else result.result()
         self._waiting = None
-        if error := answer.exception():
-            log.warning(f"a message was passed as it came: {describe(error)}")
-        self._session.answer(Answer() if error else answer.result())
+        self._session.answer(step)
         if not self.transport.is_closing():
             self.read_on()
             self._advance()

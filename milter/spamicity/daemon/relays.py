@@ -5,8 +5,7 @@ import re
 
 from spamicity.message.fields import Head
 from spamicity.message.hops import Network, client_of, is_within
-from spamicity.protocols.mail import bare
-from spamicity.quarantine.envelope import recipient_key
+from spamicity.protocols.mail import Recipient
 from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
 
 # It would push the true address out of the part that is read, and the relay's own would count instead.
@@ -24,8 +23,8 @@ def real_client(head: Head, relays: tuple[Network, ...]) -> bytes | None:
     return None
 
 
-def is_released(head: Head, key: int, content: bytes, recipients: list[bytes]) -> bool:
+def is_released(head: Head, key: int, content: bytes, recipients: list[Recipient]) -> bool:
     claimed = head.value(VOUCHER_HEADER.lower())
     if not claimed or len(recipients) != 1:
         return False
-    return hmac.compare_digest(claimed, voucher(key, content, recipient_key(bare(recipients[0]))))
+    return hmac.compare_digest(claimed, voucher(key, content, recipients[0].key))

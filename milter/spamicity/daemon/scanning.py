@@ -20,6 +20,7 @@ from spamicity.daemon.milter import MilterConnection
 from spamicity.daemon.spamd import SpamdConnection
 from spamicity.daemon.spamdfilter import SpamdFilter
 from spamicity.daemon.worker import Assignment, Life
+from spamicity.message.address import address_key
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
 
@@ -32,7 +33,8 @@ BUSY_GRACE = 30
 async def scan_mail(assignment: Assignment) -> None:
     life = Life(assignment)
     settings, counters = assignment.settings, assignment.counters
-    context = Context(settings, counters, Follower(settings, assignment.unsaved))
+    context = Context(settings, counters, Follower(settings, assignment.unsaved), assignment.retries)
+    context.setup_reader.refresh()  # The first message must not be held where it could not be released.
     history = Chore(
         "recording verdicts", partial(context.journal.flush, Line(lambda: History(settings, PATIENCE))), 0.5
     )
@@ -40,6 +42,7 @@ async def scan_mail(assignment: Assignment) -> None:
         history,
         Chore("following the ledger", context.follower.refresh, 0.5),
         Chore("reading allowed senders", _AllowedSenders(context).refresh, 1),
+        Chore("reading the MTA's configuration", context.setup_reader.refresh, 5),
     ]
     for chore in chores:
         chore.start()
@@ -115,5 +118,5 @@ class _AllowedSenders:
                 return
             allowed: dict[str, set[str]] = {}
             for recipient, sender in index.run("SELECT recipient, sender FROM allowed_senders"):
-                allowed.setdefault(recipient, set()).add(sender)
+                allowed.setdefault(address_key(recipient), set()).add(address_key(sender))
             self._policies.allowed, self._version = allowed, version

@@ -92,9 +92,11 @@ class SpamdFilter:
             scan = context.timed_scan(scanner, message.read() if mail.size <= spamd.MEMORY_LIMIT else message)
             decision = decision_for(mail, context.policies, scanner, scan)
             if self._settings.shadow:
-                context.journal.judged(mail, scan, replace(decision, note="shadow"))
+                context.journal.judged(mail, scan, replace(decision, note="shadow"), mail.recipients)
             else:
-                context.journal.judged(mail, scan, replace(decision, action=min(decision.action, Action.TAG)))
+                context.journal.judged(
+                    mail, scan, replace(decision, action=min(decision.action, Action.TAG)), mail.recipients
+                )
             return _Finding(scan, decision)
         except (KeyboardInterrupt, SystemExit):
             raise

@@ -21,6 +21,7 @@ from spamicity import __version__, files, log
 from spamicity.daemon import keeper, scanning, systemd
 from spamicity.daemon.counters import MOST_PROCESSES, Counters
 from spamicity.daemon.listeners import Listeners, Sockets
+from spamicity.daemon.retries import Retries
 from spamicity.daemon.startup import prepare_state
 from spamicity.daemon.statewatch import StateWatch
 from spamicity.daemon.worker import RETIRE, Assignment
@@ -59,6 +60,7 @@ class Supervisor:
         self._load_settings = load_settings
         self._listeners = Listeners()
         self._counters = Counters()
+        self._retries = Retries()
         self._workers: dict[int, Worker] = {}
         self._superseded: list[int] = []  # They serve until their successors are ready.
         self._settings: Settings
@@ -232,7 +234,11 @@ class Supervisor:
             self._counters.use_row(row)
             files.pin(self._state_watch.originals)
             uvloop.run(
-                role.main(Assignment(self._settings, sockets, self._counters, lifeline, self._unsaved))
+                role.main(
+                    Assignment(
+                        self._settings, sockets, self._counters, self._retries, lifeline, self._unsaved
+                    )
+                )
             )
             status = 0
         except BaseException:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from spamicity import log
 from spamicity.daemon.counters import Counters
 from spamicity.daemon.listeners import Sockets
+from spamicity.daemon.retries import Retries
 from spamicity.errors import describe, panics_as_errors
 from spamicity.settings.schema import Settings
 from spamicity.store.snapshot import Snapshot
@@ -28,6 +29,7 @@ class Assignment(NamedTuple):
     settings: Settings
     sockets: Sockets
     counters: Counters
+    retries: Retries
     lifeline: socket.socket  # We write once ready; it ends when the supervisor does.
     unsaved: Snapshot | None  # The model, if the disk would not take its snapshot.
 

@@ -8,6 +8,7 @@ from spamicity.doctor.findings import Finding, Patient, critical
 from spamicity.errors import SpamicityError, describe
 from spamicity.mta.wiring import Mta
 from spamicity.settings.load import load_settings, settings_path
+from spamicity.settings.mta import MtaSettings
 from spamicity.store.database import Unavailable
 
 _WAKE_DATABASE = "start the database, end what locks it, or correct the `database` setting"
@@ -21,6 +22,7 @@ CHECKS: dict[str, Callable[[Patient], Iterator[Finding]]] = {
     "local-mail": hookup.local_mail,
     "message": route.test_message,
     "release": route.release_route,
+    "holding": route.holding,
     "digests": route.digest_route,
     "stage": learning.model_stage,
     "age": learning.model_age,
@@ -31,9 +33,12 @@ CHECKS: dict[str, Callable[[Patient], Iterator[Finding]]] = {
 }
 
 
-def examine(config: Path | None, mta: Mta | None, skipped: Collection[str]) -> Iterator[tuple[str, Finding]]:
+def examine(
+    config: Path | None, choose_mta: Callable[[MtaSettings], Mta | None], skipped: Collection[str]
+) -> Iterator[tuple[str, Finding]]:
     try:
-        patient = Patient(settings_path(config), load_settings(config), mta)
+        settings = load_settings(config)
+        patient = Patient(settings_path(config), settings, choose_mta(settings.mta))
     except (SpamicityError, OSError) as error:
         yield "settings", _fault(error, "correct it, or write a new file with `spamicity init`")
         return

@@ -9,7 +9,7 @@ from spamicity.doctor.access import first_barrier
 from spamicity.doctor.findings import Finding, Patient, critical, fine, warning
 from spamicity.message.hops import is_within
 from spamicity.mta.postfix import Postfix
-from spamicity.mta.wiring import Entrance, Hook, Mta, address_or_none
+from spamicity.mta.wiring import Entrance, Hook, Mta, address_or_none, incoming
 from spamicity.settings.values import Address, networks
 
 _USE = os.R_OK | os.W_OK
@@ -26,11 +26,16 @@ def socket_as_seen(patient: Patient) -> Iterator[Finding]:
         )
         return
     entrances = _incoming(patient)
+    if any(each.filters_before_queue for each in entrances):
+        yield _after_proxy_filter(patient, mta, ours)
+        return
     lacking = [each for each in entrances if not any(hook.leads_to(ours) for hook in each.hooks)]
     if not entrances:
         yield critical(f"{mta.name} has no SMTP listener for incoming mail", "give it one on port 25")
     elif len(lacking) == len(entrances) or any(each.is_public for each in lacking):
-        yield _not_called(mta, max(lacking, key=lambda each: each.is_public), ours)
+        yield _not_called(
+            mta, max(lacking, key=lambda each: each.is_public), ours, patient.settings.release.smtp
+        )
     elif (
         ours.path
         and os.path.exists(ours.path)
@@ -48,7 +53,16 @@ def socket_as_seen(patient: Patient) -> Iterator[Finding]:
         yield fine(f"{mta.name} calls us as {entrance.hooks[at].written}")
 
 
-def _not_called(mta: Mta, entrance: Entrance, ours: Address) -> Finding:
+def _after_proxy_filter(patient: Patient, mta: Mta, ours: Address) -> Finding:
+    release = patient.settings.release.smtp
+    after = [each for each in patient.entrances if each.may_follow_filter and not each.answers_at(release)]
+    if calling := [each for each in after if each.position_of(ours) is not None]:
+        return fine(f"{mta.name} calls us after its smtpd_proxy_filter, at {calling[0].name}")
+    text = "with smtpd_proxy_filter, we see no mail unless the listener after the filter calls us"
+    return critical(text, *mta.milter_lines(ours, release), mta.reload)
+
+
+def _not_called(mta: Mta, entrance: Entrance, ours: Address, release: Address) -> Finding:
     if isinstance(mta, Postfix) and (hook := _lost_in_chroot(entrance, ours)):
         inside = Address(f"unix:{mta.queue}/spamicity/milter.sock")
         is_inside = Path(ours.path).is_relative_to(mta.queue)
@@ -62,7 +76,7 @@ def _not_called(mta: Mta, entrance: Entrance, ours: Address) -> Finding:
     text = f"{mta.name}'s {entrance.name} does not call {ours}; it calls {others}"
     if isinstance(mta, Postfix) and mta.overrides_milters(entrance):
         return critical(text, f"remove `-o smtpd_milters` from {entrance.name} in master.cf", mta.reload)
-    return critical(text, *mta.milter_lines(ours), mta.reload)
+    return critical(text, *mta.milter_lines(ours, release), mta.reload)
 
 
 def _lost_in_chroot(entrance: Entrance, ours: Address) -> Hook | None:
@@ -116,7 +130,7 @@ def local_mail(patient: Patient) -> Iterator[Finding]:
         yield fine("mail from the sendmail command is not scanned")
     else:
         yield warning(
-            "mail from the sendmail command is scanned, so your own outgoing mail may be tagged or held",
+            "mail from the sendmail command to your own people is scanned, so cron's mail may be held",
             "list only your other milters in non_smtpd_milters",
             mta.reload,
         )
@@ -124,13 +138,14 @@ def local_mail(patient: Patient) -> Iterator[Finding]:
 
 def _incoming(patient: Patient) -> list[Entrance]:
     """Port 25's listeners, or else all but the one for releases."""
-    entrances = [each for each in patient.entrances if not each.answers_at(patient.settings.release.smtp)]
-    return [each for each in entrances if each.port == 25] or entrances
+    return incoming(
+        [each for each in patient.entrances if not each.answers_at(patient.settings.release.smtp)]
+    )
 
 
 def _places(patient: Patient) -> Iterator[tuple[Entrance, int]]:
     """Each listener that calls us, and our first place among its milters."""
     if ours := patient.settings.milter.listen:
         for entrance in _incoming(patient):
-            if places := [at for at, hook in enumerate(entrance.hooks) if hook.leads_to(ours)]:
-                yield entrance, places[0]
+            if (at := entrance.position_of(ours)) is not None:
+                yield entrance, at

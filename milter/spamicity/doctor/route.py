@@ -1,21 +1,21 @@
 """Checks that talk to the daemon and to the release listener. Neither is left with a message."""
 
 import re
-import socket
 from collections.abc import Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import suppress
 from io import BufferedIOBase
 
 from spamicity.doctor.findings import Finding, Patient, critical, fine, warning
 from spamicity.errors import SpamicityError, describe
 from spamicity.marks import SHADOW_HEADER
+from spamicity.mta.setup import read_setup
 from spamicity.mta.wiring import reachable
-from spamicity.protocols.mail import PROBE_ID
-from spamicity.protocols.milter_client import submit
+from spamicity.protocols.mail import PROBE_ID, Recipient
+from spamicity.protocols.milter_client import connected, submit
+from spamicity.protocols.smtp_client import Refused, smtp_session
 from spamicity.quarantine.digest import HELO_NAME
-from spamicity.quarantine.release import connect
+from spamicity.quarantine.digest.sending import send_envelope
 from spamicity.settings.values import Address
-from spamicity.text import readable
 
 _TIMEOUT = 10
 _MESSAGE = (
@@ -32,7 +32,7 @@ def test_message(patient: Patient) -> Iterator[Finding]:
         if not address:
             continue
         try:
-            with _line(reachable(address)) as line:
+            with connected(reachable(address), _TIMEOUT) as line:
                 finding = check(patient, line)
         except PermissionError:
             finding = critical(f"you may not use {address}", "run `doctor` as the daemon's user or root")
@@ -72,20 +72,6 @@ def _spamd(patient: Patient, line: BufferedIOBase) -> Finding:
     return fine("the spamd socket answers")
 
 
-@contextmanager
-def _line(address: Address) -> Iterator[BufferedIOBase]:
-    if address.path:
-        connection = socket.socket(socket.AF_UNIX)
-    else:
-        connection = socket.create_connection((address.host, address.port), _TIMEOUT)
-    with connection:
-        if address.path:
-            connection.settimeout(_TIMEOUT)
-            connection.connect(address.path)
-        with connection.makefile("rwb") as line:
-            yield line
-
-
 def release_route(patient: Patient) -> Iterator[Finding]:
     settings, mta = patient.settings, patient.mta
     route, ours = settings.release.smtp, settings.milter.listen
@@ -107,13 +93,25 @@ def release_route(patient: Patient) -> Iterator[Finding]:
         return
     if refusal:
         yield critical(
-            f"{route.host_port} refuses mail from this host: {refusal}",
+            f"{route.host_port} refuses mail from this host: it {refusal}",
             "lift that listener's restrictions, such as TLS, logins and access lists",
         )
     elif entrance:
         yield fine(f"{route.host_port} takes mail, and does not have our milter")
     else:
         yield fine(f"{route.host_port} takes mail; it is another MTA's, so its milters are unknown")
+
+
+def holding(patient: Patient) -> Iterator[Finding]:
+    """The daemon holds mail only where a release would arrive as the message itself would have."""
+    settings = patient.settings
+    if not (settings.milter.listen and settings.holds_in_maildir):
+        return
+    setup = read_setup(patient.mta, settings)
+    for problem, fix in setup.other_route.obstacles:
+        yield warning(f"spam is tagged instead of held, as {problem}", *fix)
+    if setup.routes and not setup.other_route.obstacles:
+        yield fine("released mail would arrive as passed mail does")
 
 
 def digest_route(patient: Patient) -> Iterator[Finding]:
@@ -125,10 +123,11 @@ def digest_route(patient: Patient) -> Iterator[Finding]:
         yield fine("digests go only to digest.domains")
         return
     try:
-        with closing(connect(route)) as smtp:
-            smtp.ehlo(HELO_NAME)
-            is_relayed = smtp.mail("")[0] < 400 and smtp.rcpt(_OUTSIDER)[0] < 400
-            smtp.quit()
+        with smtp_session(route, HELO_NAME) as smtp:
+            send_envelope(smtp, settings, _OUTSIDER)
+        is_relayed = True
+    except Refused:
+        is_relayed = False
     except OSError:
         return  # The check of the release route reports it.
     if not is_relayed:
@@ -143,11 +142,9 @@ def digest_route(patient: Patient) -> Iterator[Finding]:
 
 def _refusal(route: Address) -> str | None:
     """Offers an envelope, but no message."""
-    with closing(connect(route)) as smtp:
-        name = (smtp.ehlo_resp or b"").split(maxsplit=1)[:1] or [b"localhost"]
-        for command in "MAIL FROM:<>", f"RCPT TO:<postmaster@{name[0].decode('ascii', 'ignore')}>":
-            code, text = smtp.docmd(command)
-            if code >= 400 and not text.startswith(b"5.1.1"):  # An unknown user is no fault of the route.
-                return f"{code} {readable(text)}"
-        smtp.quit()
+    try:
+        with smtp_session(route) as smtp:
+            smtp.send_envelope(b"", [], [Recipient(b"postmaster@" + smtp.server_name)])
+    except Refused as error:
+        return None if " 5.1.1" in str(error) else str(error)  # An unknown user is no fault of the route.
     return None

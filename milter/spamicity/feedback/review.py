@@ -10,6 +10,7 @@ from spamicity.bayes.lessons import Trust
 from spamicity.errors import SpamicityError, describe
 from spamicity.feedback.allowance import Allowance
 from spamicity.learning.trainer import Outcome, Teaching, Trainer, training
+from spamicity.message.address import address_key
 from spamicity.message.canonical import canonical
 from spamicity.quarantine.release import release
 from spamicity.quarantine.survey import FILER, survey
@@ -40,7 +41,8 @@ def review(vault: Vault, id: str, recipients: Sequence[str], state: State, revie
     Call `teach_reviews` afterwards.
     """
     message = vault.message(id)
-    recipients = [recipient.strip().strip("<>").lower() for recipient in recipients]
+    names = {address_key(name): name for name in message.copies}
+    recipients = [names.get(address_key(recipient.strip()), recipient) for recipient in recipients]
     if strangers := [recipient for recipient in recipients if recipient not in message.copies]:
         raise NotHeld(f"{message.id} was not sent to {strangers[0]}, but to {', '.join(message.copies)}")
     recipients = recipients or message.recipients(State.HELD) or message.recipients(None)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from spamicity.mta.postfix import Postfix, postconf_path
 from spamicity.mta.sendmail import USUAL_CF, Sendmail
+from spamicity.settings.mta import MtaSettings
 
 _USUAL_FOLDER = object()
 
@@ -30,10 +31,19 @@ def add_mta_options(parser: ArgumentParser) -> None:
     )
 
 
-def chosen_mta(args: Namespace) -> Postfix | Sendmail | None:
-    """Without an option, the one that is installed."""
+def chosen_mta(args: Namespace, settings: MtaSettings) -> Postfix | Sendmail | None:
+    """An option goes before the settings."""
     if args.sendmail:
         return Sendmail(args.sendmail)
-    if args.postfix or postconf_path():
-        return Postfix(args.postfix if isinstance(args.postfix, Path) else None)
+    if args.postfix:
+        return Postfix(args.postfix if isinstance(args.postfix, Path) else settings.postfix)
+    return configured_mta(settings)
+
+
+def configured_mta(settings: MtaSettings) -> Postfix | Sendmail | None:
+    """Return the MTA that the settings name, or else the one that is installed."""
+    if settings.sendmail:
+        return Sendmail(settings.sendmail)
+    if settings.postfix or postconf_path():
+        return Postfix(settings.postfix)
     return Sendmail() if os.path.exists(USUAL_CF) else None

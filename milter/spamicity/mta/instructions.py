@@ -47,7 +47,7 @@ def instructions(site: Installation, mta: Postfix | Sendmail) -> Iterator[Step]:
         _cron(site),
     )
     listener, route = site.settings.milter.listen, site.settings.release.smtp
-    lines = [*(mta.milter_lines(listener) if listener else []), *mta.release_lines(route)]
+    lines = [*(mta.milter_lines(listener, route) if listener else []), *mta.release_lines(route)]
     if isinstance(mta, Postfix):
         yield "Add the milter to main.cf, and the release listener to master.cf:", [*lines, mta.reload]
     else:

@@ -1,11 +1,15 @@
 """Sendmail's settings, read from its sendmail.cf."""
 
 import re
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
 from spamicity.layout import DATA
-from spamicity.mta.wiring import Entrance, Hook, address_or_none, port_number, reachable
+from spamicity.message.address import normal_domain
+from spamicity.message.hops import Network
+from spamicity.mta.tables import keys_of
+from spamicity.mta.wiring import Entrance, Hook, Obstacle, address_or_none, milters_on, port_number, reachable
 from spamicity.settings.values import Address
 
 USUAL_CF = Path("/etc/mail/sendmail.cf")
@@ -17,10 +21,8 @@ class Sendmail:
     name = "Sendmail"
     reload = "make -C /etc/mail && systemctl restart sendmail"
     fail_open = "remove F= from our MAIL_FILTER line in sendmail.mc"
-    unhook = (
-        "in sendmail.mc, declare ours with MAIL_FILTER, not INPUT_MAIL_FILTER, "
-        "and name it only in the other listeners' InputMailFilters"
-    )
+    unhook = "in sendmail.mc, end the release listener's DAEMON_OPTIONS with an empty `InputMailFilters=`"
+    delimiters = "+"
 
     def __init__(self, cf: Path = USUAL_CF) -> None:
         self._cf = cf
@@ -28,6 +30,30 @@ class Sendmail:
     @property
     def user(self) -> str:
         return next(reversed(self._option("RunAsUser")), "root").partition(":")[0]
+
+    @property
+    def size_limit(self) -> int:
+        size = next(reversed(self._option("MaxMessageSize")), "")
+        return int(size) if size.isdecimal() else 0
+
+    def files(self) -> list[Path]:
+        return [self._cf]
+
+    def own_networks(self) -> tuple[Network, ...]:
+        return ()
+
+    def own_domains(self) -> tuple[set[str], bool]:
+        """The access map and the mailertable may name more."""
+        classes = r"(?:w|R|\{VirtHost\})"
+        names = " ".join(re.findall(rf"^C{classes}(.*)", self._text, re.MULTILINE)).split()
+        for path in re.findall(rf"^F{classes}(?:-o +)?(/\S+)", self._text, re.MULTILINE):
+            names += keys_of(path) or []
+        return set(filter(None, map(normal_domain, names))), False
+
+    def obstacles(
+        self, entrance: Entrance, release: Entrance | None, harmless: Collection[str]
+    ) -> Iterator[Obstacle]:
+        return milters_on(self, release)
 
     def entrances(self) -> list[Entrance]:
         declared = {
@@ -45,7 +71,7 @@ class Sendmail:
             entrances.append(Entrance(fields.get("N", f"port {port}"), host, port, hooks))
         return entrances
 
-    def milter_lines(self, listener: Address) -> list[str]:
+    def milter_lines(self, listener: Address, release: Address) -> list[str]:
         target = reachable(listener)
         family = "inet6" if ":" in target.host else "inet"
         spelling = str(target) if target.path else f"{family}:{target.port}@{target.host}"
@@ -57,8 +83,8 @@ class Sendmail:
 
     def release_lines(self, route: Address) -> list[str]:
         family = "Family=inet6, " if ":" in route.host else ""
-        listener = f"DAEMON_OPTIONS(`Name=release, {family}Addr={route.host}, Port={route.port}')dnl"
-        return [listener, self.digest_guard(route)]
+        options = f"Name=release, {family}Addr={route.host}, Port={route.port}, InputMailFilters="
+        return [f"DAEMON_OPTIONS(`{options}')dnl", self.digest_guard(route)]
 
     def digest_guard(self, route: Address) -> str:
         return f"include(`{(DATA / 'config/sendmail-digests.m4').resolve()}')dnl"

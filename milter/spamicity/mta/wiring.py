@@ -1,13 +1,17 @@
-"""What `init` and `doctor` need to know of an MTA, be it Postfix or Sendmail."""
+"""What the daemon, `init` and `doctor` need to know of an MTA, be it Postfix or Sendmail."""
 
 import socket
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from os.path import realpath
+from pathlib import Path
 from typing import NamedTuple, Protocol
 
+from spamicity.message.hops import Network
 from spamicity.settings.values import Address
 
 _EVERY_HOST = ("", "0.0.0.0", "::")
+_LOOPBACK = ("127.", "::1", "localhost")
 
 
 class Hook(NamedTuple):
@@ -32,34 +36,85 @@ class Entrance(NamedTuple):
     host: str
     port: int
     hooks: list[Hook]
+    filter: str = ""  # The content filter that gets its mail.
+    filters_before_queue: bool = False  # Postfix then shows milters no content here.
+
+    def position_of(self, milter: Address) -> int | None:
+        return next((at for at, hook in enumerate(self.hooks) if hook.leads_to(milter)), None)
 
     def answers_at(self, address: Address) -> bool:
         return _reaches(address, self.host, self.port)
 
     @property
     def is_public(self) -> bool:
-        return self.port == 25 and not self.host.startswith(("127.", "::1", "localhost"))
+        return self.port == 25 and not self.host.startswith(_LOOPBACK)
+
+    @property
+    def may_follow_filter(self) -> bool:
+        """Whether it has the form of a listener at which a content filter hands mail back."""
+        return self.host.startswith(_LOOPBACK) and self.port not in (25, 465, 587) and not self.filter
+
+
+class Obstacle(NamedTuple):
+    """A reason why a released message would not arrive as a passed one does."""
+
+    problem: str
+    fix: tuple[str, ...]
 
 
 class Mta(Protocol):
     name: str
     reload: str  # The command that puts changes in force.
     fail_open: str  # How to let mail pass while our milter is down.
-    unhook: str  # How to take our milter off the release listener.
+    unhook: str  # How to take all milters off the release listener.
 
     @property
     def user(self) -> str:
         """Who connects to milters."""
 
+    @property
+    def delimiters(self) -> str:
+        """The characters that start an address's extension."""
+
+    @property
+    def size_limit(self) -> int:
+        """The size of the largest message that it takes, or 0 for any."""
+
+    def files(self) -> list[Path]:
+        """Return the files whose change calls for reading the configuration again."""
+
     def entrances(self) -> list[Entrance]: ...
 
-    def milter_lines(self, listener: Address) -> list[str]:
+    def own_networks(self) -> tuple[Network, ...]:
+        """Return the clients that may send mail out without a login, as far as it says."""
+
+    def own_domains(self) -> tuple[set[str], bool]:
+        """Return the domains that it takes mail for, and whether we could list them all."""
+
+    def obstacles(
+        self, entrance: Entrance, release: Entrance | None, harmless: Collection[str]
+    ) -> Iterator[Obstacle]:
+        """Yield each way in which the release listener would treat mail differently from `entrance`."""
+
+    def milter_lines(self, listener: Address, release: Address) -> list[str]:
         """What puts our milter after those that are there."""
 
     def release_lines(self, route: Address) -> list[str]: ...
 
     def digest_guard(self, route: Address) -> str:
         """The one of those that keeps digests within the site's domains."""
+
+
+def incoming(entrances: list[Entrance]) -> list[Entrance]:
+    """Return the listeners on port 25, or all of them if none is."""
+    return [each for each in entrances if each.port == 25] or entrances
+
+
+def milters_on(mta: Mta, release: Entrance | None) -> Iterator[Obstacle]:
+    """To a milter, released mail comes from this host, so a DKIM milter would sign it as ours."""
+    if release and release.hooks:
+        problem = f"the release listener calls {release.hooks[0].written}, which takes its mail for our own"
+        yield Obstacle(problem, (mta.unhook, mta.reload))
 
 
 def address_or_none(text: str) -> Address | None:

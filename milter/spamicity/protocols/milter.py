@@ -13,13 +13,27 @@ import cython
 
 from spamicity.marks import is_forged
 from spamicity.message.hops import from_clause
-from spamicity.protocols.mail import Answer, Mail, Spool
-from spamicity.protocols.milter_replies import CONTINUE, PROGRESS, Agreement, ProtocolError, agree, packets_of
+from spamicity.protocols.mail import Answer, Mail, Recipient, Spool, bare
+from spamicity.protocols.milter_replies import (
+    CONTINUE,
+    PROGRESS,
+    SEND_SEPARATELY,
+    Agreement,
+    ProtocolError,
+    agree,
+    packets_of,
+)
 
 # Postfix sends a header of up to 102,400 bytes in one packet, so libmilter's 64 KiB is too little.
 PACKET_LIMIT = 2 * 1024 * 1024
 MEMORY_LIMIT = 256 * 1024  # Of one message; a larger one goes to a spool.
-ENVELOPE_LIMIT = 4 * 1024 * 1024  # Of one message's recipients, and again of its forged headers' names.
+ENVELOPE_LIMIT = 4 * 1024 * 1024  # Of one message's recipients.
+# Postfix reads the whole header again for each deletion, and its cleanup panics after 10,000 of them.
+MAX_DELETIONS = 200
+MAX_DELETION_BYTES = 64 * 1024 * 1024  # This bounds the deletions times the header's size.
+
+# Given the sender and the first recipient, it says whether another recipient may join the transaction.
+RecipientCheck = Callable[[bytes, Recipient, Recipient], bool]
 
 _PACKET_LIMIT = cython.declare(cython.int, PACKET_LIMIT)
 _ENVELOPE_LIMIT = cython.declare(cython.int, ENVELOPE_LIMIT)
@@ -42,6 +56,7 @@ class Session:
     in_message = cython.declare(cython.bint, visibility="readonly")
 
     _open_spool: Callable[[], Spool]
+    _may_join: RecipientCheck | None
     _input: bytes
     _at: cython.Py_ssize_t
     _arrived: list[bytes]
@@ -52,6 +67,8 @@ class Session:
     _awaited: bytes
     _keeps_space: cython.bint
     _server_name: bytes
+    _server_port: bytes
+    _is_sendmail: cython.bint
     _client_name: bytes
     _client_address: bytes
     _helo: bytes
@@ -61,9 +78,13 @@ class Session:
     _authenticated: cython.bint
     _sender: bytes
     _sender_options: bytes
-    _recipients: list[bytes]
+    _recipients: list[Recipient]
+    _is_smtp: cython.bint
+    _is_quarantined: cython.bint
     _subject: bytes | None
     _forged: dict[bytes, int]
+    _forged_count: cython.Py_ssize_t
+    _max_deletions: cython.Py_ssize_t
     _envelope_size: cython.Py_ssize_t
     _in_body: cython.bint
     _head: bytearray  # The fields that are not yet among the pieces, and room for more.
@@ -73,8 +94,9 @@ class Session:
     _size: cython.Py_ssize_t
     _spool: Spool | None
 
-    def __init__(self, open_spool: Callable[[], Spool]) -> None:
-        self._open_spool = open_spool
+    def __init__(self, open_spool: Callable[[], Spool], may_join: RecipientCheck | None = None) -> None:
+        """With `may_join`, the MTA is asked to wait for a reply to each RCPT."""
+        self._open_spool, self._may_join = open_spool, may_join
         self.closed, self._agreement = False, None
         self._input, self._at, self._arrived, self._lacking = b"", 0, [], 0
         self._output = []
@@ -118,7 +140,8 @@ class Session:
 
     def answer(self, answer: Answer) -> None:
         assert self._agreement
-        self._output += packets_of(answer, self._agreement, self._forged, self._subject is not None)
+        forged = self._forged if self._forged_count <= self._max_deletions else {}
+        self._output += packets_of(answer, self._agreement, forged, self._subject is not None)
         self.reset()
 
     def progress(self) -> None:
@@ -136,16 +159,18 @@ class Session:
         if self._spool is not None:
             self._spool.close()
         self._spool = self._subject = None
-        self.in_message = self._authenticated = self._in_body = False
+        self.in_message = self._authenticated = self._in_body = self._is_quarantined = False
+        self._is_smtp, self._max_deletions = True, 0
         self._queue_id = b""
-        self._sender, self._sender_options = b"<>", b""
+        self._sender, self._sender_options = b"", b""
         self._recipients, self._forged, self._pieces = [], {}, []
         self._head = _ZERO
-        self._envelope_size = self._head_size = self._buffered = self._size = 0
+        self._envelope_size = self._forged_count = self._head_size = self._buffered = self._size = 0
 
     @cython.cfunc
     def _forget_client(self) -> None:
-        self._server_name = self._client_address = b""
+        self._server_name = self._server_port = self._client_address = b""
+        self._is_sendmail = False
         self._client_name = self._helo = b"unknown"
         self._coming_macros = {}
         self.reset()
@@ -162,6 +187,10 @@ class Session:
             # Postfix repeats its lists before every header and chunk.
             if start < self._at and packets[start] not in b"LB":
                 self._note_macros(packets[start : self._at])
+        elif command == ord("R"):
+            if not self._add_recipient(packets[start : self._at]):
+                self._output.append(SEND_SEPARATELY)
+                return
         else:
             self._handle_step(command, packets, start, self._at)
         if self._awaited and command in self._awaited:
@@ -173,9 +202,6 @@ class Session:
     ) -> None:
         if command == ord("B") or command == ord("E"):
             self._add_body(packets[start:end])
-        elif command == ord("R"):
-            self._recipients.append(packets[start : _string_end(packets, start, end)])
-            self._count_envelope(end - start)
         elif command == ord("M"):
             self._start_message(packets, start, end)
         elif command == ord("C"):
@@ -193,7 +219,7 @@ class Session:
 
     @cython.cfunc
     def _negotiate(self, offer: bytes) -> None:
-        self._agreement = agreement = agree(offer)
+        self._agreement = agreement = agree(offer, self._may_join is not None)
         self._awaited, self._keeps_space = agreement.awaited, agreement.keeps_space
         self._output.append(agreement.reply)
 
@@ -201,13 +227,16 @@ class Session:
     def _note_macros(self, data: bytes) -> None:
         words: list[bytes] = data[1:].split(b"\0")
         macros = {words[at].strip(b"{}"): words[at + 1] for at in range(0, len(words) - 1, 2)}
-        if data[0] == ord("M"):
-            self._coming_macros = macros  # They come before MAIL, which resets the message.
+        if data[0] in b"MR":
+            self._coming_macros = macros  # They come before the command that they describe.
         elif data[0] == ord("C"):
             name: bytes = macros.get(b"j", b"")
             self._server_name = _host(name, 0, len(name))
+            self._server_port = macros.get(b"daemon_port", b"")
+            self._is_sendmail = macros.get(b"v", b"")[:1].isdigit()  # Postfix puts its name first.
         else:
             self._queue_id = macros.get(b"i") or self._queue_id
+            self._is_quarantined |= bool(macros.get(b"quarantine"))
 
     @cython.cfunc
     def _meet_client(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
@@ -228,13 +257,36 @@ class Session:
         self.in_message = True
         sender_end: cython.Py_ssize_t = _string_end(packets, start, end)
         self._sender, self._sender_options = (
-            packets[start:sender_end],
+            bare(packets[start:sender_end]),
             packets[min(sender_end + 1, end) : end],
         )
         if self._coming_macros:
             self._queue_id = self._coming_macros.get(b"i", b"")
             self._authenticated = bool(self._coming_macros.get(b"auth_authen"))
             self._coming_macros = {}
+
+    @cython.cfunc
+    def _add_recipient(self, data: bytes) -> cython.bint:
+        """Return whether the recipient was accepted."""
+        path, *options = data.removesuffix(b"\0").split(b"\0")
+        macros, self._coming_macros = self._coming_macros, {}
+        # Sendmail's {rcpt_addr} is the end of its virtual aliases, and often has no domain.
+        resolved: bytes = b"" if self._is_sendmail else macros.get(b"rcpt_addr", b"")
+        mailer, next_hop = macros.get(b"rcpt_mailer", b""), macros.get(b"rcpt_host", b"")
+        recipient = Recipient(bare(path), tuple(options), resolved, mailer, next_hop)
+        self._is_smtp = bool(mailer) or path.startswith(b"<")
+        if (
+            self._may_join is not None
+            and self._recipients
+            and self._is_smtp
+            and not self._may_join(self._sender, self._recipients[0], recipient)
+        ):
+            return False
+        self._recipients.append(recipient)
+        self._envelope_size += len(data) + 8
+        if self._envelope_size > _ENVELOPE_LIMIT:
+            raise ProtocolError(f"more than {ENVELOPE_LIMIT} bytes of recipients")
+        return True
 
     @cython.cfunc
     def _add_header(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
@@ -269,14 +321,16 @@ class Session:
             if self._subject is None:
                 self._subject = value
         elif is_forged(lower):
-            if lower not in self._forged:
-                self._count_envelope(len(name))
-            self._forged[lower] = self._forged.get(lower, 0) + 1
+            self._forged_count += 1
+            if self._forged_count <= MAX_DELETIONS:
+                self._forged[lower] = self._forged.get(lower, 0) + 1
 
     @cython.cfunc
     def _add_body(self, data: bytes) -> None:
         if not self._in_body:
             self._in_body = True
+            if self._forged_count:
+                self._max_deletions = min(MAX_DELETIONS, MAX_DELETION_BYTES // self._size)
             self._flush_head()
             self._pieces.append(b"\r\n")
         self._pieces.append(data)
@@ -307,12 +361,6 @@ class Session:
         self._buffered = 0
 
     @cython.cfunc
-    def _count_envelope(self, size: cython.Py_ssize_t) -> None:
-        self._envelope_size += size + 8
-        if self._envelope_size > _ENVELOPE_LIMIT:
-            raise ProtocolError(f"more than {ENVELOPE_LIMIT} bytes of recipients and X-Spam header names")
-
-    @cython.cfunc
     def _mail(self) -> Mail:
         assert self._agreement
         if self._spool is not None:
@@ -328,7 +376,10 @@ class Session:
             self._subject,
             self._size,
             b"".join(self._pieces) if self._spool is None else self._spool,
-            self._agreement.may_drop_recipients,
+            self._server_port,
+            self._is_smtp,
+            self._is_quarantined,
+            self._forged_count > self._max_deletions,
             self._agreement.may_hold,
         )
 

@@ -1,14 +1,20 @@
-"""Just enough of an MTA to hand our own daemon one message, for `demo` and `doctor`."""
+"""The MTA's side of the milter protocol: enough to hand our daemon a message, or to question a milter."""
 
 import re
+import socket
 import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
 from io import BufferedIOBase
 from typing import NamedTuple
 
 from spamicity.errors import SpamicityError
 from spamicity.message.fields import Head
+from spamicity.settings.values import Address
 
 _CHUNK = 65535
+_OFFER = b"O" + struct.pack("!III", 6, 0x1FF, 0x1FFFFF)
+_ENVELOPE_EDITS = 0x4 | 0x8 | 0x40 | 0x80  # These are SMFIF_ADDRCPT, _DELRCPT, _CHGFROM and _ADDRCPT_PAR.
 _FINAL = {b"c": "deliver", b"a": "deliver", b"d": "discard", b"y": "reject", b"r": "reject", b"t": "defer"}
 
 
@@ -17,12 +23,34 @@ class Reply(NamedTuple):
     headers: dict[str, str]
 
 
+@contextmanager
+def connected(address: Address, timeout: float) -> Iterator[BufferedIOBase]:
+    if address.path:
+        connection = socket.socket(socket.AF_UNIX)
+    else:
+        connection = socket.create_connection((address.host, address.port), timeout)
+    with connection:
+        if address.path:
+            connection.settimeout(timeout)
+            connection.connect(address.path)
+        with connection.makefile("rwb") as line:
+            yield line
+
+
+def may_edit_envelope(line: BufferedIOBase) -> bool:
+    """Return whether the milter asks for the right to change a message's sender or recipients."""
+    _write(line, [_OFFER])
+    actions = int.from_bytes(_read(line)[5:9])
+    _write(line, [b"Q"])
+    return bool(actions & _ENVELOPE_EDITS)
+
+
 def submit(line: BufferedIOBase, raw: bytes, queue_id: str, sender: str, recipient: str) -> Reply:
     """`line` is a fresh connection. The daemon replies only to the first and the last packet."""
     raw = re.sub(rb"\r?\n", b"\n", raw)
     head = Head(raw)
     body = raw[head.end :].removeprefix(b"\n").replace(b"\n", b"\r\n")
-    _write(line, [b"O" + struct.pack("!III", 6, 0x1FF, 0x1FFFFF)])
+    _write(line, [_OFFER])
     _read(line)
     _write(
         line,

@@ -14,10 +14,18 @@ _NO_REPLY = {
 }  # fmt: skip
 _NO_END_OF_HEADERS, _NO_UNKNOWN, _NO_DATA, _LEADING_SPACE = 0x40, 0x100, 0x200, 0x100000
 _STEPS = sum(_NO_REPLY.values()) | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DATA | _LEADING_SPACE
-_ADD_HEADERS, _DROP_RECIPIENTS, _CHANGE_HEADERS, _HOLD, _SET_MACROS = 0x1, 0x8, 0x10, 0x20, 0x100
-_ACTIONS = _ADD_HEADERS | _DROP_RECIPIENTS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
-# By stage: connect, mail, end of message, end of headers. Sendmail 8.17 needs the last for the third.
-_MACRO_LISTS = b"\0\0\0\0j\0\0\0\0\2i {auth_authen}\0\0\0\0\5i\0\0\0\0\6i\0"
+_ADD_HEADERS, _CHANGE_HEADERS, _HOLD, _SET_MACROS = 0x1, 0x10, 0x20, 0x100
+_ACTIONS = _ADD_HEADERS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
+# The stages are connect, MAIL, RCPT, end of message and end of headers. Sendmail 8.17 sends the list
+# for the end of the message only if there is one for the end of the headers too.
+_MACROS = {
+    0: b"j v {daemon_port}",
+    2: b"i {auth_authen}",
+    3: b"{rcpt_addr} {rcpt_host} {rcpt_mailer}",
+    5: b"i {quarantine}",
+    6: b"i",
+}
+_MACRO_LISTS = b"".join(b"%b%b\0" % (stage.to_bytes(4), names) for stage, names in _MACROS.items())
 
 
 def _packet(content: bytes) -> bytes:
@@ -27,8 +35,12 @@ def _packet(content: bytes) -> bytes:
 CONTINUE = _packet(b"c")
 PROGRESS = _packet(b"p")
 _HOLD_IT = _packet(b"qjudged to be spam\0")
-_DISCARD_IT = _packet(b"d")
-_REFUSE_IT = _packet(b"y550 5.7.1 This message was judged to be spam\0")
+SEND_SEPARATELY = _packet(b"y452 4.5.3 Send it to this recipient in a separate transaction\0")
+_NOT_DELIVERED = {
+    Fate.DISCARD: _packet(b"d"),
+    Fate.REJECT: _packet(b"y550 5.7.1 This message was judged to be spam\0"),
+    Fate.DEFER: _packet(b"y451 4.3.0 Try again later\0"),
+}
 _DELIVER = Fate.DELIVER  # Looking up an enum's member is slow.
 
 
@@ -42,24 +54,25 @@ class Agreement(Struct, frozen=True, gc=False):
     keeps_space: bool  # Whether header values come and go with the space after their colon.
     may_add_headers: bool
     may_change_headers: bool
-    may_drop_recipients: bool
     may_hold: bool
 
 
 @lru_cache(maxsize=16)
-def agree(offer: bytes) -> Agreement:
+def agree(offer: bytes, answers_rcpt: bool) -> Agreement:
     """`offer` is the first twelve bytes of the MTA's negotiation packet."""
     if len(offer) < 12:
         raise ProtocolError("a short negotiation packet")
     version, actions, steps = struct.unpack("!III", offer)
     if version < 2:
         raise ProtocolError(f"protocol version {version}; set milter_protocol = 6")
+    if answers_rcpt:
+        steps &= ~_NO_REPLY[b"R"]
     agreed = struct.pack("!III", min(version, 6), actions & _ACTIONS, steps & _STEPS)
     return Agreement(
         _packet(b"O" + agreed + (_MACRO_LISTS if actions & _SET_MACROS else b"")),
         b"".join(command for command, step in _NO_REPLY.items() if not steps & step),
         bool(steps & _LEADING_SPACE),
-        *(bool(actions & action) for action in (_ADD_HEADERS, _CHANGE_HEADERS, _DROP_RECIPIENTS, _HOLD)),
+        *(bool(actions & action) for action in (_ADD_HEADERS, _CHANGE_HEADERS, _HOLD)),
     )
 
 
@@ -68,7 +81,7 @@ def packets_of(
 ) -> list[bytes]:
     """`forged` counts the message's false verdicts by name. Edits that the MTA forbids are left out."""
     if answer.fate is not _DELIVER and answer.fate is not Fate.HOLD:
-        return [_DISCARD_IT if answer.fate is Fate.DISCARD else _REFUSE_IT]
+        return [_NOT_DELIVERED[answer.fate]]
     space = b" " if agreement.keeps_space else b""
     headers = answer.headers
     packets = []
@@ -84,7 +97,5 @@ def packets_of(
     if agreement.may_add_headers:
         for name, value in headers[::-1]:  # Only index 0 means the same to both MTAs.
             packets.append(_packet(b"i\0\0\0\0%b\0%b%b\0" % (name, space, value)))
-    for recipient in answer.drop_recipients:
-        packets.append(_packet(b"-%b\0" % recipient))
     packets.append(CONTINUE if answer.fate is _DELIVER else _HOLD_IT + CONTINUE)
     return packets

@@ -10,8 +10,11 @@ from typing import IO
 from urllib.parse import quote_from_bytes, unquote_to_bytes
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spamicity.errors import SpamicityError
+from spamicity.message.address import address_key
+from spamicity.protocols.mail import Recipient
 from spamicity.text import readable
 
 ID = re.compile(r"\d{1,12}\.[0-9a-f]{12}")
@@ -29,7 +32,15 @@ class Envelope(Struct, frozen=True):
     score: float
     sender: bytes
     options: list[bytes]  # Of the MAIL command.
-    recipients: list[bytes]
+    recipients: list[Recipient]
+
+    def recipient(self, name: str) -> Recipient:
+        """Return the recipient that the index knows by `name`."""
+        key = address_key(name)
+        # Format 1 named a recipient by the start of its text in lower case.
+        return next(
+            each for each in self.recipients if key == each.key or name == readable(each.path).lower()
+        )
 
     def as_header(self) -> bytes:
         lines = [
@@ -39,8 +50,12 @@ class Envelope(Struct, frozen=True):
             (b"Score", b"%.3f" % self.score),
             (b"Sender", self.sender),
             *((b"Option", option) for option in self.options),
-            *((b"Recipient", recipient) for recipient in self.recipients),
         ]
+        for recipient in self.recipients:
+            lines.append((b"Recipient", recipient.path))
+            lines += [(b"Recipient-Option", option) for option in recipient.options]
+            if recipient.resolved not in (b"", recipient.path):
+                lines.append((b"Recipient-Resolved", recipient.resolved))
         return b"".join(
             b"%b%b: %b\r\n" % (_PREFIX, name, quote_from_bytes(value, "@=+").encode())
             for name, value in lines
@@ -52,17 +67,21 @@ def new_id() -> str:
     return f"{int(time.time())}.{os.urandom(6).hex()}"
 
 
-def recipient_key(address: bytes) -> str:
-    """How the index, the policies and the commands name a recipient."""
-    return readable(address).lower()
-
-
 def read_envelope(file: IO[bytes]) -> Envelope:
     """Leaves `file` at the start of the message itself."""
     values: dict[bytes, list[bytes]] = {}
+    recipients: list[Recipient] = []
     while (line := file.readline(_LONGEST_LINE)).startswith(_PREFIX):
-        name, _, value = line.removeprefix(_PREFIX).partition(b":")
-        values.setdefault(name, []).append(unquote_to_bytes(value.strip()))
+        name, _, quoted = line.removeprefix(_PREFIX).partition(b":")
+        value = unquote_to_bytes(quoted.strip())
+        if name == b"Recipient":
+            recipients.append(Recipient(value))
+        elif name == b"Recipient-Option" and recipients:
+            recipients[-1] = replace(recipients[-1], options=(*recipients[-1].options, value))
+        elif name == b"Recipient-Resolved" and recipients:
+            recipients[-1] = replace(recipients[-1], resolved=value)
+        else:
+            values.setdefault(name, []).append(value)
     file.seek(-len(line), os.SEEK_CUR)
     try:
         envelope = Envelope(
@@ -72,9 +91,9 @@ def read_envelope(file: IO[bytes]) -> Envelope:
             float(values[b"Score"][0]),
             values[b"Sender"][0],
             values.get(b"Option", []),
-            values[b"Recipient"],
+            recipients,
         )
-        if ID.fullmatch(envelope.id):
+        if recipients and ID.fullmatch(envelope.id):
             return envelope
     except (KeyError, ValueError):
         pass

@@ -3,12 +3,12 @@
 import os
 import shutil
 from contextlib import suppress
-from email.utils import formatdate
 from enum import StrEnum
 from pathlib import Path
 from typing import IO
 
 from spamicity import files
+from spamicity.protocols.smtp_client import received_field
 from spamicity.quarantine.envelope import ID, Envelope
 
 
@@ -40,10 +40,8 @@ class Maildir:
         """Returns once the message is on the disk. `content` starts with the from-clause of its client."""
         if not (self.root / "tmp").is_dir():
             self.prepare()
-        date = formatdate(envelope.held_at, localtime=True).encode()
         with files.durably(self.root / "new" / envelope.id, self.root / "tmp" / envelope.id) as file:
-            file.write(envelope.as_header() + content.readline())
-            file.write(b"\tby %b (Spamicity) id %b;\r\n\t%b\r\n" % (server_name, envelope.id.encode(), date))
+            file.write(envelope.as_header() + received_field(content, server_name, envelope.id.encode()))
             shutil.copyfileobj(content, file)
         with suppress(OSError):  # The mail is safe, and the next full survey finds it anyway.
             files.touch(self.arrivals / envelope.id)

@@ -11,7 +11,7 @@ from spamicity import log
 from spamicity.errors import SpamicityError, describe
 from spamicity.message.canonical import HEAD_LIMIT
 from spamicity.message.fields import Head
-from spamicity.quarantine.envelope import ID, Envelope, read_envelope, recipient_key
+from spamicity.quarantine.envelope import ID, Envelope, read_envelope
 from spamicity.quarantine.maildir import Maildir, Shelf
 from spamicity.settings.schema import Settings
 from spamicity.store.database import PATIENCE
@@ -127,5 +127,5 @@ def _summary(envelope: Envelope, file: IO[bytes], state: State) -> Message:
         subject,
         envelope.score,
         file.seek(0, os.SEEK_END),
-        dict.fromkeys(map(recipient_key, envelope.recipients), state),
+        {recipient.key: state for recipient in envelope.recipients},
     )

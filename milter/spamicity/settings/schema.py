@@ -12,7 +12,8 @@ from spamicity.bayes.stages import Stages
 from spamicity.message.canonical import Site
 from spamicity.settings.feedback import Reports, Retrain
 from spamicity.settings.listeners import Listener, Milter, Spamd
-from spamicity.settings.policy import Policy, check_pattern
+from spamicity.settings.mta import MtaSettings
+from spamicity.settings.policy import Policy, by_normal_name, costs_of
 from spamicity.settings.values import Address, Days, Section, Subnet, networks
 from spamicity.settings.verifier import Verifier
 from spamicity.settings.web import Digest, Web
@@ -29,9 +30,7 @@ class Quarantine(Section, frozen=True):
 
 
 class Release(Section, frozen=True):
-    smtp: Annotated[Address, Meta(description="An MTA listener without our milter.")] = Address(
-        "127.0.0.1:7831"
-    )
+    smtp: Annotated[Address, Meta(description="An MTA listener without milters.")] = Address("127.0.0.1:7831")
 
     def __post_init__(self) -> None:
         if self.smtp.path:
@@ -79,6 +78,9 @@ class Settings(Section, frozen=True):
     ] = Recipe()
     stages: Annotated[Stages, Meta(description="When a young model earns its actions.")] = Stages()
     milter: Annotated[Milter, Meta(description="The socket for Postfix or Sendmail.")] = Milter()
+    mta: Annotated[
+        MtaSettings, Meta(description="The MTA whose configuration the daemon, `init` and `doctor` read.")
+    ] = MtaSettings()
     spamd: Annotated[Spamd, Meta(description="The socket for spamc, Exim or Haraka.")] = Spamd()
     quarantine: Annotated[Quarantine, Meta(description="Where and how long mail is held.")] = Quarantine()
     release: Annotated[Release, Meta(description="The route of released mail and digests.")] = Release()
@@ -97,8 +99,16 @@ class Settings(Section, frozen=True):
             raise ValueError("database must start with postgresql://; leave it out for SQLite")
         if self.subject_tag is not None and not re.fullmatch(r"[!-~][ -~]{0,39}", self.subject_tag):
             raise ValueError('subject_tag must be 1 to 40 ASCII characters, such as "[SPAM]"')
-        for recipient in self.policies:
-            check_pattern(recipient)
+        policies = by_normal_name(self.policies)
+        for name in policies:
+            costs_of(name, policies, self.costs)
+
+    @property
+    def holds_in_maildir(self) -> bool:
+        """Whether any recipient's spam would be kept in our own quarantine."""
+        own_costs = (policy.costs for policy in self.policies.values() if policy.costs)
+        holds = self.costs.quarantine or any(costs.quarantine for costs in own_costs)
+        return bool(holds) and self.quarantine.method == "maildir" and not self.shadow
 
     @property
     def site(self) -> Site:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Protocol, Self
+
+from xxhash import xxh3_64_intdigest
 
 from spamicity.errors import SpamicityError
 from spamicity.settings.schema import Settings
@@ -45,6 +48,10 @@ class Engine(Protocol):
 
     def begin_reading(self) -> None: ...
     def begin_writing(self, take_turns: bool) -> None: ...
+    def try_claim(self, number: int) -> bool:
+        """Take the claim unless another connection has it. It ends with the connection, at the latest."""
+
+    def end_claim(self, number: int) -> None: ...
     def has_table(self, table: str) -> bool: ...
     def scrub(self) -> None:
         """Leave no trace of deleted rows, as far as the engine lets us."""
@@ -85,6 +92,19 @@ class Database:
     def writing(self, take_turns: bool = True) -> AbstractContextManager[None]:
         """All or nothing. With `take_turns`, no other such block runs in this area on any host."""
         return self._transaction(lambda: self.engine.begin_writing(take_turns))
+
+    @contextmanager
+    def claim(self, name: str, timeout: float = 0) -> Iterator[bool]:
+        """Yield whether the job called `name` is ours alone, on all hosts. No other work waits for it."""
+        number, deadline = xxh3_64_intdigest(name.encode()) >> 2, time.monotonic() + timeout
+        while not (is_ours := self.engine.try_claim(number)) and time.monotonic() < deadline:
+            time.sleep(0.05)
+        try:
+            yield is_ours
+        finally:
+            if is_ours:
+                with suppress(StoreError):
+                    self.engine.end_claim(number)
 
     @contextmanager
     def _transaction(self, begin: Callable[[], None]) -> Iterator[None]:

@@ -8,6 +8,7 @@ from typing import IO
 
 from msgspec import Struct
 
+from spamicity.message.address import MAX_LENGTH, address_key, normal_domain
 from spamicity.settings.schema import Settings
 from spamicity.store.database import PATIENCE, Database, Row, marks
 from spamicity.store.schema import HELD
@@ -154,8 +155,12 @@ def like_pattern(text: str) -> str:
 
 
 def _condition(wanted: Filter) -> tuple[str, list[object]]:
-    recipient = printable(wanted.recipient or "").lower()
+    recipient = printable(wanted.recipient or "", MAX_LENGTH).lower()
     is_domain = recipient.startswith("@") and not wanted.exactly
+    if not wanted.exactly:
+        recipient = (
+            f"@{normal_domain(recipient[1:]) or recipient[1:]}" if is_domain else address_key(recipient)
+        )
     of_copy = {
         "state = ?": wanted.state and str(wanted.state),
         "recipient LIKE ? ESCAPE '!'": f"%{like_pattern(recipient)}" if is_domain else None,

@@ -78,6 +78,12 @@ class PostgreSQL:
         if take_turns:
             self.run("SELECT pg_advisory_xact_lock(?)", [self._turn])
 
+    def try_claim(self, number: int) -> bool:
+        return bool(self.run("SELECT pg_try_advisory_lock(?)", [number])[0][0])
+
+    def end_claim(self, number: int) -> None:
+        self.run("SELECT pg_advisory_unlock(?)", [number])
+
     def has_table(self, table: str) -> bool:
         return bool(self.run("SELECT to_regclass(?) IS NOT NULL", [table])[0][0])
 

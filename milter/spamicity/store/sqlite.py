@@ -4,6 +4,7 @@ import os
 import sqlite3
 from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
 from spamicity import files
 from spamicity.store.database import Damaged, Row, StoreError, Unavailable
@@ -16,6 +17,7 @@ class SQLite:
     def __init__(self, path: Path, patience: float, is_precious: bool) -> None:
         self.name, self._path = str(path), path
         self._require_same_file()
+        self._claims: dict[int, BinaryIO] = {}
         files.make_folder(path.parent)
         files.touch(path)  # SQLite gives its side files this one's owner and mode.
         try:
@@ -59,6 +61,15 @@ class SQLite:
 
     def begin_writing(self, take_turns: bool) -> None:
         self.run("BEGIN IMMEDIATE")
+
+    def try_claim(self, number: int) -> bool:
+        file = files.try_lock_byte(Path(self.name).with_name("claims.lock"), number)
+        if file:
+            self._claims[number] = file
+        return file is not None
+
+    def end_claim(self, number: int) -> None:
+        self._claims.pop(number).close()
 
     def has_table(self, table: str) -> bool:
         return bool(self.run("SELECT 1 FROM sqlite_master WHERE name = ?", [table]))

@@ -2,6 +2,7 @@
 
 from aiohttp import web
 
+from spamicity.message.address import address_key, normal_domain
 from spamicity.quarantine.preview import preview
 from spamicity.quarantine.vault import Vault
 from spamicity.store.held import Filter, Message, State
@@ -41,7 +42,8 @@ def act(visit: Visit, vault: Vault) -> web.Response:
 
 def _to(visit: Visit) -> str:
     to = visit.text("to").strip("<>").lower()
-    return f"@{to}" if to and "@" not in to and "." in to else to
+    is_domain = to.startswith("@") or ("@" not in to and "." in to)
+    return f"@{normal_domain(to.lstrip('@')) or to.lstrip('@')}" if is_domain else address_key(to)
 
 
 def _copies(visit: Visit, message: Message) -> list[str]:

@@ -41,9 +41,10 @@ _HEADERS = {
 async def serve(settings: Settings, sock: socket.socket) -> AsyncIterator[None]:
     # aiohttp's logs quote the request line, which may hold a recipient's link.
     silent = logging.Logger(__name__, logging.CRITICAL + 1)
-    threads = WatchedExecutor(_THREADS, "web")
+    # A release waits for the MTA, so it must not take the threads that draw the pages.
+    threads, acting_threads = WatchedExecutor(_THREADS, "web"), WatchedExecutor(_THREADS, "web actions")
     runner = web.AppRunner(
-        _application(settings, threads),
+        _application(settings, threads, acting_threads),
         access_log=None,
         logger=silent,
         keepalive_timeout=30,
@@ -55,10 +56,11 @@ async def serve(settings: Settings, sock: socket.socket) -> AsyncIterator[None]:
         yield
     finally:
         await runner.cleanup()
-        threads.shutdown(wait=False, cancel_futures=True)
+        for pool in threads, acting_threads:
+            pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _application(settings: Settings, threads: Executor) -> web.Application:
+def _application(settings: Settings, threads: Executor, acting_threads: Executor) -> web.Application:
     guarded = signin.guarded
     routes: list[tuple[Callable[..., web.RouteDef], str, View]] = [
         (web.get, "/mail/{token}", recipient.held_mail),
@@ -76,7 +78,11 @@ def _application(settings: Settings, threads: Executor) -> web.Application:
     ]
     root = settings.web.root
     application = web.Application(client_max_size=_LARGEST_FORM)
-    application.add_routes(add(root + path, _handler(settings, threads, view)) for add, path, view in routes)
+    for add, path, view in routes:
+        is_action = add is web.post and not path.startswith("/sign-")
+        application.add_routes(
+            [add(root + path, _handler(settings, acting_threads if is_action else threads, view))]
+        )
     if root:
         application.router.add_get(root, _handler(settings, threads, signin.form))
     application.router.add_get(root + "/style.css", _style)

@@ -3,16 +3,18 @@
 import socket
 import time
 from collections.abc import Iterator
-from contextlib import closing, suppress
+from contextlib import ExitStack, suppress
 from typing import NamedTuple
 
 from spamicity.errors import SpamicityError, describe
+from spamicity.message.address import address_key, normal_domain
 from spamicity.message.canonical import canonical
+from spamicity.protocols.mail import Recipient
+from spamicity.protocols.smtp_client import Refused, SmtpClient, smtp_session
 from spamicity.quarantine.digest import HELO_NAME
 from spamicity.quarantine.digest.letter import Letter, compose, sender_for
 from spamicity.quarantine.links import link_for
-from spamicity.quarantine.release import connect
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.vault import NotHeld, Vault
 from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
 from spamicity.settings.schema import Settings
 from spamicity.store.ledger import Ledger
@@ -29,10 +31,6 @@ class Digested(NamedTuple):
     problem: str = ""
 
 
-class _Refused(SpamicityError):
-    pass
-
-
 def due_digests(vault: Vault) -> Iterator[Digested]:
     """What `send_digests` would send."""
     for recipient in _recipients(vault):
@@ -43,23 +41,33 @@ def due_digests(vault: Vault) -> Iterator[Digested]:
 def send_digests(vault: Vault) -> Iterator[Digested]:
     """Goes on after a refusal, but not if the MTA cannot be reached."""
     for recipient in _recipients(vault):
-        try:
-            # The turn lasts until the MTA has the digest, so two who run at once send it once.
+        with vault.index.claim(f"digest {recipient}") as is_ours:
+            if not (is_ours and (letter := _letter(vault, recipient))):
+                continue
+            try:
+                _send(vault.settings, _deliverable(vault, letter), _message(vault, letter))
+            except Refused as error:
+                yield Digested(recipient, 0, f"no digest went to {recipient}: {error}")
+                continue
             with vault.index.writing():
-                if not (letter := _letter(vault, recipient)):
-                    continue
                 _record(vault, letter)
-                _send(vault.settings, recipient, _message(vault, letter))
-        except _Refused as error:
-            yield Digested(recipient, 0, f"no digest went to {recipient}: {error}")
-        else:
-            yield Digested(recipient, len(letter.messages))
+        yield Digested(recipient, len(letter.messages))
+
+
+def send_envelope(smtp: SmtpClient, settings: Settings, recipient: str) -> None:
+    """An MTA may refuse a sender that has no mailbox, but it must take the null sender (RFC 5321, 4.5.5)."""
+    options, to = [] if recipient.isascii() else [b"SMTPUTF8"], [Recipient(recipient.encode())]
+    try:
+        smtp.send_envelope(sender_for(settings, recipient).encode(), options, to)
+    except Refused:
+        smtp.reset()
+        smtp.send_envelope(b"", options, to)
 
 
 def _recipients(vault: Vault) -> list[str]:
-    endings = tuple(f"@{domain.lstrip('@').lower()}" for domain in vault.settings.digest.domains)
+    endings = tuple(f"@{normal_domain(domain.lstrip('@'))}" for domain in vault.settings.digest.domains)
     rows = vault.index.run(f"SELECT DISTINCT recipient FROM held_copies WHERE {_UNLISTED} ORDER BY recipient")
-    return [recipient for (recipient,) in rows if recipient.endswith(endings or "")]
+    return [recipient for (recipient,) in rows if address_key(recipient).endswith(endings or "")]
 
 
 def _letter(vault: Vault, recipient: str) -> Letter | None:
@@ -96,36 +104,32 @@ def _this_host(settings: Settings) -> str:
 def _message(vault: Vault, letter: Letter) -> bytes:
     settings = vault.settings
     message = compose(settings, letter, link_for(vault.index, settings.web, letter.recipient))
-    if not settings.database:
-        return message
-    # It quotes spam, and from a backup MX it has yet to pass the primary's filter.
+    # It quotes spam, and may yet meet our filter, on the primary MX or after a content filter.
     with Ledger(settings) as ledger:
         proof = voucher(ledger.state().key, canonical(message, settings.site), letter.recipient)
     return b"%b: %b\r\n%b" % (VOUCHER_HEADER, proof, message)
 
 
+def _deliverable(vault: Vault, letter: Letter) -> str:
+    """Postfix knows an international domain only in the spelling that its tables have."""
+    if "xn--" in letter.recipient:
+        with suppress(NotHeld), vault.open(letter.messages[0].id) as (envelope, _):
+            recipient = envelope.recipient(letter.recipient)
+            return readable(recipient.resolved or recipient.path)
+    return letter.recipient
+
+
 def _send(settings: Settings, recipient: str, message: bytes) -> None:
     route = settings.release.smtp
-    try:
-        smtp = connect(route)
-    except OSError as error:
-        raise SpamicityError(
-            f"digests cannot be sent: {route.host_port}: {describe(error)}; check release.smtp"
-        ) from None
-    with closing(smtp):
+    with ExitStack() as session:
         try:
-            _expect(smtp.ehlo(HELO_NAME))
-            _expect(smtp.mail(sender_for(settings, recipient), [] if recipient.isascii() else ["SMTPUTF8"]))
-            # smtplib's own `rcpt` would parse an odd address, and might find another in it.
-            _expect(smtp.docmd("RCPT", f"TO:<{recipient}>"))
-            _expect(smtp.data(message))
+            smtp = session.enter_context(smtp_session(route, HELO_NAME))
         except OSError as error:
-            raise _Refused(describe(error)) from None
-        with suppress(OSError):
-            smtp.quit()
-
-
-def _expect(reply: tuple[int, bytes]) -> None:
-    code, text = reply
-    if code // 100 != 2:
-        raise _Refused(f"refused with {code} {readable(text)}")
+            raise SpamicityError(
+                f"digests cannot be sent: {route.host_port}: {describe(error)}; check release.smtp"
+            ) from None
+        try:
+            send_envelope(smtp, settings, recipient)
+            smtp.send_message([message])
+        except OSError as error:
+            raise Refused(describe(error)) from None

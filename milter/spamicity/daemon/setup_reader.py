@@ -1,0 +1,58 @@
+"""Keeps a worker's knowledge of the MTA's configuration current."""
+
+import time
+from pathlib import Path
+
+from spamicity import log
+from spamicity.errors import SpamicityError, describe
+from spamicity.mta.choice import configured_mta
+from spamicity.mta.setup import Setup, read_setup
+from spamicity.settings.schema import Settings
+
+_READ_EVERY = 600  # Seconds. A change to the MTA's files is noticed sooner.
+_RETRY_AFTER = 15
+
+
+class SetupReader:
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._stamps: dict[Path, int | None] = {}
+        self._due = 0.0
+        self._warnings: list[str] = []
+        self.setup = Setup()
+
+    def refresh(self) -> None:
+        if time.monotonic() < self._due and all(_stamp(path) == old for path, old in self._stamps.items()):
+            return
+        self._due = time.monotonic() + _READ_EVERY
+        if not (self._settings.milter.listen and (mta := configured_mta(self._settings.mta))):
+            return
+        try:
+            self._stamps = {path: _stamp(path) for path in mta.files()}
+            self.setup = read_setup(mta, self._settings)
+        except (SpamicityError, OSError) as error:
+            self._stamps, self._due = {}, time.monotonic() + _RETRY_AFTER
+            self._warn([f"{mta.name}'s configuration cannot be read: {describe(error)}"])
+            return
+        if self.setup.is_provisional:
+            self._due = time.monotonic() + _RETRY_AFTER
+        obstacles = self.setup.other_route.obstacles if self._settings.holds_in_maildir else ()
+        self._warn(
+            [
+                f"spam is tagged instead of held, as {each.problem}; run `spamicity doctor`"
+                for each in obstacles
+            ]
+        )
+
+    def _warn(self, warnings: list[str]) -> None:
+        for warning in warnings:
+            if warning not in self._warnings:
+                log.warning(warning)
+        self._warnings = warnings
+
+
+def _stamp(path: Path) -> int | None:
+    try:
+        return path.stat().st_mtime_ns
+    except OSError:
+        return None
