@@ -1,11 +1,33 @@
 """Messages that have crashed or stalled other filters."""
 
+import base64
+
 HTML = b"Content-Type: text/html\n\n"
+MIXED = b"Content-Type: multipart/mixed; boundary=b\n\n"
+# Each "=?" starts an encoded word, and each "?=" after it nearly ends one.
+NEARLY_ENCODED = b" =?a?=a"
+SELF_COPYING = b"<select><button><SelectedContent></selectedcontent></button><option selected>x<object>"
 
 
 def nested(depth):
     level = b'Content-Type: multipart/mixed; boundary="b%d"\n\n--b%d\n'
     return b"".join(level % (n, n) for n in range(depth)) + b"Content-Type: text/plain\n\ninnermost words\n"
+
+
+def attached(raw):
+    return b"Content-Type: message/rfc822\nContent-Transfer-Encoding: base64\n\n" + base64.encodebytes(raw)
+
+
+def many_alphabets(words):
+    """Words that each mix Latin, Cyrillic and letters from all over Unicode."""
+    letters = [chr(code) for code in (*range(0x530, 0xE00), *range(0x10000, 0x12000)) if chr(code).isalpha()]
+    return " ".join("aб" + "".join(letters[at % 40 :: 40]) + str(at) for at in range(words)).encode()
+
+
+def wide_sheet(number):
+    """A style sheet that gives long declarations to many selectors."""
+    selectors = (",".join(f".a{rule}-{each}" for each in range(50)) for rule in range(12))
+    return ("<style>" + "".join(f"{each}{{😀{number}{'x' * 1990}}}" for each in selectors)).encode()
 
 
 HAZARDS = {
@@ -38,4 +60,21 @@ HAZARDS = {
     "endless accents": b"Subject: x\n\na" + "\u0315\u0300".encode() * 500_000,
     "endless link": b"Subject: x\n\n" + b"http://" * 100_000,
     "damaged base64": b"Content-Transfer-Encoding: base64\n\n" + (b"A" * 41 + b" " * 50 + b"!\n") * 10_000,
+    "many alphabets": b"Subject: x\n\n" + many_alphabets(400),
+    "one word in many disguises": b"Subject: x\n\n"
+    + " ".join("aа" + f"{n:b}".translate({48: 0x200B, 49: 0x200C}) for n in range(5000)).encode(),
+    "nested sheets": HTML + (b"<svg><style>" + b"x" * 45 + b"\n") * 4100,
+    "options that copy themselves": HTML + SELF_COPYING * 18,
+    "many options": HTML + b"<select>" + b"<option selected>x</option>" * 2400,
+    "long link left open": HTML + b"<p><a href=//" + b"x" * 240_000 + b">" + b"<p>x" * 290,
+    "endless tag name": HTML + b"<" + b"x" * 240_000 + b"".join(b" a%d" % n for n in range(450)) + b">",
+    "wide sheets": MIXED + b"".join(b"\n--b\n" + HTML + wide_sheet(number) for number in range(8)),
+    "unclosed words in an attached message": attached(b"Content-Type: text/plain; x=" + b" =?" * 58_000),
+    "nearly encoded type": b"Content-Type: text/plain; x=" + NEARLY_ENCODED * 10_000 + b"\n\nwords\n",
+    "nearly encoded part": MIXED + b"--b\nX:" + NEARLY_ENCODED * 10_000 + b"\n\nwords\n",
+    "nearly encoded headers": b"".join(b"X-%d:%b\n" % (n, NEARLY_ENCODED * 550) for n in range(60)),
+    "many subjects": b"Subject: =?\n" * 20_000 + b"\nwords\n",
+    "deep encoded messages": b"Content-Type: message/rfc822\nContent-Transfer-Encoding: quoted-printable\n\n"
+    * 250
+    + b"x\n" * 120_000,
 }

@@ -3,6 +3,7 @@
 import re
 from ipaddress import ip_address
 
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -52,6 +53,23 @@ def test_a_head_has_the_fields_that_the_pattern_finds(raw, rest):
     kinds = [1 if name == b"to" else 2 * name.startswith(b"x-spam") for name, _ in fields]
     assert list(head.kinds(Kinds({b"to": 1, b"x-spam*": 2}))) == kinds
     assert list(head.encoded()) == [not field.isascii() or b"=?" in field for _, field in fields]
+
+
+@pytest.mark.parametrize("name", [b"x" * 30, b"x" * 33, b"x" * 30 + b"*", b"*"])
+def test_a_name_that_does_not_fit_in_a_table_is_refused(name):
+    with pytest.raises(ValueError, match="must have 1 to 29 bytes"):
+        Kinds({name: 1, b"to": 2})
+
+
+def test_the_longest_name_in_a_table_matches_only_itself():
+    head = Head(b"".join(name + b": a\n" for name in (b"x" * 28, b"x" * 29, b"x" * 33, b"to")))
+    assert list(head.kinds(Kinds({b"x" * 29: 1, b"to": 2}))) == [0, 1, 0, 2]
+
+
+def test_a_long_run_of_encoded_words_is_decoded_whole():
+    assert decoded(b"=?utf-8?q?=C3=A9?= " * 100 + b"and =?utf-8?b?w6Q=?= " * 50) == (
+        "é" * 100 + " and ä" * 50
+    )
 
 
 def test_a_value_is_unfolded_whether_it_is_encoded_or_not():

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from hazards import HAZARDS, nested
+from hazards import HAZARDS, attached, nested
 from installation import fixture_mail, unseen
 from spamicity.message.canonical import HEAD_LIMIT, Site, canonical
 from spamicity.message.excerpt import BODY_LIMIT
@@ -69,11 +69,19 @@ MIXED = b"Content-Type: multipart/mixed; boundary=b\n\n"
         b"Subject: x\n" + WORDS,
         nested(200).replace(b"innermost words", WORDS),
         nested(400).replace(b"innermost words", WORDS),
+        b"Content-Type: multipart/digest; boundary=b\n\n--b\n\n" + BASE64 + ENCODED + b"--b--\n",
+        attached(attached(MIXED + b"--b\n" + BASE64 + ENCODED).replace(b"\n", b"\r\n")),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_no_damage_hides_a_messages_words(raw):
     assert WORDS.decode() in text_of(raw)
+
+
+@pytest.mark.parametrize("parameter", [b'BOUNDARY = "a b"', b'boundary*0="a ";\n boundary*1=b'])
+def test_only_what_is_between_boundaries_is_read(parameter):
+    body = b"before\n--a b\n\nfirst --a b\n--a b \n\nsecond\n--a b--\nafter"
+    assert text_of(b"Content-Type: multipart/mixed; %b\n\n%b" % (parameter, body)) == "first --a b second"
 
 
 def test_a_list_footer_after_base64_is_read_as_text():

@@ -17,6 +17,9 @@ from spamicity.message.hops import Network, outside_client
 from spamicity.message.subject import untagged
 
 HEAD_LIMIT = 256 * 1024
+# Later ones are left out, as each is slow to read. MTAs take more hops than this for a loop.
+_MAX_HOPS = cython.declare(cython.int, 200)
+_MAX_SUBJECTS = cython.declare(cython.int, 10)
 
 _BLOCK = max(HEAD_LIMIT, BODY_LIMIT) + 1024  # Small, as other threads wait while one is worked on.
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?\n*(?:From (?! *:)[^\n]*\n)?")
@@ -90,6 +93,8 @@ def _kept(head: Head, site: Site) -> list[bytes]:
     kinds: bytearray = head.kinds(_KINDS)
     span = head.span
     run_start: cython.int = 0
+    hops: cython.int = 0
+    subjects: cython.int = 0
     at: cython.int
     for at in range(len(kinds)):
         if not kinds[at] or (kinds[at] == _HOP and kept[0]):
@@ -97,10 +102,13 @@ def _kept(head: Head, site: Site) -> list[bytes]:
         if run_start < at:
             kept.append(span(run_start, at))
         run_start = at + 1
-        if kinds[at] == _SUBJECT:
+        hops += kinds[at] == _HOP
+        subjects += kinds[at] == _SUBJECT
+        if kinds[at] == _SUBJECT and subjects <= _MAX_SUBJECTS:
             kept.append(untagged(span(at, at + 1), site.subject_tag))
-        elif kinds[at] == _HOP and (border := outside_client(span(at, at + 1), site.relays)):
-            kept[0] = border + b"\n"
+        elif kinds[at] == _HOP and hops <= _MAX_HOPS:
+            border = outside_client(span(at, at + 1), site.relays)
+            kept[0] = border + b"\n" if border else b""
     if run_start < len(kinds):
         last: bytes = span(run_start, len(kinds))
         kept.append(last if last.endswith(b"\n") else last + b"\n")

@@ -3,6 +3,8 @@
 
 from __future__ import annotations
 
+import re
+
 import cython
 from fast_mail_parser import parse_email_tree
 
@@ -11,8 +13,11 @@ if cython.compiled:
 else:
     from spamicity.pointers import as_uints, index_of
 
-# The decoder takes time by the square of a value's unclosed encoded words.
 LONGEST_VALUE = 4000
+# The decoder takes time by the cube of the encoded words that one line leaves open.
+MAX_QUESTION_MARKS = 32
+_BEFORE_ENCODED_WORD = re.compile(rb' (?<=\S )(?=["(]?=\?)')
+_FULL_LINE = re.compile(rb"(?:\?[^?\n]*+){%d}(?=\?)" % MAX_QUESTION_MARKS)
 
 # The name in lower case, and the field's own bytes with its folds and line end.
 Field = tuple[bytes, bytes]
@@ -36,6 +41,10 @@ class Kinds:
         self._entries = bytes(_ENTRY)
         for at, (name, number) in reversed(list(enumerate(numbers.items()))):
             letters = name.removesuffix(b"*")
+            if not 0 < len(letters) <= _ENTRY - 3:
+                raise ValueError(f"the header name {name!r} must have 1 to {_ENTRY - 3} bytes")
+            if not 0 < number < 256:
+                raise ValueError(f"the number of {name!r} must be from 1 to 255")
             most = len(name) if letters == name else _ENTRY - 1
             self._entries = bytes([number, len(letters), most]) + letters.ljust(_ENTRY - 3) + self._entries
             for length in range(len(letters), most + 1):
@@ -200,7 +209,14 @@ def decoded(value: bytes) -> str:
     value = _squeezed(value, 0, min(len(value), _LONGEST_VALUE))
     if not _is_encoded(value, 0, len(value)):
         return value.decode("ascii")
-    return parse_email_tree(b"X: %b\n\n" % value, mode="metadata").headers["X"][0]
+    return parse_email_tree(b"X: %b\n\n" % refolded(value), mode="metadata").headers["X"][0]
+
+
+def refolded(headers: bytes) -> bytes:
+    """Folded so that the decoder is quick. Folds go between encoded words, and elsewhere only if needed."""
+    if headers.count(b"?") <= MAX_QUESTION_MARKS or b"=?" not in headers:
+        return headers
+    return _FULL_LINE.sub(lambda line: line[0] + b"\n ", _BEFORE_ENCODED_WORD.sub(b"\n ", headers))
 
 
 @cython.cfunc

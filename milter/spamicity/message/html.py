@@ -4,7 +4,7 @@ import cython
 from msgspec import Struct
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
-from spamicity.message.styles import LONGEST_STYLE, Look, restyled, simple_rules
+from spamicity.message.styles import LONGEST_STYLE, MAX_SHEET, Look, restyled, simple_rules
 from spamicity.message.taming import ALIAS, tamed
 
 Attributes = dict[str, str | None]
@@ -21,6 +21,7 @@ _LINKING = frozenset(("href", "src", "action", "background"))
 _AS_STYLE = {"color": "color:", "text": "color:", "bgcolor": "background:", "background": "background:url("}
 _HEEDED = cython.declare(frozenset, frozenset((*_LINKING, *_AS_STYLE, "hidden", "style", "class", "id")))
 _MOST_CLASSES = 10
+_MAX_SHEETS = 200
 _MOST_STYLING = 500_000  # Characters. Past it, only the end of each style is read.
 _LONGEST_STYLE = cython.declare(cython.int, LONGEST_STYLE)
 _PLAIN = Look()
@@ -61,7 +62,7 @@ def read_html(source: str, parts: int = 1) -> Page:
     markup: dict[str, Attributes] = {}
     document = LexborHTMLParser(tamed(source.encode(errors="ignore"), parts))
     sheets = document.tags("style")
-    rules = simple_rules("".join([sheet.text() for sheet in sheets])) if sheets else {}
+    rules = simple_rules(_joined(sheets[: _MAX_SHEETS // parts + 1])) if sheets else {}
     # For each open element: the element, the look and legibility outside it, and whether it ends a word.
     open_elements: list[tuple[LexborNode, Look, bool, bool]] = []
     look = _PLAIN
@@ -100,6 +101,17 @@ def read_html(source: str, parts: int = 1) -> Page:
             (visible if legible else hidden).append("\n")
         node = node.next
     return Page("".join(visible), "".join(hidden), links, markup)
+
+
+@cython.cfunc
+def _joined(sheets: list[LexborNode]) -> str:
+    """It stops at the limit, as sheets can be nested in SVG, and each then repeats all those within it."""
+    text = ""
+    for sheet in sheets:
+        text += sheet.text()
+        if len(text) >= MAX_SHEET:
+            break
+    return text[:MAX_SHEET]
 
 
 @cython.cfunc

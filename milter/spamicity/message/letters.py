@@ -48,15 +48,13 @@ def shape_mark(character: str) -> str:
     return max(character, " ") if classify(character)[0] & GAP else "a"
 
 
-@lru_cache(maxsize=4096)
 def unmasked(word: str) -> str:
     """The word in one alphabet, if look-alikes are all that stand in the way; else as it is."""
-    letters = unicodedata.normalize("NFKC", word)
-    scripts = [_script(letter) for letter in letters if letter.isalpha()]
-    for script in sorted(set(scripts), key=lambda each: (each != "LATIN", each)):
-        twins = [_twin(letter, script) for letter in letters]
-        if all(twins):
-            return "".join(twins)
+    plain = unicodedata.normalize("NFKC", word)
+    letters = {letter: _twins(letter) for letter in set(plain) if letter.isalpha()}
+    for script in sorted(set(map(_script, letters)), key=lambda each: (each != "LATIN", each)):
+        if all(script in twins for twins in letters.values()):
+            return "".join([letters[each][script] if each in letters else each for each in plain])
     return word
 
 
@@ -67,16 +65,24 @@ def _script(character: str) -> str:
 ASCII_MARKS = bytes(ord(shape_mark(chr(code))) for code in range(128))
 
 
+def _twins(letter: str) -> dict[str, str]:
+    """The letter itself and its best look-alikes, by their scripts."""
+    return _table_twins(letter) if letter in _confusables() else {_script(letter): letter}
+
+
+@cache  # It has at most one entry for each letter in the table.
+def _table_twins(letter: str) -> dict[str, str]:
+    # The table leads from each letter to one prototype, and from that to all its other look-alikes.
+    table = _confusables()
+    near = {glyph["c"] for glyph in table[letter]}
+    near |= {glyph["c"] for each in near for glyph in table.get(each, ())}
+    twins = [each for each in near if len(each) == 1 and each.isalpha()]
+    twins.sort(key=lambda each: (each > "\u045f", each.isupper() != letter.isupper(), each), reverse=True)
+    return {_script(each): each for each in (*twins, letter)}  # The last of each script wins.
+
+
 @cache
-def _twin(letter: str, script: str) -> str:
-    if not letter.isalpha() or _script(letter) == script:
-        return letter
+def _confusables() -> dict[str, list[dict[str, str]]]:
     from confusable_homoglyphs.confusables import confusables_data  # Large, and few messages need it.
 
-    # The table leads from each letter to one prototype, and from that to all its other look-alikes.
-    near = [glyph["c"] for glyph in confusables_data.get(letter, ())]
-    near += [glyph["c"] for each in near for glyph in confusables_data.get(each, ())]
-    twins = [each for each in near if len(each) == 1 and each.isalpha() and _script(each) == script]
-    return min(
-        twins, key=lambda each: (each > "\u045f", each.isupper() != letter.isupper(), each), default=""
-    )
+    return dict(confusables_data)

@@ -5,14 +5,13 @@ import re
 from functools import lru_cache
 
 import webencodings
-from fast_mail_parser import ParseError, PyLazyMimePart, parse_email_tree
+from fast_mail_parser import ParseError
 from msgspec import Struct
 from msgspec.structs import replace
 
 from spamicity.message.excerpt import PART_START
 from spamicity.message.fields import Head, Kinds
-
-MOST_PARTS = 256
+from spamicity.message.mime import MAX_PARTS, Node, decode_body, parse_tree
 
 _CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
 _BASE64_LINES = re.compile(rb"(?:^[A-Za-z0-9+/]{40,}=*\s*\n)+(?:[A-Za-z0-9+/]+=*$)?|^\S{3,}=$", re.MULTILINE)
@@ -29,52 +28,31 @@ class Part(Struct, gc=False):
 
 
 def read_parts(head: Head) -> list[Part]:
-    mime = head.only(_MIME)
-    message, head_end = head.message, head.end
-    # A multipart's boundary is new every time, and would only churn the cache.
-    if len(mime) < _LONGEST_TYPE and mime.find(b"ultipart/") < 0 and (plain := _plain_text_type(mime)):
-        return [Part(plain[0], "", webencodings.decode(message[head_end + 1 :], plain[1])[0], True)]
     parts: list[Part] = []
     try:
         # The parser's time goes mostly to headers, so it gets only those that it needs.
-        _collect(parse_email_tree(mime + message[head_end:], mode="lazy"), True, parts)
+        _collect(parse_tree(head.only(_MIME), head.message[head.end + 1 :]), True, parts)
     except ParseError:
-        return _salvage(head, message[head_end:])
+        return _salvage(head, head.message[head.end :])
     return parts
 
 
-@lru_cache(maxsize=256)
-def _plain_text_type(head: bytes) -> tuple[str, webencodings.Encoding] | None:
-    """The type and charset, if these MIME headers say that the body is one text, as it stands."""
-    if b"base64" in head.lower() or b"quoted" in head.lower():
-        return None
-    try:
-        node = parse_email_tree(head + b"\n", mode="lazy")
-    except ParseError:
-        return None
-    is_plain = node.content_type.startswith("text/") and not node.filename
-    return (node.content_type, _encoding(_content_type(node.headers))) if is_plain else None
-
-
-def _collect(node: PyLazyMimePart, shown: bool, parts: list[Part]) -> None:
-    kind = node.content_type
-    children = node.children
-    if len(parts) >= MOST_PARTS:
-        return
-    if children:
-        chosen = _richest(children) if kind == "multipart/alternative" else None
-        for child in children:
+def _collect(node: Node, shown: bool, parts: list[Part]) -> None:
+    headers = node.headers
+    if node.children:
+        chosen = _richest(node.children) if headers.kind == "multipart/alternative" else None
+        for child in node.children:
             _collect(child, shown and (chosen is None or child is chosen), parts)
-    elif kind.startswith("multipart/"):
-        raise ParseError("the boundary never appears")
+    elif _is_text(headers.kind):
+        text = _as_text(decode_body(headers, node.body), headers.content_type)
+        parts.append(Part(headers.kind, headers.filename, text, shown))
     else:
-        text = _as_text(node.content or b"", _content_type(node.headers)) if _is_text(kind) else None
-        parts.append(Part(kind, node.filename, text, shown))
+        parts.append(Part(headers.kind, headers.filename, None, shown))
 
 
-def _richest(alternatives: list[PyLazyMimePart]) -> PyLazyMimePart | None:
+def _richest(alternatives: list[Node]) -> Node | None:
     for node in reversed(alternatives):
-        if node.content_type == "text/html" or node.children:
+        if node.headers.kind == "text/html" or node.children:
             return node
     return None
 
@@ -82,13 +60,6 @@ def _richest(alternatives: list[PyLazyMimePart]) -> PyLazyMimePart | None:
 def _is_text(kind: str) -> bool:
     """Clients show a part whose type is malformed as plain text (RFC 2045, 5.2)."""
     return kind.startswith(("text/", "message/")) or "/" not in kind
-
-
-def _content_type(headers: dict[str, list[str]]) -> str:
-    for name, values in headers.items():
-        if len(name) == 12 and name.lower() == "content-type":
-            return values[0]
-    return ""
 
 
 def _as_text(body: bytes, content_type: str) -> str:
@@ -103,7 +74,7 @@ def _encoding(content_type: str) -> webencodings.Encoding:
 
 def _salvage(head: Head, body: bytes) -> list[Part]:
     """Read whatever looks like a part, without regard to the tree that the parser refused."""
-    first, *later = PART_START.split(body, MOST_PARTS - 1)
+    first, *later = PART_START.split(body, MAX_PARTS - 1)
     parts = [_loose_part(head, first)]
     for section in later:
         own = Head(section, section.find(b"\n") + 1)

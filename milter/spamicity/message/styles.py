@@ -9,7 +9,8 @@ Colour = tuple[int, int, int]
 UNKNOWN: Colour = (-1000, -1000, -1000)  # Such as a picture: it is close to no colour.
 
 LONGEST_STYLE = 2000
-_LONGEST_SHEET = 30_000
+MAX_SHEET = 30_000
+_MAX_DECLARED = 100_000  # Characters of declarations in a sheet, counted once for each selector.
 _LEAST_CONTRAST = 40  # Summed over red, green and blue.
 
 _DECLARATION = re.compile(r"(?<![\w-])([a-z-]{3,20})\s*:\s*([^;!]*)")
@@ -58,12 +59,15 @@ def restyled(look: Look, style: str) -> tuple[Look, bool]:
     return look, look.is_legible
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=32)
 def simple_rules(sheet: str) -> dict[str, str]:
-    """The declarations for each `tag`, `.class` and `#id`. Those under `@media` are left out."""
+    """The declarations for each `tag`, `.class` and `#id`. Those under `@media` are left out.
+
+    The cache keeps `sheet`, so it must be cut to MAX_SHEET first.
+    """
     rules: dict[str, str] = {}
-    pieces = _BRACE.split(_COMMENT.sub("", sheet[:_LONGEST_SHEET].lower()))
-    depth = 0
+    pieces = _BRACE.split(_COMMENT.sub("", sheet.lower()))
+    depth = declared = 0
     selectors = ""
     for text, brace in zip(pieces[::2], pieces[1::2], strict=False):
         if brace == "{":
@@ -73,6 +77,9 @@ def simple_rules(sheet: str) -> dict[str, str]:
                 if simple := _SIMPLE_SELECTOR.fullmatch(selector.strip()[:100]):
                     name = simple[1] or simple[0]
                     rules[name] = f"{rules.get(name, '')}{text[:LONGEST_STYLE]};"[-LONGEST_STYLE:]
+                    declared += len(text)
+                    if declared > _MAX_DECLARED:
+                        return rules
             selectors = ""
         depth = max(0, depth + (1 if brace == "{" else -1))
     return rules

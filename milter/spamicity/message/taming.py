@@ -2,12 +2,17 @@
 """Keeps HTML within what the parser reads quickly. Its text always stays.
 
 An HTML5 parser takes time by the square of the nesting depth, of the attributes of one element, and
-of the formatting elements left open.
+of the formatting elements left open. Each nested <selectedcontent> doubles its time and memory.
 """
 
 import re
 
 import cython
+
+if cython.compiled:
+    from cython.cimports.spamicity.pointers import index_of
+else:
+    from spamicity.pointers import index_of
 
 ALIAS = "x-"  # Before a tag's name, it makes an element that the parser neither merges nor opens again.
 
@@ -15,12 +20,17 @@ _MOST_TAGS = 5000
 _FEW_TAGS = 300
 _FEW_GAPS = 5000
 _FEW_COPIES = 300_000  # Each tag may open all the formatting elements again, attributes and all.
+_MAX_COPIED_BYTES = 10_000_000
 _MOST_GAPS_IN_A_TAG = cython.declare(cython.int, 500)
 _NEVER = cython.declare(cython.int, 2**30)
 
 _COSTLY_NAMES = b"a b i s u big body code em font html nobr small strike strong tt".split()
 _COSTLY = cython.declare(frozenset, frozenset(map(int.from_bytes, _COSTLY_NAMES)))
 _LONGEST_COSTLY = cython.declare(cython.int, max(map(len, _COSTLY_NAMES)))
+# The parser goes through all of a list's options for each new one. It fills a <selectedcontent> with a copy
+# of the chosen option, which may hold more of them.
+_MAX_OPTIONS = cython.declare(cython.int, 1000)
+_BEFORE_CHOICE = re.compile(rb"(?:(?<=<)|(?<=</))(?=option|selectedcontent)", re.IGNORECASE)
 _INLINE_DATA = re.compile(rb";base64,[\w+/=\n]*")
 _TAG = re.compile(rb"<(?:[a-zA-Z/!][^<>]*>?)?")
 
@@ -34,9 +44,40 @@ def tamed(source: bytes, parts: int) -> bytes:
         source = _flattened_from(crowded_at, source)
     if tags * parts > _MOST_TAGS:
         source = _flattened_from(len(source) - len(source.split(b"<", _MOST_TAGS // parts)[-1]) - 1, source)
-    if tags * parts > _FEW_TAGS or gaps * parts > _FEW_GAPS or tags * gaps * parts > _FEW_COPIES:
+    if (
+        tags * parts > _FEW_TAGS
+        or gaps * parts > _FEW_GAPS
+        or tags * gaps * parts > _FEW_COPIES
+        or tags * len(source) > _MAX_COPIED_BYTES
+    ):
         source = _aliased(source)
-    return source
+    return _BEFORE_CHOICE.sub(ALIAS.encode(), source) if _has_costly_choices(source, parts) else source
+
+
+@cython.cfunc
+def _has_costly_choices(html: bytes, parts: cython.int) -> cython.bint:
+    """A pattern would be several times slower."""
+    source: cython.p_uchar = html
+    size: cython.Py_ssize_t = len(html)
+    options: cython.int = 0
+    at: cython.Py_ssize_t = 0
+    while (at := index_of(source, ord("<"), at, size) + 1) < size:
+        options += _is_at(source, at, size, b"option")
+        if options * parts > _MAX_OPTIONS or _is_at(source, at, size, b"selectedcontent"):
+            return True
+    return False
+
+
+@cython.cfunc
+@cython.inline
+def _is_at(
+    source: cython.p_uchar, at: cython.Py_ssize_t, size: cython.Py_ssize_t, name: bytes
+) -> cython.bint:
+    letters: cython.p_uchar = name
+    same: cython.Py_ssize_t = 0
+    while same < len(name) and at + same < size and source[at + same] | 32 == letters[same]:
+        same += 1
+    return same == len(name)
 
 
 def _flattened_from(start: int, source: bytes) -> bytes:

@@ -8,7 +8,7 @@ from spamicity.message.reading import read
 from spamicity.message.tokenset import HEAD, SEEN, Grain, TokenSet, Treatment
 
 # Raise it with any change to the tokens: models made with another version are rebuilt.
-VERSION = 3
+VERSION = 4
 MOST_TOKENS = 8000
 
 # The most new tokens that each source may give. Repeats are free, so they cannot push text out of reach.
@@ -22,6 +22,7 @@ _FROM_LINK = 16
 _WORDS, _PAIRS, _SIGNS, _STEMS = map(int, Grain)  # Looking up an enum's member is slow.
 _ENDING_LENGTH = 2000
 _MOST_LINKS = 50
+_MAX_TAG_NAME = 1000  # It is hashed again for each attribute.
 # A date teaches only when a lesson came. The List- fields repeat List-Id, and would outvote the rest.
 _WORDLESS = (
     b"""date subject list-archive list-help list-owner list-post list-subscribe list-unsubscribe""".split()
@@ -58,7 +59,7 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     for markup in reading.markup:
         for tag, attributes in markup.items():
             tokens.add("html", tag)
-            field = "html " + tag
+            field = "html " + tag[:_MAX_TAG_NAME]
             for attribute in attributes:
                 tokens.add(field, attribute)
 

@@ -53,6 +53,8 @@ _LONGEST_TEXT = cython.declare(cython.int, LONGEST_TEXT)
 
 _MOST_NAMES = cython.declare(cython.int, 100)
 _MOST_HOPS = cython.declare(cython.int, 10)
+# Characters in the different words of one message that are respelt. Later words keep their look-alikes.
+MAX_RESPELT = 20_000
 
 # Most mail fits, and memory that is cleared for nothing pushes the model out of the cache.
 _FIRST_CAPACITY = cython.declare(cython.int, 1024)
@@ -90,7 +92,7 @@ _SKIPPED = cython.declare(cython.int, Treatment.SKIPPED)
 @cython.final
 @cython.cclass
 class _Alphabet:
-    """For each code point met so far: its folded form << 8 | its kind."""
+    """For each code point met so far: its folded form << 8 | its kind, which is never 0."""
 
     _known: cython.uint[::1]
     _narrow: cython.uint[::1]  # The same for Latin-1, but never for "?".
@@ -103,7 +105,7 @@ class _Alphabet:
 
     @cython.cfunc
     @cython.inline
-    @cython.exceptval(check=False)
+    @cython.exceptval(0, check=False)
     def entry(self, code: cython.uint) -> cython.uint:
         if not self._known[code]:
             self._look_up(code)
@@ -111,18 +113,17 @@ class _Alphabet:
 
     @cython.cfunc
     @cython.inline
-    @cython.exceptval(check=False)
+    @cython.exceptval(0, check=False)
     def entry_at(self, narrow: cython.p_uchar, text: str, at: cython.Py_ssize_t) -> cython.uint:
         """`narrow` is `text` in Latin-1, with "?" for what is not. Reading it is three times as fast."""
         return self._narrow[narrow[at]] or self._wide_entry(text, at)
 
     @cython.cfunc
-    @cython.exceptval(check=False)
+    @cython.exceptval(0, check=False)
     def _wide_entry(self, text: str, at: cython.Py_ssize_t) -> cython.uint:
         return self.entry(ord(text[at]))
 
     @cython.cfunc
-    @cython.exceptval(check=False)
     def _look_up(self, code: cython.uint) -> cython.void:
         kind, twin = letters.classify(chr(code))
         self._known[code] = ord(twin) << 8 | kind
@@ -168,6 +169,8 @@ class TokenSet:
     # A field's name, then its text, and so on. A number is the offset of a name in `_head`.
     _sources: list[str | int]
     _head: str
+    _respelt: dict[str, tuple[str, str]]  # For each word met: its plain spelling, and its disguise if any.
+    _respelt_size: cython.Py_ssize_t
 
     def __init__(
         self, key: int, room: int, repeats: bool = False, stop_words: frozenset[int] | None = None
@@ -180,6 +183,7 @@ class TokenSet:
         self._count = self._offered = 0
         self._room = room
         self._sources, self._head = [], ""
+        self._respelt, self._respelt_size = {}, 0
         self._reserve(_FIRST_CAPACITY)
 
     @property
@@ -371,15 +375,17 @@ class TokenSet:
     @cython.cfunc
     def _plain(self, word: str, kinds: cython.uint) -> str:
         """The word without its disguise, which becomes a token of its own."""
-        plain = spelt(word, 0, len(word))
-        if kinds & _STYLED:
-            self.add("disguise", "styled letters")
-        elif kinds & _MIXED == _MIXED:
-            if plain != folded(word):
-                self.add("disguise", "look-alike letters")
-        elif kinds & _LATIN and kinds & _INVISIBLE and "\xad" not in word and word[len(word) - 1].isalpha():
-            self.add("disguise", "invisible characters")
-        return plain[:_LONGEST_WORD]
+        if word.isascii():
+            return spelt(word, 0, len(word))[:_LONGEST_WORD]
+        if word not in self._respelt:
+            if self._respelt_size > MAX_RESPELT:
+                return folded(word[: 2 * _LONGEST_WORD])[:_LONGEST_WORD]
+            self._respelt_size += len(word)
+            self._respelt[word] = _respell(word, kinds)
+        plain, disguise = self._respelt[word]
+        if disguise:
+            self.add("disguise", disguise)
+        return plain
 
     @cython.cfunc
     def _seed(self, field: str, form: cython.int) -> cython.ulonglong:
@@ -466,6 +472,20 @@ def _is_new(index: cython.p_uint, capacity: cython.uint, token: cython.ulonglong
 
 
 @cython.cfunc
+def _respell(word: str, kinds: cython.uint) -> tuple[str, str]:
+    """The word's plain spelling, and the name of its disguise if it has one."""
+    plain, disguise = spelt(word, 0, len(word)), ""
+    if kinds & _STYLED:
+        disguise = "styled letters"
+    elif kinds & _MIXED == _MIXED:
+        if plain != folded(word):
+            disguise = "look-alike letters"
+    elif kinds & _LATIN and kinds & _INVISIBLE and "\xad" not in word and word[len(word) - 1].isalpha():
+        disguise = "invisible characters"
+    return plain[:_LONGEST_WORD], disguise
+
+
+@cython.cfunc
 def _end_of_spaced(text: str, start: cython.int, text_end: cython.int) -> cython.int:
     """Where the lone letters end that follow one another at one and the same gap, as in "f.r.e.e"."""
     size: cython.int = min(text_end, start + 2 * _LONGEST_WORD)
@@ -490,7 +510,6 @@ def _hash(state: cython.ulonglong, text: str) -> cython.ulonglong:
 
 
 @cython.cfunc
-@cython.exceptval(check=False)
 def _hash_name(
     state: cython.ulonglong, raw: cython.p_uchar, start: cython.int, end: cython.int
 ) -> cython.ulonglong:
