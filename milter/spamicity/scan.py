@@ -1,5 +1,6 @@
 """From a message's bytes to its verdict. Every interface comes through here."""
 
+from collections.abc import Callable
 from typing import IO
 
 from msgspec import Struct
@@ -30,8 +31,10 @@ class Scanner:
         self.site = settings.site
         self.judge = Judge(model, settings.costs, settings.stages)
 
-    def scan(self, message: bytes | IO[bytes]) -> Scan:
+    def scan(
+        self, message: bytes | IO[bytes], tokenize: Callable[[Model, bytes], TokenSet] = Model.tokenize
+    ) -> Scan:
         content = canonical(message, self.site)
-        tokens = self.model.tokenize(content)
+        tokens = tokenize(self.model, content)
         evidence = self.model.weigh(tokens.hashes)
         return Scan(self.judge.verdict(evidence.score), content, tokens, evidence)

@@ -3,13 +3,17 @@
 import time
 from typing import IO
 
+from spamicity import log
+from spamicity.bayes.model import Model
 from spamicity.daemon.counters import Counters
+from spamicity.daemon.deadline import Deadline, DeadlineExceeded, plain_start
 from spamicity.daemon.follower import Follower
 from spamicity.daemon.journal import Journal
 from spamicity.daemon.policy import Policies
 from spamicity.daemon.retries import Retries
 from spamicity.daemon.setup_reader import SetupReader
 from spamicity.errors import SpamicityError
+from spamicity.message.tokenset import TokenSet
 from spamicity.scan import Scan, Scanner
 from spamicity.settings.schema import Settings
 
@@ -23,6 +27,7 @@ class Context:
         self.setup_reader = SetupReader(settings)
         self.policies = Policies(settings)
         self.journal = Journal(settings, counters)
+        self.deadline = Deadline()
 
     def scanner(self) -> Scanner:
         if scanner := self.follower.scanner:
@@ -31,6 +36,14 @@ class Context:
 
     def timed_scan(self, scanner: Scanner, message: bytes | IO[bytes]) -> Scan:
         start = time.perf_counter()
-        scan = scanner.scan(message)
+        scan = scanner.scan(message, self._tokenize_in_time)
         self.counters.time_scan(time.perf_counter() - start)
         return scan
+
+    def _tokenize_in_time(self, model: Model, content: bytes) -> TokenSet:
+        try:
+            return self.deadline.run(model.tokenize, content)
+        except DeadlineExceeded:
+            log.warning("a message took too long to read, so it is judged by its start as plain text")
+            self.counters.add("partial_scans")
+        return self.deadline.run(model.tokenize, plain_start(content))

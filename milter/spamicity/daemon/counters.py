@@ -14,6 +14,7 @@ NAMES = (
     *map(str, Action),
     "unscanned",  # Passed because of a fault.
     "skipped",  # Passed as authenticated, trusted or released.
+    "partial_scans",
     "hold_failures",
     "bad_connections",
     "history_dropped",

@@ -5,6 +5,7 @@ from ipaddress import ip_network
 
 from spamicity.bayes.costs import Action
 from spamicity.daemon.context import Context
+from spamicity.daemon.deadline import MAX_INLINE_SIZE
 from spamicity.daemon.delivery import Deferred, Delivery, group_by_action, open_content
 from spamicity.daemon.outgoing import is_outgoing
 from spamicity.daemon.policy import Decision
@@ -44,9 +45,8 @@ class MailFilter:
         return retries.may_join if retries.are_expected else None
 
     def handle(self, mail: Mail) -> Answer | Deferred:
-        return (
-            self._guarded(mail) if isinstance(mail.content, bytes) else Deferred(partial(self._guarded, mail))
-        )
+        is_small = isinstance(mail.content, bytes) and len(mail.content) <= MAX_INLINE_SIZE
+        return self._guarded(mail) if is_small else Deferred(partial(self._guarded, mail))
 
     def _guarded(self, mail: Mail) -> Answer | Deferred:
         try:

@@ -31,6 +31,7 @@ from spamicity.store.ledger import Ledger
 _STORE_READ_EVERY = 5
 _FAULTS = {
     "unscanned": "Messages passed unscanned because of a fault.",
+    "partial_scans": "Messages judged by their start because their scan passed the deadline.",
     "hold_failures": "Messages delivered because they could not be held.",
     "bad_connections": "Connections closed or refused for what they sent.",
     "history_dropped": "Verdicts left out of the history while the database was away.",

@@ -9,6 +9,9 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 
+import webencodings
+from webencodings.labels import LABELS
+
 from spamicity.daemon.chores import PATIENCE, Chore, Line
 from spamicity.daemon.connections import Connection, close_idle
 from spamicity.daemon.context import Context
@@ -21,6 +24,7 @@ from spamicity.daemon.spamd import SpamdConnection
 from spamicity.daemon.spamdfilter import SpamdFilter
 from spamicity.daemon.worker import Assignment, Life
 from spamicity.message.address import address_key
+from spamicity.message.tokens import tokenize
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
 
@@ -70,12 +74,17 @@ async def scan_mail(assignment: Assignment) -> None:
 
 def _warm_up(context: Context) -> None:
     """Pay now what the first messages would: imports, tables and memory."""
+    message = "Content-Type: text/html\n\n<p>Wаrm\n".encode()  # The "а" is Cyrillic.
     with suppress(Exception):  # A fault in scanning is reported with each real message.
-        context.scanner().scan("Content-Type: text/html\n\n<p>Wаrm".encode())
+        tokenize(message, key=1)  # There may be no model yet.
+        context.scanner().scan(message)
+    for charset in set(LABELS.values()):
+        webencodings.lookup(charset)
     # Once glibc has freed a block this large, it stops returning smaller ones to the kernel each time.
     bytes(8 * 1024 * 1024)
     sys.setswitchinterval(0.0002)  # A thread with a large message must not keep the event loop waiting.
     gc.freeze()
+    context.deadline.start()
 
 
 def _protocol(

@@ -12,6 +12,7 @@ from msgspec.structs import astuple, replace
 from spamicity import log
 from spamicity.bayes.costs import Action
 from spamicity.daemon.context import Context
+from spamicity.daemon.deadline import MAX_INLINE_SIZE
 from spamicity.daemon.delivered import decision_for, mail_of
 from spamicity.daemon.policy import Decision
 from spamicity.daemon.spool import FileSpool
@@ -49,9 +50,7 @@ class SpamdFilter:
 
     def is_slow(self, request: Request) -> bool:
         """Whether the reply takes the disk or a large scan, and must be worked out off the event loop."""
-        return (
-            not isinstance(request.message, bytes) or request.is_compressed or request.command is Command.TELL
-        )
+        return request.size > MAX_INLINE_SIZE or request.is_compressed or request.command is Command.TELL
 
     def reply(self, request: Request) -> Generator[bytes, None, None]:
         """In bounded blocks. A ProtocolError comes before the first."""
