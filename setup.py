@@ -7,13 +7,15 @@ from Cython.Build import cythonize
 from setuptools import Extension, setup
 
 SOURCE_ROOT = Path("milter")
+# These override our own flags, which CFLAGS cannot. `make test-asan` sets them.
+LAST_FLAGS = os.environ.get("SPAMICITY_CFLAGS", "").split()
 
 hot_modules = [
     Extension(
         ".".join(path.relative_to(SOURCE_ROOT).with_suffix("").parts),
         [str(path)],
         # No fused multiply-add: compiled and plain Python must round alike.
-        extra_compile_args=["-O3", "-g0", "-fno-plt", "-ffp-contract=off"],
+        extra_compile_args=["-O3", "-g0", "-fno-plt", "-ffp-contract=off", *LAST_FLAGS],
     )
     for path in sorted(SOURCE_ROOT.rglob("*.py"))
     if "\nimport cython\n" in path.read_text(encoding="utf-8")
