@@ -1,22 +1,18 @@
 """Mail that another of our MX hosts passes on."""
 
 import hmac
-import re
 
 from spamicity.message.fields import Head
-from spamicity.message.hops import Network, client_of, is_within
+from spamicity.message.hops import Network, client_of, is_doubtful, is_within
 from spamicity.protocols.mail import Recipient
 from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
-
-# It would push the true address out of the part that is read, and the relay's own would count instead.
-_OVERLONG_HELO = re.compile(rb"received:\s*from\s+\S{256}", re.IGNORECASE)
 
 
 def real_client(head: Head, relays: tuple[Network, ...]) -> bytes | None:
     """The first client that is no relay. Only relays wrote the Received lines down to it."""
     for field in head.named(b"received"):
-        if _OVERLONG_HELO.match(field):
-            return b"unknown"
+        if is_doubtful(field):
+            return b"unknown"  # With None, the relay's own address would count.
         client = client_of(field)
         if client is None or not is_within(client[2], relays):
             return client[2] if client else None

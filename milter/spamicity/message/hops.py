@@ -10,9 +10,17 @@ import cython
 Network = IPv4Network | IPv6Network
 Client = tuple[bytes, bytes, bytes]  # HELO, name and address.
 
+MAX_RECEIVED_LENGTH = 4000
+
 _FROM_CLAUSE = re.compile(rb"received:\s*from\s+(\S+)(.*)", re.IGNORECASE | re.DOTALL)
 _ADDRESS = re.compile(rb"[\[(](?:IPv6:)?(\d+\.[\d.]{5,11}|[\da-fA-F]*:[\da-fA-F:.]+)[\])]")
+# Exim writes a nameless client's address where the others write its HELO, and then what the client claims.
+_EXIM_CLAIMS = re.compile(rb"\s*\((?:port=\d+[ )]|helo=|ident=)")
+# The client chooses qmail's HELO comment, and the ident string that Sendmail and qmail put before an "@".
+_OTHER_CLAIMS = re.compile(rb"\((?:(?:HELO|EHLO) [^\s()]*\)|[^\s(]*@)")
 _NAME = re.compile(rb"[(@]([\w.-]*\w)\.?\s+$")
+# This is how most MTAs write the client. qmail's HELO comment has the same shape, but another follows it.
+_NAME_AND_ADDRESS = re.compile(rb"\((?!HELO \S+ \()(?:[^\s(]+\s+){1,2}\[(?:IPv6:)?([\da-fA-F:.]+)\]")
 # No other first number starts an IPv4 range that is set aside.
 _SPECIAL_OCTETS = frozenset((0, 10, 100, 127, 169, 172, 192, 198, 203, *range(224, 256)))
 _LONGEST_CLAUSE = cython.declare(cython.int, 600)
@@ -21,6 +29,15 @@ _LONGEST_CLAUSE = cython.declare(cython.int, 600)
 def client_of(received: bytes) -> Client | None:
     """Who handed the message over, if the Received field names their address."""
     return _client_in(_before_by(received))
+
+
+def is_doubtful(received: bytes) -> bool:
+    """Whether a client's own text may have hidden its address in the field, or may pose as that address."""
+    client = client_of(received)
+    if client is None and len(received) >= _LONGEST_CLAUSE:
+        return True
+    named = _NAME_AND_ADDRESS.findall(received, 0, MAX_RECEIVED_LENGTH)
+    return len(received) > MAX_RECEIVED_LENGTH or any(not client or each != client[2] for each in named)
 
 
 def outside_client(received: bytes, relays: tuple[Network, ...]) -> bytes | None:
@@ -54,8 +71,12 @@ def _client_in(clause: bytes) -> Client | None:
     if not found:
         return None
     helo, comment = found[1], found[2].partition(b";")[0]
-    # Exim writes a nameless client's address where the others write its HELO.
-    address = _ADDRESS.search(comment) or _ADDRESS.match(helo)
+    in_first_word = _ADDRESS.match(helo)
+    if in_first_word and _EXIM_CLAIMS.match(comment):
+        return helo, b"unknown", in_first_word[1]
+    comment = _OTHER_CLAIMS.sub(b"(", comment)
+    # In a clause that was cut short, the true address may be in the part that is gone.
+    address = _ADDRESS.search(comment) or (in_first_word if len(clause) < _LONGEST_CLAUSE else None)
     if not address:
         return None
     name = _NAME.search(comment, 0, address.start())
