@@ -7,6 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from installation import unseen
+from spamicity.daemon.relays import real_client
+from spamicity.message.fields import Head
+from spamicity.message.hops import client_of
 from spamicity.message.origin import Origin
 from spamicity.settings.verifier import Verifier
 
@@ -103,11 +106,62 @@ def test_no_punctuation_makes_one_of_two_addresses_the_author(junk, data):
     assert origin_of("From: " + "".join(junk)).author is None
 
 
+def client_behind_relay(clause):
+    return real_client(Head(f"Received: from {clause}\n\tby mx2.example.com; 1 Jan 2027\n".encode()), ())
+
+
+@pytest.mark.parametrize(
+    "helo", ["[198.51.100.7]", "198.51.100.7", "[IPv6:2001:db8::7]", "by", "x[198.51.100.7]", "helo=x"]
+)
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "{helo} (unknown [203.0.113.9])",  # Postfix.
+        "{helo} (mx.example [203.0.113.9])\n\t(using TLSv1.3)",
+        "{helo} ([203.0.113.9])",  # Sendmail.
+        "{helo} (IDENT:[198.51.100.7]@mx.example [203.0.113.9] (may be forged))",
+        "{helo} ([198.51.100.7]@[203.0.113.9])",
+        "[203.0.113.9] (helo={helo})",  # Exim.
+        "[203.0.113.9] (port=4321 helo={helo})",
+        "[203.0.113.9] (helo={helo} ident=a by (198.51.100.7);)",
+        "[203.0.113.9] (ident=[198.51.100.7])",
+        "mx.example ([203.0.113.9]:4321 helo={helo} ident=x@[198.51.100.7] by y)",
+        "{helo} ([203.0.113.9] [203.0.113.9])",  # Haraka.
+        "unknown (HELO {helo}) (203.0.113.9)",  # qmail.
+        "unknown (HELO {helo}) ([198.51.100.7]@203.0.113.9)",
+        "[198.51.100.7] (ann@203.0.113.9)",
+    ],
+)
+def test_what_a_client_says_is_not_its_address(clause, helo):
+    clause = clause.format(helo=helo)
+    assert client_of(f"Received: from {clause}\n\tby mx.example.com".encode())[2] == b"203.0.113.9"
+    assert client_behind_relay(clause) == b"203.0.113.9"
+
+
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "x\t(a\t[198.51.100.7])\tby\ty (mx.example [203.0.113.9])",
+        "x y by z (mx.example [203.0.113.9])",
+        "x ([198.51.100.7] [203.0.113.9])",
+        "[198.51.100.7] (HELO [203.0.113.9])",
+        "[198.51.100.7] (ident=x [203.0.113.9])",
+        pytest.param("[198.51.100.7]" + "x" * 600 + " (unknown [203.0.113.9])", id="long HELO"),
+        pytest.param(f"[198.51.100.7] ({'x' * 600}@203.0.113.9)", id="long ident"),
+    ],
+)
+def test_a_doubtful_client_is_neither_the_one_it_claims_nor_the_relay(clause):
+    assert client_behind_relay(clause) == b"unknown"
+
+
 def results(*fields, signed="partner.example", author=ANN):
     """A header with Authentication-Results fields. One that starts with a method gets the verifier's name."""
     named = [re.sub(r"^(?=\w+=|none)", "mx.example.com; ", field) for field in fields]
     lines = [f"Authentication-Results: {field}" for field in named]
-    lines += [f"DKIM-Signature: v=1; d={domain}; s=a; b=ab/c\n\t+d=" for domain in signed.split()]
+    lines += [
+        f"DKIM-Signature: v=1; a=rsa-sha256; d={domain}; s=a; h=from; bh=a; b=ab/c\n\t+d="
+        for domain in signed.split()
+    ]
     return "\n".join([*lines, f"From: {author}"])
 
 
@@ -155,6 +209,8 @@ def test_results_that_prove(fields):
         ["dkim=fail (", DKIM],
         ["(" * 3000],
         ["dkim=fail; " * 360 + DKIM],
+        ["x=y; " * 15 + DKIM],
+        [f"{DKIM} x.y=z"],
     ],
 )
 def test_results_that_do_not_prove(fields):

@@ -99,7 +99,7 @@ def test_an_allow_tied_to_a_network(trained):
 
 def test_a_sender_that_one_person_allowed_is_allowed_for_them_alone(stored):
     vouched = b"Authentication-Results: mx.example.com; dkim=pass header.d=partner.example\n"
-    vouched += b"DKIM-Signature: v=1; d=partner.example\n" + SPAM
+    vouched += b"DKIM-Signature: v=1; a=rsa-sha256; d=partner.example; s=a; h=from; bh=a; b=a\n" + SPAM
     with stored.train_on_fixtures().configure(verifier="mx.example.com").serving():
         with HeldIndex(stored.settings) as index:
             index.allow("default", "news@partner.example")  # A local mailbox may have any name.

@@ -162,7 +162,7 @@ def test_always_allow_does_what_the_page_says(stored):
     stored.configure(costs=HOLD_SURE_SPAM, verifier="mx.example.com").train_on_fixtures()
     spam = unseen("sure-spam")
     proof = b"Authentication-Results: mx.example.com; dkim=pass header.d=lotto.example\n"
-    proof += b"DKIM-Signature: v=1; d=lotto.example\n"
+    proof += b"DKIM-Signature: v=1; a=rsa-sha256; d=lotto.example; s=a; h=from; bh=a; b=a\n"
     with served(stored) as client:
         link = link_of(stored, ANN)
         stored.send(spam, recipients=[ANN])

@@ -6,24 +6,19 @@ the site runs a check that is sure to have written one for this message. docs/ot
 """
 
 import re
-from binascii import a2b_qp
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from spamicity.message.address import MailAddress, normal_domain, parse_address
 from spamicity.message.auth_results import Result, top_results
-from spamicity.message.fields import Head, value_of
+from spamicity.message.fields import Head
+from spamicity.message.signatures import MAX_SIGNATURES, signing_domains
 
 if TYPE_CHECKING:
     from publicsuffixlist import PublicSuffixList
 
-MAX_SIGNATURES = 10
-MAX_SIGNATURE_LENGTH = 8000
-
-# Verifiers copy these tags and the envelope sender into their own field without escaping them. A semicolon,
-# a bracket, a quote or a space in them would let a sender write results there.
-_COPIED_TAGS = (b"a", b"b", b"d", b"i", b"s")
-_HARMLESS_TEXT = re.compile(rb'[^\x00-\x20\x7f;()"\\]*')
+# Verifiers copy the envelope sender into their own field. These characters would let it add results there.
+_HOSTILE_CHARACTER = re.compile(rb'[\s;()"\\]')
 # OpenDMARC writes nothing for a From field that it cannot parse, nor for these clients.
 _SIMPLE_ADDRESS = rb"[\w.+=-]+@[\w.-]*\w"
 _SIMPLE_FROM = re.compile(
@@ -49,7 +44,7 @@ def why_unproven(evidence: Evidence, name: str, checks: tuple[str, ...]) -> str 
         return "the verifier checks neither DKIM nor SPF with DMARC"
     if evidence.milters_before == 0:
         return "no milter runs before ours"
-    signers = _signers(evidence.head)
+    signers = signing_domains(evidence.head)
     if signers is None:
         return "the DKIM signatures are malformed or too many"
     fields = _credible_fields(evidence, name)
@@ -62,28 +57,6 @@ def why_unproven(evidence: Evidence, name: str, checks: tuple[str, ...]) -> str 
     if _passes_spf_and_dmarc(evidence, fields):
         return None
     return "neither DKIM nor SPF with DMARC passed for the From domain"
-
-
-def _signers(head: Head) -> set[str] | None:
-    """Return the domains that claim to have signed, or None if a signature could mislead the verifier."""
-    signatures = head.named(b"dkim-signature")
-    if len(signatures) > MAX_SIGNATURES:
-        return None
-    domains = set()
-    for signature in signatures:
-        if len(signature) > MAX_SIGNATURE_LENGTH or not signature.lower().startswith(b"dkim-signature:"):
-            return None
-        for tag, value in re.findall(rb"(?:^|;) ?(\w+) ?=([^;]*)", value_of(signature)):
-            if tag.lower() not in _COPIED_TAGS:
-                continue
-            value = value.replace(b" ", b"") if tag == b"b" else value.strip()
-            if not (
-                _HARMLESS_TEXT.fullmatch(value) and (tag != b"i" or _HARMLESS_TEXT.fullmatch(a2b_qp(value)))
-            ):
-                return None
-            if tag == b"d":
-                domains.add(value.decode("ascii", "replace").lower())
-    return domains
 
 
 def _credible_fields(evidence: Evidence, name: str) -> list[list[Result]]:
@@ -106,7 +79,7 @@ def _credible_fields(evidence: Evidence, name: str) -> list[list[Result]]:
 
 def _harmless_sender(evidence: Evidence) -> MailAddress | None:
     """Return the envelope sender, unless an SPF result may quote a hostile one, or the HELO in its place."""
-    sender = parse_address(evidence.sender) if _HARMLESS_TEXT.fullmatch(evidence.sender) else None
+    sender = None if _HOSTILE_CHARACTER.search(evidence.sender) else parse_address(evidence.sender)
     return sender if sender and sender.domain else None
 
 
