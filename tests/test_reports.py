@@ -7,6 +7,8 @@ import smtplib
 import socket
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from email import message_from_bytes
+from email.message import EmailMessage
 from pathlib import Path
 
 import pytest
@@ -17,6 +19,7 @@ from reporting import dovecot_for, move, postfix_for, report_as, with_reports
 from servers.postgresql import PostgreSQL
 from servers.process import children_of, free_port, wait_for
 from servers.smtp import crlf
+from spamicity.errors import SpamicityError
 from spamicity.feedback import inbox, lmtp
 from spamicity.feedback.forwarded import attached_messages
 from spamicity.feedback.inbox import deliver_reports, spool_report, waiting_reports
@@ -238,6 +241,30 @@ def test_an_attached_eml_file_counts_and_a_bounce_does_not():
     encoded = forward(base64.encodebytes(unseen("spam"))).replace(b"message/rfc822", file)
     assert attached_messages(encoded) == [unseen("spam")]
     assert attached_messages(forward(unseen("spam")).replace(b"/mixed", b"/report")) == []
+
+
+def test_what_is_inside_an_attached_message_is_not_parsed():
+    nested = b"Content-Type: message/rfc822\n\n" * 1000 + unseen("spam")
+    crowded = b"Content-Type: multipart/mixed; boundary=c\n\n" + b"--c\n\n" * 100_000
+    assert attached_messages(forward(nested, crowded)) == [nested, crowded]
+    with pytest.raises(SpamicityError, match="at most 500 MIME parts"):
+        attached_messages(crowded)
+    deep = b"".join(b"Content-Type: multipart/mixed; boundary=%d\n\n--%d\n" % (n, n) for n in range(1000))
+    with pytest.raises(SpamicityError, match="at most 10 deep"):
+        attached_messages(deep)
+
+
+@pytest.mark.parametrize("line_end", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["base64", "quoted-printable"])
+def test_attachments_are_found_as_a_mail_library_writes_them(line_end, encoding):
+    mail, text = EmailMessage(), b"Subject: caf=C3=A9 \xff\n\nText"
+    mail.set_content("See these.")
+    mail.add_alternative("<p>See these.</p>", "html")
+    mail.add_attachment(text, "application", "octet-stream", cte=encoding, filename="Grüße " * 20 + ".eml")
+    mail.add_attachment(b"Other", "application", "pdf", filename="other.pdf")
+    mail.add_attachment(message_from_bytes(b"Subject: b\n\nText\n", policy=mail.policy))
+    second = b"Subject: b\n\nText\n".replace(b"\n", line_end.encode())
+    assert attached_messages(mail.as_bytes(policy=mail.policy.clone(linesep=line_end))) == [text, second]
 
 
 def test_moves_in_dovecot(trained):
