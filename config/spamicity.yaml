@@ -9,7 +9,7 @@ state_dir: /var/lib/spamicity
 milter:
   listen: inet:127.0.0.1:7830
 
-# An MTA listener without our milter, through which held mail is released.
+# An MTA listener without milters, through which held mail is released.
 release:
   smtp: 127.0.0.1:7831
 
@@ -49,7 +49,7 @@ release:
 #  listen: inet:127.0.0.1:7832
 #  url: https://mail.example.com/quarantine
 
-# Only people in these domains get digests of their held mail. Set it if you run Sendmail.
+# Only people in these domains get digests of their held mail. Set it if your MTA is neither Postfix nor Sendmail.
 #digest:
 #  domains: [example.com]
 

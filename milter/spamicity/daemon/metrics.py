@@ -114,7 +114,7 @@ class Monitor(Collector):
         for action in map(str, Action):
             messages.add_metric([action], total(action))
         yield messages
-        skipped = "Messages passed as authenticated, trusted or released."
+        skipped = "Messages passed unscanned on purpose, such as outgoing or released mail."
         for name, meaning in {"skipped": skipped, **_FAULTS}.items():
             yield CounterMetricFamily(f"spamicity_{name}", meaning, total(name))
         counts = accumulate(total(f"scans_within_{bound}") for bound in (*SCAN_SECONDS, "inf"))

@@ -1,7 +1,7 @@
 """Mail that the site's own people and programs send out is recognised here, so that it is left alone."""
 
 from spamicity.message.address import parse_address
-from spamicity.message.hops import is_within
+from spamicity.message.hops import is_public, is_within
 from spamicity.mta.setup import Setup
 from spamicity.protocols.mail import Mail, Recipient
 
@@ -11,6 +11,8 @@ _SMTP_MAILERS = (b"", b"smtp", b"esmtp", b"smtp8", b"dsmtp", b"relay")
 
 def is_outgoing(mail: Mail, client: bytes, setup: Setup) -> bool:
     """Return whether one of the site's own clients sends it to another site."""
+    if not setup.has_public_networks and is_public(client):  # This spares most mail the slower tests.
+        return False
     return is_within(client, setup.networks) and any(
         _is_outside(each, mail, setup) for each in mail.recipients
     )

@@ -86,7 +86,7 @@ def _client_in(clause: bytes) -> Client | None:
 @lru_cache(maxsize=4096)
 def _public_client_in(clause: bytes) -> tuple[bytes, bytes] | None:
     client = _client_in(clause)
-    return (client[2], from_clause(*client)) if client and _is_public(client[2]) else None
+    return (client[2], from_clause(*client)) if client and is_public(client[2]) else None
 
 
 def from_clause(helo: bytes, name: bytes, address: bytes) -> bytes:
@@ -100,7 +100,7 @@ def is_within(address: bytes, networks: tuple[Network, ...]) -> bool:
         return False
 
 
-def _is_public(address: bytes) -> bool:
+def is_public(address: bytes) -> bool:
     try:
         if address.find(b":") < 0 and inet_pton(AF_INET, address.decode())[0] not in _SPECIAL_OCTETS:
             return True  # `ipaddress` is slow, and most clients are new to the cache.

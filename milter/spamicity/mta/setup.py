@@ -33,6 +33,7 @@ class Setup(NamedTuple):
     routes: dict[bytes, Route] = {}  # noqa: RUF012
     other_route: Route = Route()  # It has the obstacles of every port, for mail whose port is unknown.
     networks: tuple[Network, ...] = PRIVATE_NETWORKS
+    has_public_networks: bool = False
     domains: frozenset[str] = frozenset()
     has_all_domains: bool = False
     delimiters: str = "+"
@@ -66,10 +67,12 @@ def read_setup(mta: Mta | None, settings: Settings) -> Setup:
         port = b"%d" % entrance.port
         routes[port] = _merge([routes[port], route]) if port in routes else route
     domains, has_all_domains = mta.own_domains()
+    networks = mta.own_networks() or PRIVATE_NETWORKS
     return Setup(
         routes,
         _merge([*routes.values(), Route()]),
-        mta.own_networks() or PRIVATE_NETWORKS,
+        networks,
+        not all(network.is_private for network in networks),
         frozenset(domains),
         has_all_domains,
         mta.delimiters,
