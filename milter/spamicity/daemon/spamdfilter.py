@@ -178,7 +178,7 @@ def _symbols(finding: _Finding | None, shadow: bool) -> bytes:
         return b"SPAMICITY_SHADOW"
     if finding is None:
         return b"SPAMICITY_UNSCANNED"
-    action, verdict, note = astuple(finding.decision)
+    action, verdict, note, _ = astuple(finding.decision)
     words = filter(None, (verdict.label, str(action), note))
     return ",".join(f"SPAMICITY_{word.upper().replace('-', '_')}" for word in words).encode()
 
@@ -187,7 +187,7 @@ def _report(finding: _Finding | None) -> bytes:
     """Clients put it into headers and SMTP replies, so it is short lines of plain ASCII."""
     if finding is None:
         return b"Spamicity: verdict=unscanned\n"
-    action, verdict, note = astuple(finding.decision)
+    action, verdict, note, _ = astuple(finding.decision)
     lines = [
         f"Spamicity: verdict={verdict.label} action={action} stage={verdict.stage}{note and f' note={note}'}",
         f"{verdict.score:+8.3f} (the score; spam from {verdict.required:.3f})",
