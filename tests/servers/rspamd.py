@@ -1,6 +1,8 @@
 """A private rspamd, with Debian's settings. Needs root."""
 
+import os
 import shutil
+import signal
 
 from servers.process import Server, free_port, is_listening, require
 
@@ -8,8 +10,9 @@ from servers.process import Server, free_port, is_listening, require
 class Rspamd(Server):
     """The milter at `address` looks everything up in `dns`.
 
-    As docs/other-milters.md asks, it checks mail from every network, and writes its results under the MTA's
-    host name. `local` maps the names of more files in local.d to their text.
+    As docs/other-milters.md asks, it checks mail from every network, and writes its results under Postfix's
+    host name, or the name of Sendmail's listener.
+    `local` maps the names of more files in local.d to their text.
     """
 
     def __init__(self, dns, local=None):
@@ -36,4 +39,5 @@ class Rspamd(Server):
             (self.folder / "local.d" / name).write_text(text + "\n")
         paths = [f"--var={name}={self.folder}" for name in ("LOCAL_CONFDIR", "DBDIR", "RUNDIR", "LOGDIR")]
         command = self._dns.as_resolver_of(program, "--no-fork", "-u", "_rspamd", "-g", "_rspamd", *paths)
-        self.run(command, lambda: is_listening(self._port) and is_listening(scanner))
+        process = self.run(command, lambda: is_listening(self._port) and is_listening(scanner))
+        self.callback(os.killpg, process.pid, signal.SIGKILL)  # An orderly stop takes ten seconds.
