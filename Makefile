@@ -4,7 +4,7 @@ BIN := .venv/bin
 HOT_LOOPS := $(shell grep -rlx 'import cython' milter --include='*.py')
 
 ASAN := build/asan
-ASAN_TESTS := $(addprefix tests/test_,bayes_textbook.py bayes_weighted.py evasion.py fields_and_links.py \
+ASAN_TESTS := $(addprefix tests/unit/test_,classifier_textbook.py classifier_weighted.py evasion.py fields_and_links.py \
 	fuzz_targets.py milter_protocol.py reading.py)
 # Python's own allocator would hide each object's bounds. Python frees little at exit, so leaks are ignored.
 WITH_ASAN = LD_PRELOAD=$(shell gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 \
@@ -20,7 +20,7 @@ test: build .venv/test-tools
 
 # A report ends the process at once, so pytest must not capture what is written to standard error.
 test-asan: $(ASAN)/built .venv/test-tools
-	$(WITH_ASAN) $(BIN)/python -c 'from spamicity.message import tokenset; assert "/$(ASAN)/" in tokenset.__file__'
+	$(WITH_ASAN) $(BIN)/python -c 'from spamicity.tokenizer import tokenset; assert "/$(ASAN)/" in tokenset.__file__'
 	$(WITH_ASAN) FUZZ_RUNS=5000 $(BIN)/pytest --capture=sys $(ASAN_TESTS) $(ARGS)
 
 test-install: build .venv/test-tools
@@ -51,7 +51,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/built: pyproject.toml setup.py milter/spamicity/pointers.pxd $(HOT_LOOPS) | $(BIN)/pip
+.venv/built: pyproject.toml setup.py milter/spamicity/util/pointers.pxd $(HOT_LOOPS) | $(BIN)/pip
 	@echo 'Installing into .venv and compiling, which takes a minute or two.'
 	find milter -name '*.so' -delete
 	$(BIN)/pip install --quiet --editable .

@@ -15,11 +15,11 @@ from statistics import geometric_mean
 YARDSTICK = Path(__file__).with_name("yardstick")
 sys.path.append(str(YARDSTICK))
 
-from spamicity.bayes.costs import Action  # noqa: E402
-from spamicity.learning.evaluation.figures import rates, warm_up_end  # noqa: E402
-from spamicity.learning.evaluation.samples import from_sources  # noqa: E402
-from spamicity.learning.evaluation.trial import Pupil, online  # noqa: E402
-from spamicity.learning.sources import read_index  # noqa: E402
+from spamicity.classifier.costs import Action  # noqa: E402
+from spamicity.evaluation.figures import rates, warm_up_end  # noqa: E402
+from spamicity.evaluation.samples import from_sources  # noqa: E402
+from spamicity.evaluation.simulation import Simulator, online  # noqa: E402
+from spamicity.mailboxes.sources import read_index  # noqa: E402
 from spamicity.settings.schema import Settings  # noqa: E402
 from tables import heading, row  # noqa: E402
 from yardstick.accuracy import PEERS, WARM_UP, Figures, figures  # noqa: E402
@@ -50,7 +50,7 @@ def ours(kind: str, corpus: Path, noise: float = 0) -> Figures:
 
 def quarantined(corpus: Path) -> tuple[str, str]:
     settings = Settings()
-    results = online(Pupil(settings), from_sources(read_index(corpus), settings))
+    results = online(Simulator(settings), from_sources(read_index(corpus), settings))
     ham, spam = rates(results[warm_up_end(results, WARM_UP) :], Action.QUARANTINE)
     return f"{ham.wrong} of {ham.of}", f"{1 - spam.share:.0%}"
 

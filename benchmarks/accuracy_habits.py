@@ -8,12 +8,12 @@ import random
 import sys
 from pathlib import Path
 
-from spamicity.bayes.costs import Action
-from spamicity.bayes.lessons import Trust
-from spamicity.learning.evaluation.figures import rates, warm_up_end
-from spamicity.learning.evaluation.samples import Sample, from_sources
-from spamicity.learning.evaluation.trial import Pupil, Result, online
-from spamicity.learning.sources import read_index
+from spamicity.classifier.costs import Action
+from spamicity.classifier.lessons import Trust
+from spamicity.evaluation.figures import rates, warm_up_end
+from spamicity.evaluation.samples import Sample, from_sources
+from spamicity.evaluation.simulation import Result, Simulator, online
+from spamicity.mailboxes.sources import read_index
 from spamicity.settings.schema import Settings
 from tables import heading, row
 
@@ -35,11 +35,11 @@ def of_class(samples: list[Sample], is_spam: bool) -> list[Sample]:
     return [sample for sample in samples if sample.is_spam == is_spam]
 
 
-def taught(*batches: list[Sample]) -> Pupil:
-    pupil = Pupil(SETTINGS)
+def taught(*batches: list[Sample]) -> Simulator:
+    simulator = Simulator(SETTINGS)
     for batch in batches:
-        pupil.teach(batch)
-    return pupil
+        simulator.teach(batch)
+    return simulator
 
 
 def young(samples: list[Sample], lessons: int, seed: int | None) -> list[Result]:
@@ -47,13 +47,13 @@ def young(samples: list[Sample], lessons: int, seed: int | None) -> list[Result]
     if seed is not None:
         samples = random.Random(seed).sample(samples, len(samples))
     batch = of_class(samples, False)[:lessons] + of_class(samples, True)[:lessons]
-    pupil, known = taught(batch), {sample.identity for sample in batch}
-    return [pupil.answer(sample) for sample in [s for s in samples if s.identity not in known][:2000]]
+    simulator, known = taught(batch), {sample.identity for sample in batch}
+    return [simulator.answer(sample) for sample in [s for s in samples if s.identity not in known][:2000]]
 
 
 def growing(samples: list[Sample]) -> list[Result]:
     """From the first lesson until there are 300 of each class."""
-    results = online(Pupil(SETTINGS), samples[:2000])
+    results = online(Simulator(SETTINGS), samples[:2000])
     return results[: warm_up_end(results, 300)]
 
 
@@ -62,22 +62,22 @@ def orders(samples: list[Sample]) -> str:
     first, rest = samples[: len(samples) // 2], samples[len(samples) // 2 :]
     ham, spam = of_class(first, False), of_class(first, True)
     pupils = taught(first), taught(ham, spam), taught(spam, ham)
-    return " / ".join(str(cost([pupil.answer(sample) for sample in rest])) for pupil in pupils)
+    return " / ".join(str(cost([simulator.answer(sample) for sample in rest])) for simulator in pupils)
 
 
 def mistakes_only(samples: list[Sample], lessons: int) -> list[Result]:
-    results = online(Pupil(SETTINGS), samples, lessons)
+    results = online(Simulator(SETTINGS), samples, lessons)
     return results[warm_up_end(results, lessons) :]
 
 
 def turned(samples: list[Sample]) -> str:
     """Of the mistakes on the second half, those that one report of each puts right."""
-    pupil = taught(samples[: len(samples) // 2])
+    simulator = taught(samples[: len(samples) // 2])
     outcomes = []
     for sample in samples[len(samples) // 2 :]:
-        if (pupil.answer(sample).label == "spam") != sample.is_spam:
-            pupil.teach([sample], Trust.REPORTED)
-            outcomes.append((pupil.answer(sample).label == "spam") == sample.is_spam)
+        if (simulator.answer(sample).label == "spam") != sample.is_spam:
+            simulator.teach([sample], Trust.REPORTED)
+            outcomes.append((simulator.answer(sample).label == "spam") == sample.is_spam)
     return f"{sum(outcomes)} of {len(outcomes)}"
 
 

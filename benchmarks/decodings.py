@@ -11,9 +11,9 @@ import re
 import sys
 from pathlib import Path
 
-from spamicity.bayes.model import Model
-from spamicity.message.reading import read
-from spamicity.scan import Scanner
+from spamicity.classifier.model import Model
+from spamicity.filtering.scan import Scanner
+from spamicity.mail.reading import read
 from spamicity.settings.schema import Settings
 
 

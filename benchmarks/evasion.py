@@ -18,16 +18,17 @@ from itertools import cycle, islice
 from pathlib import Path
 from typing import NamedTuple
 
-from spamicity.learning.evaluation.samples import from_sources
-from spamicity.learning.evaluation.trial import Pupil
-from spamicity.learning.sources import Source, read_index
-from spamicity.message.canonical import Site, canonical
-from spamicity.message.fields import Head
-from spamicity.message.reading import read
+from spamicity.evaluation.samples import from_sources
+from spamicity.evaluation.simulation import Simulator
+from spamicity.mail.canonical import Site, canonical
+from spamicity.mail.headers import Headers
+from spamicity.mail.reading import read
+from spamicity.mailboxes.sources import Source, read_index
 from spamicity.settings.schema import Settings
+from spamicity.training.tokenizing import tokenize_for
 from tables import heading, row
 
-MOST_SPAM = 500
+MAX_SPAM = 500
 PROSE_WORDS = 300
 WORD = re.compile(r"\b[A-Za-z]{4,}\b")
 CYRILLIC = str.maketrans("aceopxACEOPX", "асеорхАСЕОРХ")
@@ -115,7 +116,7 @@ def content_of(source: Source) -> bytes:
 
 
 def rewritten(content: bytes, body: Body) -> bytes:
-    head = b"".join(field for name, field in Head(content).fields() if not name.startswith(b"content-"))
+    head = b"".join(field for name, field in Headers(content).fields() if not name.startswith(b"content-"))
     return canonical(head + f"Content-Type: {body.kind}\n\n{body.text}".encode(errors="replace"), Site())
 
 
@@ -123,9 +124,9 @@ class Trial:
     def __init__(self, corpus: Path) -> None:
         mail = read_index(corpus)
         half = len(mail) // 2
-        self.pupil = Pupil(Settings())
-        self.pupil.teach(from_sources(mail[:half], Settings()))
-        spam = [content_of(source) for is_spam, source in mail[half:] if is_spam][:MOST_SPAM]
+        self.simulator = Simulator(Settings())
+        self.simulator.teach(from_sources(mail[:half], Settings()))
+        spam = [content_of(source) for is_spam, source in mail[half:] if is_spam][:MAX_SPAM]
         # The hardest case: the spammer has the recipient's own mail to quote.
         ham = (read(content_of(source)).text for is_spam, source in cycle(mail[half:]) if not is_spam)
         prose = (" ".join(text.split()[:PROSE_WORDS]) for text in ham if len(text.split()) >= PROSE_WORDS / 3)
@@ -135,7 +136,9 @@ class Trial:
 
     def caught(self, trick: Trick) -> str:
         messages = (rewritten(content, trick(text, prose)) for content, text, prose in self.cases)
-        verdicts = [self.pupil.verdict(self.pupil.model.tokenize(each).hashes) for each in messages]
+        verdicts = [
+            self.simulator.verdict(tokenize_for(self.simulator.model, each).hashes) for each in messages
+        ]
         return f"{sum(verdict.label == 'spam' for verdict in verdicts) / len(verdicts):.0%}"
 
 

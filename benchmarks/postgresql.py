@@ -16,7 +16,7 @@ from multiprocessing import get_context
 from pathlib import Path
 from statistics import mean, median
 
-sys.path += [str(Path(__file__).parent / name) for name in ("performance", "yardstick", "../tests")]
+sys.path += [str(Path(__file__).parent / name) for name in ("performance", "yardstick", "../tests/support")]
 
 from bench import report, seconds
 from corpus import read_corpus
@@ -26,11 +26,11 @@ from hosts import novel, rows, served_score, teach
 from installation import TAG_ONLY, Installation, numbered
 from servers.postgresql import PostgreSQL
 from servers.process import scratch_folder, wait_for
-from spamicity.protocols.mail import Recipient
+from spamicity.protocols.transaction import Recipient
 from spamicity.quarantine import envelope
 from spamicity.quarantine.maildir import Maildir
-from spamicity.quarantine.survey import survey
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.quarantine import Quarantine
+from spamicity.quarantine.reconcile import reconcile
 from spamicity.settings.load import load_settings
 from spamicity.store.history import History, new_id
 from spamicity.store.schema import HELD, HISTORY, LEDGER
@@ -109,10 +109,10 @@ def held_mail(site, spams):
             envelope.new_id(), time.time(), b"4A1B2C3D4E", 9.0, b"a@example.org", [], to
         )
         maildir.hold(wrapper, BytesIO(b"Received: from mx.example.org\r\n" + raw), b"mail.example.com")
-    vault = Vault(site.settings)
-    report("held messages shipped", len(spams) / timed(vault.index_arrivals), "a second")
-    report("files checked against the index", len(spams) / timed(partial(survey, vault)), "a second")
-    vault.close()
+    quarantine = Quarantine(site.settings)
+    report("held messages shipped", len(spams) / timed(quarantine.index_arrivals), "a second")
+    report("files checked against the index", len(spams) / timed(partial(reconcile, quarantine)), "a second")
+    quarantine.close()
     report("their mean size", mean(map(len, spams)), "bytes")
     report_bytes("a held message", site, HELD, len(spams))
 

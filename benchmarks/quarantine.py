@@ -14,16 +14,16 @@ from urllib.request import HTTPCookieProcessor, ProxyHandler, build_opener
 
 from msgspec import msgpack
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 
 from browser import PASSWORD, link_of, with_page
 from installation import Installation, unseen
 from servers.postgresql import PostgreSQL
 from servers.process import scratch_folder
 from servers.sink import Sink
-from spamicity.protocols.mail import Recipient
+from spamicity.protocols.transaction import Recipient
 from spamicity.quarantine.envelope import Envelope
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store.history import History, Record, id_at
 
 LIMIT = 0.5
@@ -44,15 +44,15 @@ def moment(number, count):
 def fill_quarantine(settings, count):
     """Returns the ids. Message n is for `recipient(n)`."""
     dice, raw, ids = random.Random(1), unseen("sure-spam"), []
-    with Vault(settings) as vault, vault.index.writing():
-        vault.maildir.prepare()
+    with Quarantine(settings) as quarantine, quarantine.index.writing():
+        quarantine.maildir.prepare()
         for number in range(count):
             at, to = moment(number, count), [Recipient(recipient(number).encode())]
             id, score = f"{int(at)}.{number:012x}", dice.uniform(7, 40)
             envelope = Envelope(id, at, b"Q%d" % number, score, b"bounce%d@example.org" % number, [], to)
-            path = vault.maildir.root / "new" / id
+            path = quarantine.maildir.root / "new" / id
             path.write_bytes(envelope.as_header() + raw.replace(b"Subject:", b"Subject: %d" % number))
-            ids.append(vault.index_file(path))
+            ids.append(quarantine.index_file(path))
     return ids
 
 

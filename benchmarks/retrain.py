@@ -13,7 +13,7 @@ from pathlib import Path
 from statistics import median
 
 HERE = Path(__file__).parent
-sys.path += [str(HERE / "yardstick"), str(HERE.parent / "tests")]
+sys.path += [str(HERE / "yardstick"), str(HERE.parent / "tests/support")]
 
 from corpus import read_corpus  # noqa: E402
 

@@ -20,7 +20,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
+sys.path.insert(0, str(Path(__file__).parents[1] / "tests/support"))
 
 from hosts import ham, held_files, number_of, own_tallies, rows, spam, true_tallies
 from installation import HOLD_SURE_SPAM, Installation, fixture_mail, numbered

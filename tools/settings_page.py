@@ -95,7 +95,7 @@ def _kind(kind: inspect.Type) -> str:
         case inspect.LiteralType():
             return ", ".join(f"`{value}`" for value in kind.values)
         case inspect.CustomType():
-            return kind.cls.__name__.lower()
+            return kind.cls.__name__.lower().removeprefix("socket")
     limits = {"from": "ge", "above": "gt", "up to": "le", "below": "lt"}
     found = ((word, getattr(kind, name, None)) for word, name in limits.items())
     return " ".join([_WORDS[type(kind)], *(f"{word} {at:,.15g}" for word, at in found if at is not None)])

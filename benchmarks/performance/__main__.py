@@ -9,7 +9,7 @@ import sys
 from pathlib import Path
 
 HERE = Path(__file__).parent
-sys.path += [str(HERE.parent / "yardstick"), str(HERE.parents[1] / "tests")]
+sys.path += [str(HERE.parent / "yardstick"), str(HERE.parents[1] / "tests/support")]
 
 import commands  # noqa: E402
 import milters  # noqa: E402

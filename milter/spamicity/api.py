@@ -4,17 +4,17 @@ from collections.abc import Iterable
 from os import PathLike
 from pathlib import Path
 
-from spamicity.bayes.costs import Action
-from spamicity.bayes.judge import Verdict
-from spamicity.bayes.lessons import Trust
-from spamicity.errors import SpamicityError
-from spamicity.learning.intake import lesson_content
-from spamicity.learning.serving import serving_model
-from spamicity.learning.sources import Source
-from spamicity.learning.trainer import Teaching, training
-from spamicity.message.identity import identity
-from spamicity.scan import Clue, Scanner
+from spamicity.classifier.costs import Action
+from spamicity.classifier.lessons import Trust
+from spamicity.classifier.thresholds import Verdict
+from spamicity.filtering.scan import Clue, Scanner
+from spamicity.mail.canonical import identity
+from spamicity.mailboxes.content import lesson_content
+from spamicity.mailboxes.sources import Source
 from spamicity.settings.load import load_settings
+from spamicity.training.loading import load_model
+from spamicity.training.trainer import LabelledMessage, training
+from spamicity.util.errors import SpamicityError
 
 __all__ = ["Action", "Classifier", "SpamicityError", "Verdict"]
 
@@ -28,7 +28,7 @@ class Classifier:
 
     def refresh(self) -> None:
         """Take up what other processes have taught since."""
-        self._scanner = Scanner(serving_model(self._settings), self._settings)
+        self._scanner = Scanner(load_model(self._settings), self._settings)
 
     def score(self, message: bytes) -> Verdict:
         return self._scanner.scan(_checked(message)).verdict
@@ -43,7 +43,7 @@ class Classifier:
         """Like `train`, but all or nothing. With `certain`, no label is doubted. Counts the outcomes."""
         trust = Trust.CERTAIN if certain else Trust.FILED
         teachings = (
-            Teaching(content, is_spam, trust, "api", by)
+            LabelledMessage(content, is_spam, trust, "api", by)
             for is_spam, messages in ((False, ham), (True, spam))
             for content in self._contents(messages, "spam" if is_spam else "ham")
         )

@@ -7,8 +7,8 @@ examples:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from spamicity.admin.backup.commands import backup, summary
 from spamicity.settings.load import load_settings
-from spamicity.transfer.moves import backup, summary
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -15,19 +15,19 @@ from typing import NamedTuple
 
 from msgspec import Struct
 
-from spamicity import log
 from spamicity.cli.options import PATH_HELP, print_json
-from spamicity.errors import SpamicityError, describe
-from spamicity.learning.serving import serving_model
-from spamicity.learning.sources import Source, find_messages
-from spamicity.message.fields import decoded
-from spamicity.parallel import ordered_map
-from spamicity.progress import progress
-from spamicity.rewrite import raw_head
-from spamicity.rivals import RIVALS, shadow_verdict
-from spamicity.scan import Scanner
+from spamicity.evaluation.other_filters import RIVALS, shadow_verdict
+from spamicity.filtering.scan import Scanner
+from spamicity.mail.headers import decoded
+from spamicity.mail.rewrite import raw_headers
+from spamicity.mailboxes.sources import Source, find_messages
 from spamicity.settings.load import load_settings
-from spamicity.text import printable
+from spamicity.training.loading import load_model
+from spamicity.util import log
+from spamicity.util.errors import SpamicityError, describe
+from spamicity.util.parallel import ordered_map
+from spamicity.util.progress import progress
+from spamicity.util.text import printable
 
 _LABELS = ("ham", "unsure", "spam")
 
@@ -67,7 +67,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> int:
     settings = load_settings(args.config)
     sources = [source for path in args.paths for source in find_messages(path)]
-    scanner = Scanner(serving_model(settings), settings)
+    scanner = Scanner(load_model(settings), settings)
     readings = []
     for result in progress(
         ordered_map(partial(_read, scanner, args.rescore), sources), len(sources), "reading"
@@ -85,7 +85,7 @@ def run(args: Namespace) -> int:
         compared=len(pairs),
         unmarked=len(readings) - len(pairs),
         scored_now=sum(each.is_scored_now for each, _ in pairs),
-        stage=scanner.judge.standing.stage.value,
+        stage=scanner.judge.stage_status.stage.value,
         table={ours: {theirs: table[ours, theirs] for theirs in _LABELS} for ours in _LABELS},
         disagreements=[
             {"path": each.path, "subject": each.subject, "ours": each.ours, "theirs": theirs}
@@ -102,7 +102,7 @@ def _read(scanner: Scanner, rescore: bool, source: Source) -> _Reading | str:
     path = source.printable_name
     try:
         with source.open() as message:
-            head = raw_head(message)
+            head = raw_headers(message)
         recorded = None if rescore else shadow_verdict(head)
         return _Reading(
             path,

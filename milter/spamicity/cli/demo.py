@@ -21,8 +21,8 @@ from tempfile import TemporaryDirectory
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP, Envelope, Session
 
-from spamicity.errors import SpamicityError
 from spamicity.protocols.milter_client import submit
+from spamicity.util.errors import SpamicityError
 
 FIXTURES = Path(str(files("spamicity") / "data" / "fixtures"))
 SETTINGS = """\
@@ -70,7 +70,13 @@ def _send(port: int, name: str, expected: str) -> None:
         line.makefile("rwb") as stream,
     ):
         reply = submit(stream, raw, name.upper(), "sender@example.org", "reader@example.com")
-    action = "quarantine" if reply.fate == "discard" else "tag" if "X-Spam-Flag" in reply.headers else "pass"
+    action = (
+        "quarantine"
+        if reply.disposition == "discard"
+        else "tag"
+        if "X-Spam-Flag" in reply.headers
+        else "pass"
+    )
     print(f"unseen/{name}.eml: {action}")
     for header, value in reply.headers.items():
         print(f"    {header}: {value}")

@@ -3,8 +3,8 @@
 import sys
 from argparse import ArgumentParser, Namespace
 
-from spamicity import log
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.quarantine import Quarantine
+from spamicity.util import log
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -13,12 +13,12 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("-q", "--quiet", action="store_true", help="print only problems, for cron")
 
 
-def _digest(vault: Vault, args: Namespace) -> int:
+def _digest(quarantine: Quarantine, args: Namespace) -> int:
     from spamicity.quarantine.digest.sending import due_digests, send_digests
-    from spamicity.rendering import counted
+    from spamicity.util.templates import counted
 
     done = failed = False
-    for recipient, listed, problem in (due_digests if args.dry_run else send_digests)(vault):
+    for recipient, listed, problem in (due_digests if args.dry_run else send_digests)(quarantine):
         done = True
         if problem:
             log.warning(problem)

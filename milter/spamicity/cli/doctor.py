@@ -10,13 +10,13 @@ examples:
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
+from spamicity.admin.doctor.checks import CHECKS, run_checks
+from spamicity.admin.doctor.findings import Level
+from spamicity.admin.mta.choice import add_mta_options, chosen_mta
 from spamicity.cli.options import print_json
-from spamicity.doctor.examination import CHECKS, examine
-from spamicity.doctor.findings import Level
-from spamicity.mta.choice import add_mta_options, chosen_mta
-from spamicity.text import printable
+from spamicity.util.text import printable
 
-_LONGEST_LINE = 2000
+_MAX_LINE_LENGTH = 2000
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -35,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    findings = list(examine(args.config, partial(chosen_mta, args), args.skip))
+    findings = list(run_checks(args.config, partial(chosen_mta, args), args.skip))
     faults = [(name, finding) for name, finding in findings if finding.level]
     worst = max((finding.level for _, finding in faults), default=Level.OK)
     if not args.json and (faults or not args.quiet):
@@ -45,7 +45,7 @@ def run(args: Namespace) -> int:
         if args.json:
             print_json({"check": name, "level": level.name.lower(), "text": text, "fix": fix})
             continue
-        print(f"{level.name if level else 'ok':9}{name:15}{printable(text, _LONGEST_LINE)}")
+        print(f"{level.name if level else 'ok':9}{name:15}{printable(text, _MAX_LINE_LENGTH)}")
         for number, line in enumerate(fix):
-            print(f"{'' if number else 'fix:':>23} {printable(line, _LONGEST_LINE)}")
+            print(f"{'' if number else 'fix:':>23} {printable(line, _MAX_LINE_LENGTH)}")
     return int(worst)

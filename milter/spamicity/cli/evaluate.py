@@ -13,14 +13,14 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from spamicity.bayes.costs import Action
+from spamicity.classifier.costs import Action
 from spamicity.cli.options import add_labelled_mail, labelled_mail
-from spamicity.errors import SpamicityError
-from spamicity.learning.evaluation.figures import Rate, misordered, per_week, rates, warm_up_end
-from spamicity.learning.evaluation.samples import Sample, from_ledger, from_sources
-from spamicity.learning.evaluation.trial import Pupil, Result, by_date, online, split
+from spamicity.evaluation.figures import Rate, misordered, per_week, rates, warm_up_end
+from spamicity.evaluation.samples import Sample, from_ledger, from_sources
+from spamicity.evaluation.simulation import Result, Simulator, by_date, online, split
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings
+from spamicity.util.errors import SpamicityError
 
 _WARM_UP = 200  # Of each class.
 _ENOUGH = {"ham": 1000, "spam": 300}  # With fewer, the usual rates of error cannot be told from none.
@@ -59,7 +59,7 @@ def run(args: Namespace) -> None:
         if not output.parent.is_dir():
             raise SpamicityError(f"{output}: there is no folder {output.parent}")
     samples = _samples(args, settings)
-    pupil = Pupil(settings, args.noise)
+    simulator = Simulator(settings, args.noise)
     spam = sum(sample.is_spam for sample in samples)
     scarcer = min(spam, len(samples) - spam)
     if not scarcer:
@@ -67,12 +67,12 @@ def run(args: Namespace) -> None:
     print(f"{len(samples) - spam} ham and {spam} spam, with the {settings.model.kind} model.")
     if args.split is None:
         each_class = _WARM_UP if scarcer >= 2 * _WARM_UP else min(settings.stages.tag_after, scarcer // 2)
-        results = online(pupil, samples, each_class if args.mistakes_only else None)
+        results = online(simulator, samples, each_class if args.mistakes_only else None)
         warm_up = warm_up_end(results, each_class)
         learned = "learned if it was a mistake" if args.mistakes_only else "learned"
         print(f"Each was scored, then {learned}. Counting starts after {each_class} of each class.")
     else:
-        results, warm_up = split(pupil, samples, args.split), 0
+        results, warm_up = split(simulator, samples, args.split), 0
         if not 0 < len(results) < len(samples):
             raise SpamicityError(
                 f"--split {args.split:g} leaves nothing to {'learn' if results else 'score'}"
@@ -81,11 +81,11 @@ def run(args: Namespace) -> None:
     if args.results:
         args.results.write_text("".join(map(_line, results)))
     _print_mistakes(results[warm_up:], settings, _volumes(samples, args.per_week))
-    standing = pupil.judge.standing
-    print(f"The model ended at the stage `{standing.stage}`: {standing.reason}.")
-    _print_suspects(pupil, samples)
+    stage_status = simulator.judge.stage_status
+    print(f"The model ended at the stage `{stage_status.stage}`: {stage_status.reason}.")
+    _print_suspects(simulator, samples)
     if args.report:
-        from spamicity.learning.report import write_report
+        from spamicity.evaluation.report import write_report
 
         write_report(args.report, results, settings.costs, warm_up)
         print(f"\nThe report is in {args.report}")
@@ -139,9 +139,9 @@ def _columns(rate: Rate, volume: float | None) -> str:
     return f"{f'{rate.wrong} of {rate.of}':>15}{rate.share:9.2%}{f'{low:.2%} to {high:.2%}':>20}{weekly:>9}"
 
 
-def _print_suspects(pupil: Pupil, samples: Sequence[Sample]) -> None:
+def _print_suspects(simulator: Simulator, samples: Sequence[Sample]) -> None:
     against = [
-        (-score if sample.is_spam else score, sample) for sample, score in pupil.second_thoughts(samples)
+        (-score if sample.is_spam else score, sample) for sample, score in simulator.second_thoughts(samples)
     ]
     suspects = sorted((each for each in against if each[0] >= _SUSPECT_FROM), key=lambda each: -each[0])
     if suspects:

@@ -10,12 +10,12 @@ from collections.abc import Sequence
 
 from spamicity.cli.options import print_json
 from spamicity.cli.score import verdict_fields
-from spamicity.errors import SpamicityError
-from spamicity.learning.serving import serving_model
-from spamicity.learning.sources import find_messages
-from spamicity.scan import Clue, Scanner
+from spamicity.filtering.scan import Clue, Scanner
+from spamicity.mailboxes.sources import find_messages
 from spamicity.settings.load import load_settings
-from spamicity.text import printable
+from spamicity.training.loading import load_model
+from spamicity.util.errors import SpamicityError
+from spamicity.util.text import printable
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -29,7 +29,7 @@ def run(args: Namespace) -> None:
     sources = find_messages(args.path)
     if len(sources) != 1:
         raise SpamicityError(f"{args.path} has {len(sources)} messages; `explain` takes one")
-    scanner = Scanner(serving_model(settings), settings)
+    scanner = Scanner(load_model(settings), settings)
     scan = sources[0].use(scanner.scan)
     verdict, evidence = scan.verdict, scan.evidence
     clues = [
@@ -53,7 +53,7 @@ def run(args: Namespace) -> None:
         f"{verdict.label}, so {verdict.action}: score {verdict.score:.3f} "
         f"(probability {verdict.probability:.4f}), spam from {verdict.required:.3f}"
     )
-    print(f"stage {verdict.stage}: {scanner.judge.standing.reason}")
+    print(f"stage {verdict.stage}: {scanner.judge.stage_status.reason}")
     print_clues([clue for clue in clues[: max(0, args.top)] if clue[1]], verdict.score)
 
 

@@ -15,16 +15,16 @@ from io import BufferedReader, BytesIO
 from itertools import chain
 from typing import IO
 
-from spamicity import log
-from spamicity.bayes.costs import Action
-from spamicity.bayes.judge import Verdict
-from spamicity.errors import describe
-from spamicity.learning.serving import serving_model
-from spamicity.marks import verdict_headers
-from spamicity.rewrite import blocks_of, marked
-from spamicity.scan import Scanner
+from spamicity.classifier.costs import Action
+from spamicity.classifier.thresholds import Verdict
+from spamicity.filtering.headers import verdict_headers
+from spamicity.filtering.scan import Scanner
+from spamicity.mail.rewrite import blocks_of, rewrite_message
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings
+from spamicity.training.loading import load_model
+from spamicity.util import log
+from spamicity.util.errors import describe
 
 MEMORY_LIMIT = 4 * 1024 * 1024  # A larger message waits in a temporary file.
 
@@ -49,16 +49,16 @@ def run(args: Namespace) -> None:
     tag = None if shadow or action is Action.PASS else settings.subject_tag
     headers = verdict_headers(verdict, action, shadow, note)
     message.seek(0)
-    sys.stdout.buffer.writelines(chain(marked(message, headers, not shadow, tag), unkept))
+    sys.stdout.buffer.writelines(chain(rewrite_message(message, headers, not shadow, tag), unkept))
 
 
 def _decide(message: IO[bytes], settings: Settings, recipient: str) -> tuple[Action, Verdict, str]:
-    scanner = Scanner(serving_model(settings), settings)
+    scanner = Scanner(load_model(settings), settings)
     scan = scanner.scan(message)
     if not settings.policies:
         return scan.verdict.action, scan.verdict, ""
-    from spamicity.daemon.delivered import decision_for, mail_of
-    from spamicity.daemon.policy import Policies
+    from spamicity.filtering.delivered import decision_for, mail_of
+    from spamicity.filtering.policy import Policies
 
     mail = mail_of(message, 0, os.fsencode(recipient), settings.site.relays)
     decision = decision_for(mail, Policies(settings), scanner, scan)

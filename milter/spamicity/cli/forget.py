@@ -7,11 +7,10 @@ examples:
 from argparse import ArgumentParser, Namespace
 
 from spamicity.cli.options import PATH_HELP, tally
-from spamicity.learning.sources import find_messages
-from spamicity.learning.trainer import training
-from spamicity.message.canonical import canonical
-from spamicity.message.identity import identity
+from spamicity.mail.canonical import canonical, identity
+from spamicity.mailboxes.sources import find_messages
 from spamicity.settings.load import load_settings
+from spamicity.training.trainer import training
 
 
 def configure(parser: ArgumentParser) -> None:

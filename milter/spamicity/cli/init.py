@@ -14,13 +14,13 @@ from pathlib import Path
 
 import yaml
 
-from spamicity import files
-from spamicity.errors import SpamicityError, describe
-from spamicity.layout import ADD_USER, DATA, SERVICE_USER, STATE_DIR, account, user_name
-from spamicity.mta.choice import add_mta_options, chosen_mta
-from spamicity.mta.instructions import Installation, instructions
-from spamicity.mta.postfix import Postfix
+from spamicity.admin.mta.choice import add_mta_options, chosen_mta
+from spamicity.admin.mta.instructions import Installation, instructions
+from spamicity.admin.mta.postfix import Postfix
 from spamicity.settings.load import DEFAULT_PATH, load_settings, settings_path
+from spamicity.util import files
+from spamicity.util.errors import SpamicityError, describe
+from spamicity.util.layout import ADD_USER, DATA, SERVICE_USER, STATE_DIR, account, user_name
 
 
 def configure(parser: ArgumentParser) -> None:

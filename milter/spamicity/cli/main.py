@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import NoReturn
 
 from spamicity import __version__
-from spamicity.errors import SpamicityError, describe
-from spamicity.text import printable
+from spamicity.util.errors import SpamicityError, describe
+from spamicity.util.text import printable
 
 COMMANDS = {
     "demo": "see it work, in a scratch folder",

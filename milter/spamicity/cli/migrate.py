@@ -7,8 +7,8 @@ examples:
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 
+from spamicity.admin.backup.commands import MIGRATED, migrate, summary
 from spamicity.settings.load import load_settings
-from spamicity.transfer.moves import MIGRATED, migrate, summary
 
 _ENGINES = ("postgresql", "sqlite")
 

@@ -11,8 +11,8 @@ from typing import Any
 
 from msgspec import json
 
-from spamicity.errors import SpamicityError
-from spamicity.learning.sources import Source, find_messages, read_index
+from spamicity.mailboxes.sources import Source, find_messages, read_index
+from spamicity.util.errors import SpamicityError
 
 PATH_HELP = "a message, folder, Maildir or mbox, or - for standard input"
 _UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}

@@ -13,15 +13,15 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import asdict
 
-from spamicity import log
 from spamicity.cli import digest
 from spamicity.cli.options import local_time, moment, postmaster, print_json
-from spamicity.errors import SpamicityError
-from spamicity.message.address import address_key, normal_domain
-from spamicity.quarantine.vault import NotHeld, Vault
+from spamicity.mail.address import address_key, normal_domain
+from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.settings.load import load_settings
 from spamicity.store.held import Filter, State
-from spamicity.text import printable
+from spamicity.util import log
+from spamicity.util.errors import SpamicityError
+from spamicity.util.text import printable
 
 _SHOWN_BY_DEFAULT = 100
 
@@ -65,8 +65,8 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    with Vault(load_settings(args.config)) as vault:
-        return int(args.act(vault, args) or 0)
+    with Quarantine(load_settings(args.config)) as quarantine:
+        return int(args.act(quarantine, args) or 0)
 
 
 def _add_filters(parser: ArgumentParser) -> None:
@@ -83,11 +83,11 @@ def _filter(args: Namespace, state: State | None) -> Filter:
     return Filter(state, args.to, args.sender, args.search, args.since, args.until)
 
 
-def _list(vault: Vault, args: Namespace) -> None:
+def _list(quarantine: Quarantine, args: Namespace) -> None:
     state = None if args.state == "any" else State(args.state)
     wanted = _filter(args, state)
     limit = max(0, args.limit) if args.limit is not None else None if args.json else _SHOWN_BY_DEFAULT
-    messages = vault.index.find(wanted, limit)
+    messages = quarantine.index.find(wanted, limit)
     if args.json:
         for m in messages:
             print_json({**asdict(m), "recipients": m.recipients(state)})
@@ -102,11 +102,11 @@ def _list(vault: Vault, args: Namespace) -> None:
         print("No such mail is in the quarantine.", file=sys.stderr)
 
 
-def _show(vault: Vault, args: Namespace) -> None:
+def _show(quarantine: Quarantine, args: Namespace) -> None:
     from spamicity.quarantine.preview import preview
 
-    message = vault.message(args.id)
-    with vault.open(message.id) as (_, file):
+    message = quarantine.message(args.id)
+    with quarantine.open(message.id) as (_, file):
         if args.raw:
             if sys.stdout.isatty():
                 raise SpamicityError(
@@ -114,7 +114,7 @@ def _show(vault: Vault, args: Namespace) -> None:
                 )
             shutil.copyfileobj(file, sys.stdout.buffer)
             return
-        shown = preview(file, vault.settings.site)
+        shown = preview(file, quarantine.settings.site)
     print(f"{message.id}, held {local_time(message.held_at)} with score {message.score:.3f}")
     print(f"queue id {message.queue_id}")
     print(f"from <{message.sender}>")
@@ -128,16 +128,18 @@ def _show(vault: Vault, args: Namespace) -> None:
     )
 
 
-def _review(vault: Vault, args: Namespace) -> int:
+def _review(quarantine: Quarantine, args: Namespace) -> int:
     from spamicity.feedback.review import Result, review, teach_reviews
 
     if bool(args.ids) == args.all:
         raise SpamicityError("give either ids or --all")
-    ids = args.ids or [message.id for message in vault.index.find(_filter(args, State.HELD))]
+    ids = args.ids or [message.id for message in quarantine.index.find(_filter(args, State.HELD))]
     failed = False
     for id in ids:
         try:
-            for done in review(vault, id, _recipients(vault, id, args.to), args.new_state, postmaster()):
+            for done in review(
+                quarantine, id, _recipients(quarantine, id, args.to), args.new_state, postmaster()
+            ):
                 if done.result is Result.FAILED:
                     log.warning(done.problem)
                     failed = True
@@ -146,43 +148,43 @@ def _review(vault: Vault, args: Namespace) -> int:
         except NotHeld as error:
             log.warning(str(error))
             failed = True
-    teach_reviews(vault)
+    teach_reviews(quarantine)
     return failed
 
 
-def _recipients(vault: Vault, id: str, to: str | None) -> list[str]:
+def _recipients(quarantine: Quarantine, id: str, to: str | None) -> list[str]:
     if to and to.startswith("@"):
         return [
             each
-            for each in vault.message(id).copies
+            for each in quarantine.message(id).copies
             if address_key(each).endswith(f"@{normal_domain(to[1:])}")
         ] or [to]
     return [] if to is None else [printable(to)]
 
 
-def _purge(vault: Vault, args: Namespace) -> int:
+def _purge(quarantine: Quarantine, args: Namespace) -> int:
     from spamicity.quarantine.purge import purge
 
-    unreleased = _catch_up(vault)
-    days = vault.settings.quarantine.keep_days if args.days is None else args.days
-    count = purge(vault, days, args.unseen, spare=unreleased)
+    unreleased = _catch_up(quarantine)
+    days = quarantine.settings.quarantine.keep_days if args.days is None else args.days
+    count = purge(quarantine, days, args.unseen, spare=unreleased)
     if not args.quiet:
         print(f"Purged {count} messages.")
     return bool(unreleased)
 
 
-def _reindex(vault: Vault, args: Namespace) -> int:
-    unreleased = _catch_up(vault)
-    print(f"{vault.index.count(Filter())} messages are held.")
+def _reindex(quarantine: Quarantine, args: Namespace) -> int:
+    unreleased = _catch_up(quarantine)
+    print(f"{quarantine.index.count(Filter())} messages are held.")
     return bool(unreleased)
 
 
-def _catch_up(vault: Vault) -> set[str]:
+def _catch_up(quarantine: Quarantine) -> set[str]:
     """Returns the ids that wait in the ham subfolder, because their release failed."""
     from spamicity.feedback.review import Result, review_filed, teach_reviews
 
-    failures = [done for done in review_filed(vault) if done.result is Result.FAILED]
+    failures = [done for done in review_filed(quarantine) if done.result is Result.FAILED]
     for failure in failures:
         log.warning(failure.problem)
-    teach_reviews(vault)
+    teach_reviews(quarantine)
     return {failure.id for failure in failures}

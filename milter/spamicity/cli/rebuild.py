@@ -6,8 +6,8 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 
-from spamicity.learning.trainer import training
 from spamicity.settings.load import load_settings
+from spamicity.training.trainer import training
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -14,7 +14,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 from urllib.parse import quote
 
-from spamicity.errors import SpamicityError, describe
+from spamicity.util.errors import SpamicityError, describe
 
 _TIMEOUT = 8  # Dovecot kills its hook after 10 seconds.
 
@@ -48,10 +48,10 @@ def run(args: Namespace) -> None:
 
 def _address(args: Namespace) -> tuple[str, int]:
     from spamicity.settings.load import load_settings
-    from spamicity.settings.values import Address
+    from spamicity.settings.values import SocketAddress
 
     try:
-        address = Address(args.socket) if args.socket else load_settings(args.config).reports.listen
+        address = SocketAddress(args.socket) if args.socket else load_settings(args.config).reports.listen
     except ValueError as error:
         raise SpamicityError(f"--socket: {error}") from None
     if not address:

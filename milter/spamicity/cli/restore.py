@@ -8,8 +8,8 @@ examples:
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from spamicity.admin.backup.commands import restore, summary
 from spamicity.settings.load import load_settings
-from spamicity.transfer.moves import restore, summary
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -11,17 +11,17 @@ examples:
 import sys
 from argparse import ArgumentParser, Namespace
 
-from spamicity import log
 from spamicity.cli.options import local_time, tally
-from spamicity.errors import SpamicityError
-from spamicity.feedback.privileges import drop_privileges
-from spamicity.feedback.reader import folder_access
+from spamicity.feedback.folders.reader import folder_access
 from spamicity.feedback.retrain import retrain
-from spamicity.feedback.undo import roll_back
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings
+from spamicity.training.undo import roll_back
+from spamicity.util import log
+from spamicity.util.errors import SpamicityError
+from spamicity.util.privileges import drop_privileges
 
-_MOST_PROBLEMS = 50
+_MAX_PROBLEMS = 50
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -44,10 +44,10 @@ def run(args: Namespace) -> int:
     with folder_access(settings.retrain) as access:
         drop_privileges(settings.state_dir)
         done = retrain(settings, access, args.dry_run, args.force)
-    for problem in done.problems[:_MOST_PROBLEMS]:
+    for problem in done.problems[:_MAX_PROBLEMS]:
         log.warning(problem)
-    if len(done.problems) > _MOST_PROBLEMS:
-        log.warning(f"and {len(done.problems) - _MOST_PROBLEMS} more problems")
+    if len(done.problems) > _MAX_PROBLEMS:
+        log.warning(f"and {len(done.problems) - _MAX_PROBLEMS} more problems")
     if args.verbose or (not args.quiet and (args.dry_run or sys.stdout.isatty())):
         print(
             "A dry run, so nothing is changed."

@@ -12,15 +12,15 @@ from pathlib import Path
 
 from msgspec import json
 
-from spamicity import log
-from spamicity.bayes.judge import Verdict
+from spamicity.classifier.thresholds import Verdict
 from spamicity.cli.options import PATH_HELP
-from spamicity.errors import describe
-from spamicity.learning.serving import serving_model
-from spamicity.learning.sources import Source, find_messages, read_index
-from spamicity.parallel import ordered_map
-from spamicity.scan import Scanner
+from spamicity.filtering.scan import Scanner
+from spamicity.mailboxes.sources import Source, find_messages, read_index
 from spamicity.settings.load import load_settings
+from spamicity.training.loading import load_model
+from spamicity.util import log
+from spamicity.util.errors import describe
+from spamicity.util.parallel import ordered_map
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -34,7 +34,7 @@ def run(args: Namespace) -> int:
     sources = [source for _, source in read_index(args.index)] if args.index else []
     for path in args.paths or ([] if args.index else ["-"]):
         sources += find_messages(path)
-    scanner = Scanner(serving_model(settings), settings)
+    scanner = Scanner(load_model(settings), settings)
     status = 0
     with open(sys.stdout.fileno(), "wb", closefd=False) as output:  # Buffered, whatever the environment says.
         for line, failure in ordered_map(partial(_line, scanner, args.json), sources):

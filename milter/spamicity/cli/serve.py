@@ -5,10 +5,13 @@ examples:
 """
 
 from argparse import ArgumentParser, Namespace
+from contextlib import AbstractAsyncContextManager
 from functools import partial
+from socket import socket
 
 from spamicity.daemon.supervisor import Supervisor
 from spamicity.settings.load import load_settings
+from spamicity.settings.schema import Settings
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -16,4 +19,10 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    Supervisor(partial(load_settings, args.config)).run()
+    Supervisor(partial(load_settings, args.config), _serve_web).run()
+
+
+def _serve_web(settings: Settings, listener: socket) -> AbstractAsyncContextManager[None]:
+    from spamicity.web.server import serve  # It is slow to import, and most workers never need it.
+
+    return serve(settings, listener)

@@ -7,9 +7,9 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 
+from spamicity.admin.status import UNCOMPILED, Status, status_of
 from spamicity.cli.options import local_time, print_json
 from spamicity.settings.load import load_settings
-from spamicity.status import UNCOMPILED, Status, status_of
 
 
 def configure(parser: ArgumentParser) -> None:

@@ -9,19 +9,18 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from functools import partial
 
-from spamicity import log
-from spamicity.bayes.judge import Judge
-from spamicity.bayes.lessons import Trust
+from spamicity.classifier.lessons import Trust
+from spamicity.classifier.thresholds import Judge
 from spamicity.cli.options import add_labelled_mail, labelled_mail, postmaster, tally
-from spamicity.errors import SpamicityError
-from spamicity.learning.intake import EmptyMessage, lesson_content
-from spamicity.learning.sources import Source
-from spamicity.learning.trainer import Teaching, training
-from spamicity.message.canonical import Site
-from spamicity.message.identity import identity
-from spamicity.parallel import ordered_map
-from spamicity.progress import progress
+from spamicity.mail.canonical import Site, identity
+from spamicity.mailboxes.content import EmptyMessage, lesson_content
+from spamicity.mailboxes.sources import Source
 from spamicity.settings.load import load_settings
+from spamicity.training.trainer import LabelledMessage, training
+from spamicity.util import log
+from spamicity.util.errors import SpamicityError
+from spamicity.util.parallel import ordered_map
+from spamicity.util.progress import progress
 
 _HAND_PICKED = 5  # So few messages were each looked at, so their labels are not doubted.
 
@@ -41,20 +40,20 @@ def run(args: Namespace) -> int:
     trust = Trust.CERTAIN if len(mail) <= _HAND_PICKED else Trust.FILED
     skipped: list[SpamicityError] = []
 
-    def teachings() -> Iterator[Teaching]:
+    def teachings() -> Iterator[LabelledMessage]:
         readings = ordered_map(partial(_read, settings.site), [source for _, source in mail])
         for (is_spam, _), reading in zip(mail, progress(readings, len(mail), "reading"), strict=True):
             if isinstance(reading, SpamicityError):
                 log.warning(f"skipped {reading}")
                 skipped.append(reading)
             else:
-                yield Teaching(reading[0], is_spam, trust, "train", args.by, reading[1])
+                yield LabelledMessage(reading[0], is_spam, trust, "train", args.by, reading[1])
 
     with training(settings) as trainer:
         outcomes = trainer.teach(teachings(), explicit=True)
         model = trainer.model
     ham, spam = model.lessons
-    stage = Judge(model, settings.costs, settings.stages).standing.stage
+    stage = Judge(model, settings.costs, settings.stages).stage_status.stage
     print(f"{tally(outcomes)}. The model has {ham} ham and {spam} spam (stage: {stage}).")
     return int(not all(isinstance(error, EmptyMessage) for error in skipped))
 

@@ -10,15 +10,15 @@ examples:
 from argparse import ArgumentParser, Namespace
 
 from spamicity.cli.options import moment
-from spamicity.errors import SpamicityError
-from spamicity.feedback.inbox import deliver_reports
+from spamicity.feedback.reports import deliver_reports
 from spamicity.feedback.review import deliver_reviews
-from spamicity.feedback.undo import selection, shares, undo
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.load import load_settings
-from spamicity.store.database import PATIENCE, exists
+from spamicity.store.database import LOCK_TIMEOUT, exists
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import LEDGER
+from spamicity.training.undo import selection, shares, undo
+from spamicity.util.errors import SpamicityError
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -37,8 +37,8 @@ def run(args: Namespace) -> None:
     found = []
     if not args.dry_run:
         deliver_reports(settings)  # What is still on its way must be taken back too.
-        with Vault(settings) as vault:
-            deliver_reviews(vault, PATIENCE)
+        with Quarantine(settings) as quarantine:
+            deliver_reviews(quarantine, LOCK_TIMEOUT)
         found = undo(settings, chosen)
     elif exists(settings, LEDGER):
         with Ledger(settings) as ledger:

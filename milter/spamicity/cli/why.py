@@ -8,14 +8,14 @@ from argparse import ArgumentParser, Namespace
 
 from spamicity.cli.explain import print_clues
 from spamicity.cli.options import local_time
-from spamicity.errors import SpamicityError
 from spamicity.settings.load import load_settings
 from spamicity.store.database import exists
 from spamicity.store.history import History
 from spamicity.store.schema import HISTORY
-from spamicity.text import printable
+from spamicity.util.errors import SpamicityError
+from spamicity.util.text import printable
 
-_MOST_WITH_ONE_ID = 5  # MTAs use short queue ids again.
+_MAX_WITH_ONE_ID = 5  # MTAs use short queue ids again.
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(args: Namespace) -> None:
     records = []
     if exists(settings, HISTORY):
         with History(settings) as history:
-            records = history.find("queue_id IN (?, ?)", [queue_id, queue_id.upper()], _MOST_WITH_ONE_ID)
+            records = history.find("queue_id IN (?, ?)", [queue_id, queue_id.upper()], _MAX_WITH_ONE_ID)
     if not records:
         raise SpamicityError(f"no verdict on {queue_id} in the last {settings.history.keep_days:g} days")
     for record in records:

@@ -1,36 +1,40 @@
 """What a scanning worker's protocols share."""
 
 import time
+from functools import partial
 from typing import IO
 
-from spamicity import log
-from spamicity.bayes.model import Model
+from spamicity.classifier.model import Model
 from spamicity.daemon.counters import Counters
-from spamicity.daemon.deadline import Deadline, DeadlineExceeded, plain_start
-from spamicity.daemon.follower import Follower
-from spamicity.daemon.journal import Journal
-from spamicity.daemon.policy import Policies
-from spamicity.daemon.retries import Retries
+from spamicity.daemon.model_reloader import ModelReloader
+from spamicity.daemon.recorder import VerdictRecorder
+from spamicity.daemon.servers.retries import Retries
 from spamicity.daemon.setup_reader import SetupReader
-from spamicity.errors import SpamicityError
-from spamicity.message.tokenset import TokenSet
-from spamicity.scan import Scan, Scanner
+from spamicity.filtering.deadline import Deadline, DeadlineExceeded, plain_start
+from spamicity.filtering.policy import Policies
+from spamicity.filtering.scan import Scan, Scanner
 from spamicity.settings.schema import Settings
+from spamicity.tokenizer.tokenset import TokenSet
+from spamicity.training.tokenizing import tokenize_for
+from spamicity.util import log
+from spamicity.util.errors import SpamicityError
 
 
 class Context:
-    def __init__(self, settings: Settings, counters: Counters, follower: Follower, retries: Retries) -> None:
+    def __init__(
+        self, settings: Settings, counters: Counters, reloader: ModelReloader, retries: Retries
+    ) -> None:
         self.settings = settings
         self.counters = counters
-        self.follower = follower
+        self.reloader = reloader
         self.retries = retries
         self.setup_reader = SetupReader(settings)
         self.policies = Policies(settings)
-        self.journal = Journal(settings, counters)
+        self.recorder = VerdictRecorder(settings, counters)
         self.deadline = Deadline()
 
     def scanner(self) -> Scanner:
-        if scanner := self.follower.scanner:
+        if scanner := self.reloader.scanner:
             return scanner
         raise SpamicityError("there is no model until its snapshot is rebuilt from the ledger")
 
@@ -42,8 +46,8 @@ class Context:
 
     def _tokenize_in_time(self, model: Model, content: bytes) -> TokenSet:
         try:
-            return self.deadline.run(model.tokenize, content)
+            return self.deadline.run(partial(tokenize_for, model), content)
         except DeadlineExceeded:
             log.warning("a message took too long to read, so it is judged by its start as plain text")
             self.counters.add("partial_scans")
-        return self.deadline.run(model.tokenize, plain_start(content))
+        return self.deadline.run(partial(tokenize_for, model), plain_start(content))

@@ -5,9 +5,9 @@ import time
 from bisect import bisect_left
 from typing import NamedTuple
 
-from spamicity.bayes.costs import Action
+from spamicity.classifier.costs import Action
 
-MOST_PROCESSES = 512
+MAX_PROCESSES = 512
 SCAN_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0)  # A histogram's upper bounds.
 
 NAMES = (
@@ -27,7 +27,7 @@ NAMES = (
     # How a scanner stands, as of the first.
     "scanner_seen",
     "has_model",
-    "failing_chores",
+    "failing_tasks",
 )
 _COLUMNS = {name: column for column, name in enumerate(NAMES)}
 _FIRST_BUCKET = _COLUMNS["scan_seconds"] + 1
@@ -36,12 +36,12 @@ _SILENT_TOO_LONG = 10
 
 class ScannerState(NamedTuple):
     has_model: bool
-    failing_chores: int
+    failing_tasks: int
 
 
 class Counters:
     def __init__(self) -> None:
-        self._cells = memoryview(mmap.mmap(-1, 8 * len(NAMES) * MOST_PROCESSES)).cast("d")
+        self._cells = memoryview(mmap.mmap(-1, 8 * len(NAMES) * MAX_PROCESSES)).cast("d")
         self._row_start = 0
 
     def use_row(self, row: int) -> None:
@@ -80,7 +80,7 @@ class Counters:
         """None from a scanner that takes no more connections."""
         if state:
             self._set("has_model", state.has_model)
-            self._set("failing_chores", state.failing_chores)
+            self._set("failing_tasks", state.failing_tasks)
         self._set("scanner_seen", time.monotonic() if state else 0)
 
     def live_scanners(self) -> list[ScannerState]:

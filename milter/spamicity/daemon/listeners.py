@@ -7,12 +7,12 @@ import socket
 import stat
 from contextlib import suppress
 
-from spamicity import log
 from spamicity.daemon import systemd
-from spamicity.errors import SpamicityError
 from spamicity.settings.listeners import Listener
 from spamicity.settings.schema import Settings
-from spamicity.settings.values import Address
+from spamicity.settings.values import SocketAddress
+from spamicity.util import log
+from spamicity.util.errors import SpamicityError
 
 NAMES = ("milter", "spamd", "reports", "web", "metrics")
 BACKLOG = 4096
@@ -23,7 +23,7 @@ Sockets = dict[str, socket.socket]
 class Listeners:
     def __init__(self) -> None:
         self._inherited = systemd.inherited_sockets(NAMES)
-        self._bound: dict[Address, socket.socket] = {}
+        self._bound: dict[SocketAddress, socket.socket] = {}
 
     def open(self, settings: Settings) -> Sockets:
         """The sockets for these settings, by name. If one fails, those in use stay as they were."""
@@ -49,7 +49,7 @@ class Listeners:
     def close(self) -> None:
         self._close(set(self._bound))
 
-    def _close(self, addresses: set[Address]) -> None:
+    def _close(self, addresses: set[SocketAddress]) -> None:
         for address in addresses:
             self._bound.pop(address).close()
             if address.path:
@@ -57,7 +57,7 @@ class Listeners:
                     os.unlink(address.path)
 
 
-def _bind(name: str, address: Address) -> socket.socket:
+def _bind(name: str, address: SocketAddress) -> socket.socket:
     try:
         if not address.path:
             family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
@@ -86,7 +86,7 @@ def _remove_if_stale(path: str) -> None:
             log.info(f"replaced the stale socket {path}")
 
 
-def _set_access(name: str, address: Address, listener: Listener) -> None:
+def _set_access(name: str, address: SocketAddress, listener: Listener) -> None:
     if not address.path:
         return
     if listener.socket_group:

@@ -3,11 +3,11 @@
 import time
 from pathlib import Path
 
-from spamicity import log
-from spamicity.errors import SpamicityError, describe
-from spamicity.mta.choice import configured_mta
-from spamicity.mta.setup import Setup, read_setup
+from spamicity.admin.mta.choice import configured_mta
+from spamicity.admin.mta.setup import Setup, read_setup
 from spamicity.settings.schema import Settings
+from spamicity.util import log
+from spamicity.util.errors import SpamicityError, describe
 
 _READ_EVERY = 600  # Seconds. A change to the MTA's files is noticed sooner.
 _RETRY_AFTER = 15

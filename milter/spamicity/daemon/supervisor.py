@@ -17,17 +17,18 @@ from typing import NamedTuple, NoReturn
 
 import uvloop
 
-from spamicity import __version__, files, log
-from spamicity.daemon import keeper, scanning, systemd
-from spamicity.daemon.counters import MOST_PROCESSES, Counters
+from spamicity import __version__
+from spamicity.daemon import maintenance_worker, systemd
+from spamicity.daemon import scan_worker as scanning
+from spamicity.daemon.counters import MAX_PROCESSES, Counters
 from spamicity.daemon.listeners import Listeners, Sockets
-from spamicity.daemon.retries import Retries
-from spamicity.daemon.startup import prepare_state
-from spamicity.daemon.statewatch import StateWatch
-from spamicity.daemon.worker import RETIRE, Assignment
-from spamicity.errors import SpamicityError, describe, panics_as_errors
+from spamicity.daemon.servers.retries import Retries
+from spamicity.daemon.state_folder import StateWatch, prepare_state
+from spamicity.daemon.worker import RETIRE, WebServer, WorkerConfig
 from spamicity.settings.schema import Settings
 from spamicity.store.snapshot import Snapshot
+from spamicity.util import files, log
+from spamicity.util.errors import SpamicityError, describe, panics_as_errors
 
 STUCK_AFTER = 60  # Seconds without a heartbeat.
 _RESTART_PAUSE = 1.0  # After a worker that died young.
@@ -36,12 +37,12 @@ _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 
 class Role(NamedTuple):
     name: str
-    main: Callable[[Assignment], Coroutine[None, None, None]]
+    main: Callable[[WorkerConfig], Coroutine[None, None, None]]
     services: tuple[str, ...]
 
 
 SCANNER = Role("scanner", scanning.scan_mail, scanning.SERVICES)
-KEEPER = Role("keeper", keeper.keep_house, keeper.SERVICES)
+MAINTENANCE_WORKER = Role("keeper", maintenance_worker.run_maintenance, maintenance_worker.SERVICES)
 
 
 @dataclass
@@ -56,7 +57,8 @@ class Worker:
 
 
 class Supervisor:
-    def __init__(self, load_settings: Callable[[], Settings]) -> None:
+    def __init__(self, load_settings: Callable[[], Settings], serve_web: WebServer) -> None:
+        self._serve_web = serve_web
         self._load_settings = load_settings
         self._listeners = Listeners()
         self._counters = Counters()
@@ -125,7 +127,7 @@ class Supervisor:
     def _reload(self, get_settings: Callable[[], Settings]) -> None:
         systemd.notify("RELOADING=1", f"MONOTONIC_USEC={time.monotonic_ns() // 1000}")
         try:
-            if len(self._workers) > MOST_PROCESSES // 2:
+            if len(self._workers) > MAX_PROCESSES // 2:
                 raise SpamicityError("too many earlier workers still have connections open")
             with panics_as_errors():
                 self._configure(get_settings())
@@ -186,7 +188,7 @@ class Supervisor:
             systemd.notify("WATCHDOG=1")
         if self._stopping or now < self._next_start:
             return
-        for role, count in (SCANNER, self._settings.workers), (KEEPER, 1):
+        for role, count in (SCANNER, self._settings.workers), (MAINTENANCE_WORKER, 1):
             for _ in range(
                 count - sum(each.role is role and not each.retired for each in self._workers.values())
             ):
@@ -203,7 +205,7 @@ class Supervisor:
         systemd.notify("READY=1")
 
     def _start(self, role: Role) -> None:
-        row = min(set(range(1, MOST_PROCESSES)) - {worker.row for worker in self._workers.values()})
+        row = min(set(range(1, MAX_PROCESSES)) - {worker.row for worker in self._workers.values()})
         ours, theirs = socket.socketpair()
         # Until the worker has its own handlers, signals to it must wait.
         mask = signal.pthread_sigmask(signal.SIG_BLOCK, [*_SIGNALS, RETIRE])
@@ -235,8 +237,14 @@ class Supervisor:
             files.pin(self._state_watch.originals)
             uvloop.run(
                 role.main(
-                    Assignment(
-                        self._settings, sockets, self._counters, self._retries, lifeline, self._unsaved
+                    WorkerConfig(
+                        self._settings,
+                        sockets,
+                        self._counters,
+                        self._retries,
+                        self._serve_web,
+                        lifeline,
+                        self._unsaved,
                     )
                 )
             )

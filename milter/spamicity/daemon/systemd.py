@@ -5,7 +5,7 @@ import socket
 from collections.abc import Sequence
 from contextlib import suppress
 
-from spamicity.errors import SpamicityError
+from spamicity.util.errors import SpamicityError
 
 _FIRST_DESCRIPTOR = 3
 

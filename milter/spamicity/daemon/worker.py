@@ -6,17 +6,17 @@ import signal
 import socket
 import threading
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import AbstractAsyncContextManager, suppress
 from typing import NamedTuple
 
-from spamicity import log
 from spamicity.daemon.counters import Counters
 from spamicity.daemon.listeners import Sockets
-from spamicity.daemon.retries import Retries
-from spamicity.errors import describe, panics_as_errors
+from spamicity.daemon.servers.retries import Retries
 from spamicity.settings.schema import Settings
 from spamicity.store.snapshot import Snapshot
-from spamicity.threads import WatchedExecutor, longest_job
+from spamicity.util import log
+from spamicity.util.errors import describe, panics_as_errors
+from spamicity.util.threads import WatchedExecutor, longest_job
 
 RETIRE = signal.SIGUSR1  # Take no new connections, and finish the open ones at leisure.
 # A thread whose job has run for this many seconds fails the health check.
@@ -25,18 +25,23 @@ SLOW_JOB_SECONDS = 300
 MAX_JOB_SECONDS = 900
 
 
-class Assignment(NamedTuple):
+# It serves the web page on a socket for as long as its context lasts.
+WebServer = Callable[[Settings, socket.socket], AbstractAsyncContextManager[None]]
+
+
+class WorkerConfig(NamedTuple):
     settings: Settings
     sockets: Sockets
     counters: Counters
     retries: Retries
+    serve_web: WebServer
     lifeline: socket.socket  # We write once ready; it ends when the supervisor does.
     unsaved: Snapshot | None  # The model, if the disk would not take its snapshot.
 
 
-class Life:
-    def __init__(self, assignment: Assignment) -> None:
-        self._assignment = assignment
+class WorkerLifecycle:
+    def __init__(self, config: WorkerConfig) -> None:
+        self._config = config
         self.leaving = asyncio.Event()
         self.in_a_hurry = False
         loop = asyncio.get_running_loop()
@@ -44,7 +49,7 @@ class Life:
         loop.add_signal_handler(signal.SIGTERM, self._hurry)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         # With the supervisor killed, its successor needs our sockets at once.
-        loop.add_reader(assignment.lifeline, os._exit, 1)
+        loop.add_reader(config.lifeline, os._exit, 1)
         loop.set_default_executor(WatchedExecutor(thread_name_prefix="handling mail"))
         self._gave_up = False
         threading.excepthook = self._on_thread_death
@@ -52,7 +57,7 @@ class Life:
 
     def ready(self) -> None:
         with suppress(BrokenPipeError):  # The supervisor was killed, and we are about to follow.
-            self._assignment.lifeline.send(b"!")
+            self._config.lifeline.send(b"!")
 
     def every(self, seconds: float, work: Callable[[], object]) -> None:
         """Run `work` on the event loop, now and at each interval, even after it has failed."""
@@ -68,10 +73,10 @@ class Life:
         if seconds > MAX_JOB_SECONDS:
             self._give_up(f"the thread for {name} has been stuck for {seconds:.0f} seconds")
         elif seconds > SLOW_JOB_SECONDS:
-            self._assignment.counters.report_thread_trouble()
+            self._config.counters.report_thread_trouble()
         # A stuck thread may keep us from exiting. Without a heartbeat, the supervisor kills us.
         if not self._gave_up:
-            self._assignment.counters.beat()
+            self._config.counters.beat()
 
     def _on_thread_death(self, death: threading.ExceptHookArgs) -> None:
         name = death.thread.name if death.thread else "unknown work"
@@ -80,8 +85,8 @@ class Life:
     def _give_up(self, reason: str) -> None:
         if not self._gave_up:
             self._gave_up = True
-            self._assignment.counters.report_thread_trouble()
-            self._assignment.counters.give_up()
+            self._config.counters.report_thread_trouble()
+            self._config.counters.give_up()
             log.warning(f"{reason}, so the worker {os.getpid()} is being replaced")
 
     def _hurry(self) -> None:

@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.message import Message
 
-from spamicity.errors import SpamicityError
-from spamicity.message.canonical import HEAD_LIMIT
-from spamicity.message.fields import LONGEST_VALUE, Head, decoded
-from spamicity.text import readable
+from spamicity.mail.canonical import HEAD_LIMIT
+from spamicity.mail.headers import MAX_VALUE_LENGTH, Headers, decoded
+from spamicity.util.errors import SpamicityError
+from spamicity.util.text import readable
 
 MAX_PARTS = 500
 MAX_DEPTH = 10
@@ -21,7 +21,7 @@ _LOGIN = re.compile(rb"\n[ \t]+\(Authenticated sender: ([^\r\n]+)\)\r?\n[ \t]+by
 
 def login_of(message: bytes) -> str | None:
     """Only the topmost Received field is our own MTA's. All below it is the sender's claim."""
-    head = Head(message[:HEAD_LIMIT])
+    head = Headers(message[:HEAD_LIMIT])
     ours = next(iter(head.named(b"received")), b"")
     login = _LOGIN.search(ours)
     return readable(login[1]) if login else None
@@ -49,11 +49,11 @@ def _parts(part: memoryview, default_type: str, depth: int) -> Iterator[tuple[Me
     """Yields the MIME fields and the body of `part`, and then of each part of a multipart."""
     if depth > MAX_DEPTH:
         raise SpamicityError(f"A report's MIME parts may be nested at most {MAX_DEPTH} deep")
-    head, fields = Head(bytes(part[:HEAD_LIMIT])), Message()
+    head, fields = Headers(bytes(part[:HEAD_LIMIT])), Message()
     fields.set_default_type(default_type)
     for name in "content-type", "content-disposition", "content-transfer-encoding":
         if value := head.value(name.encode()):
-            fields[name] = b";".join(value[:LONGEST_VALUE].split(b";")[:_MAX_PARAMETERS]).decode("latin-1")
+            fields[name] = b";".join(value[:MAX_VALUE_LENGTH].split(b";")[:_MAX_PARAMETERS]).decode("latin-1")
     blank_line = re.match(rb"\r?\n", part[head.end :])
     body = part[head.end + (blank_line.end() if blank_line else 0) :]
     yield fields, body

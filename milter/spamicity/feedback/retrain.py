@@ -8,21 +8,21 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import chain
 
-from spamicity.feedback.ageing import age_out, erase_retired
-from spamicity.feedback.bookmarks import Rereading
-from spamicity.feedback.exam import Exam
-from spamicity.feedback.guesses import Guesses, ripe_before
-from spamicity.feedback.harvest import Harvest
-from spamicity.feedback.inbox import deliver_reports
-from spamicity.feedback.reader import FolderAccess, FolderReader
+from spamicity.feedback.auto_learning import AutoLearner, ripe_before
+from spamicity.feedback.folders.bookmarks import Rereading
+from spamicity.feedback.folders.reader import FolderAccess, FolderReader
+from spamicity.feedback.folders.scan import FolderScan
+from spamicity.feedback.folders.spool import Spool, fill_spools
+from spamicity.feedback.reports import deliver_reports
 from spamicity.feedback.review import Result, deliver_reviews, review_filed
-from spamicity.feedback.spool import Spool, fill_spools
-from spamicity.feedback.undo import Selection, Share, shares
-from spamicity.learning.trainer import Outcome, training
-from spamicity.quarantine.vault import Vault
+from spamicity.feedback.validation import Validation
+from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
-from spamicity.store.database import PATIENCE
+from spamicity.store.database import LOCK_TIMEOUT
 from spamicity.store.ledger import Ledger
+from spamicity.training.expiry import erase_retired, expire_lessons
+from spamicity.training.trainer import Outcome, training
+from spamicity.training.undo import Selection, Share, shares
 
 _NAMED_REPORTERS = 5
 
@@ -37,8 +37,8 @@ class Retraining:
 
 @dataclass
 class _Candidate:
-    harvest: Harvest
-    guesses: Guesses
+    folder_scan: FolderScan
+    guesses: AutoLearner
     outcomes: Counter[Outcome]
     reporters: list[Share]
     aged_out: int
@@ -57,24 +57,24 @@ def retrain(
     with training(settings) as trainer:  # It also rebuilds a model with an older release's tokens.
         if not dry_run:
             erase_retired(trainer)
-    with Vault(settings) as vault, Ledger(settings) as ledger:
+    with Quarantine(settings) as quarantine, Ledger(settings) as ledger:
         if not dry_run:
-            failed = [each for each in review_filed(vault) if each.result is Result.FAILED]
+            failed = [each for each in review_filed(quarantine) if each.result is Result.FAILED]
             done.problems += [f"{each.id} stays held for {each.recipient}: {each.problem}" for each in failed]
-            done.corrections = deliver_reviews(vault, PATIENCE) + deliver_reports(settings)
+            done.corrections = deliver_reviews(quarantine, LOCK_TIMEOUT) + deliver_reports(settings)
         rereading = Rereading(set_aside=force, tagged_before=ripe_before(settings))
         reader = FolderReader(access, ledger, settings, rereading)
         for number, spool in enumerate(fill_spools(reader.read(), ledger, settings)):
-            attempt = partial(_try_candidate, vault, spool, rereading, dry_run, force)
+            attempt = partial(_try_candidate, quarantine, spool, rereading, dry_run, force)
             candidate = _choose_candidate(attempt, done, ageing=number == 0)
             if not dry_run:
                 if candidate.objection:
                     # Offering these lessons again would get every later candidate refused too.
-                    candidate.harvest.set_aside()
+                    candidate.folder_scan.set_aside()
                     with ledger.writing():
-                        candidate.harvest.save_bookmarks(ledger)
-                candidate.guesses.mark_considered(vault)
-            candidate.harvest.allowance.warn()
+                        candidate.folder_scan.save_bookmarks(ledger)
+                candidate.guesses.mark_considered(quarantine)
+            candidate.folder_scan.quota.warn()
     done.problems += reader.problems
     return done
 
@@ -95,25 +95,25 @@ def _choose_candidate(attempt: Callable[[bool], _Candidate], done: Retraining, a
 
 
 def _try_candidate(
-    vault: Vault, spool: Spool, rereading: Rereading, dry_run: bool, force: bool, ageing: bool
+    quarantine: Quarantine, spool: Spool, rereading: Rereading, dry_run: bool, force: bool, ageing: bool
 ) -> _Candidate:
     """This holds the ledger's write lock, so a second run on any host waits, and then finds nothing new."""
-    settings = vault.settings
+    settings = quarantine.settings
     with suppress(_Dropped), training(settings) as trainer:
         ledger = trainer.ledger
-        exam = Exam(trainer, settings)
-        aged_out = age_out(trainer, settings.retrain) if ageing else 0
-        guesses = Guesses(ledger, settings)
-        harvest = Harvest(trainer, settings, guesses, rereading)
-        outcomes = trainer.teach(chain(harvest.teachings(spool), guesses.from_quarantine(vault)))
+        validation = Validation(trainer, settings)
+        aged_out = expire_lessons(trainer, settings.retrain) if ageing else 0
+        guesses = AutoLearner(ledger, settings)
+        folder_scan = FolderScan(trainer, settings, guesses, rereading)
+        outcomes = trainer.teach(chain(folder_scan.teachings(spool), guesses.from_quarantine(quarantine)))
         newest = Selection("seq > ?", [ledger.state().last_seq])
         reporters = shares(ledger, newest)
         changed = bool(reporters or aged_out)
-        objection = exam.objection() if changed and not force else None
-        candidate = _Candidate(harvest, guesses, outcomes, reporters, aged_out, objection)
+        objection = validation.objection() if changed and not force else None
+        candidate = _Candidate(folder_scan, guesses, outcomes, reporters, aged_out, objection)
         if objection or dry_run:
             raise _Dropped
-        harvest.save_bookmarks(ledger)
+        folder_scan.save_bookmarks(ledger)
         if changed:
             ledger.run("INSERT INTO retrainings VALUES (?, ?)", [trainer.batch, time.time()])
     return candidate

@@ -1,14 +1,14 @@
 """Our own traces in a delivered message."""
 
-from spamicity.message.canonical import HEAD_LIMIT
-from spamicity.message.fields import Head
+from spamicity.mail.canonical import HEAD_LIMIT
+from spamicity.mail.headers import Headers
 from spamicity.quarantine.digest import MESSAGE_ID_START
 
 
 def was_tagged(start: bytes) -> bool | None:
     """From the message's first bytes. None if it has no verdict."""
     start = start[:HEAD_LIMIT]
-    head = Head(start, start.find(b"\n") + 1 if start.startswith(b"From ") else 0)
+    head = Headers(start, start.find(b"\n") + 1 if start.startswith(b"From ") else 0)
     if head.value(b"x-spam-flag").lower() == b"yes":
         return True
     return False if head.value(b"x-spam-status") else None
@@ -16,4 +16,4 @@ def was_tagged(start: bytes) -> bool | None:
 
 def is_digest(content: bytes) -> bool:
     """It quotes spam, so it must not be learned as ham. Anyone can claim to be one, so spam is still spam."""
-    return Head(content).value(b"message-id").startswith(MESSAGE_ID_START.encode())
+    return Headers(content).value(b"message-id").startswith(MESSAGE_ID_START.encode())

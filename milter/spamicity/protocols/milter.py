@@ -11,9 +11,8 @@ from collections.abc import Callable
 
 import cython
 
-from spamicity.marks import is_forged
-from spamicity.message.hops import from_clause
-from spamicity.protocols.mail import Answer, Mail, Recipient, Spool, bare
+from spamicity.filtering.headers import is_forged
+from spamicity.mail.received import from_clause
 from spamicity.protocols.milter_replies import (
     CONTINUE,
     PROGRESS,
@@ -23,6 +22,7 @@ from spamicity.protocols.milter_replies import (
     agree,
     packets_of,
 )
+from spamicity.protocols.transaction import Answer, Mail, Recipient, Spool, bare
 
 # Postfix sends a header of up to 102,400 bytes in one packet, so libmilter's 64 KiB is too little.
 PACKET_LIMIT = 2 * 1024 * 1024

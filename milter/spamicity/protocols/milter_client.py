@@ -8,9 +8,9 @@ from contextlib import contextmanager
 from io import BufferedIOBase
 from typing import NamedTuple
 
-from spamicity.errors import SpamicityError
-from spamicity.message.fields import Head
-from spamicity.settings.values import Address
+from spamicity.mail.headers import Headers
+from spamicity.settings.values import SocketAddress
+from spamicity.util.errors import SpamicityError
 
 _CHUNK = 65535
 _OFFER = b"O" + struct.pack("!III", 6, 0x1FF, 0x1FFFFF)
@@ -19,12 +19,12 @@ _FINAL = {b"c": "deliver", b"a": "deliver", b"d": "discard", b"y": "reject", b"r
 
 
 class Reply(NamedTuple):
-    fate: str
+    disposition: str
     headers: dict[str, str]
 
 
 @contextmanager
-def connected(address: Address, timeout: float) -> Iterator[BufferedIOBase]:
+def connected(address: SocketAddress, timeout: float) -> Iterator[BufferedIOBase]:
     if address.path:
         connection = socket.socket(socket.AF_UNIX)
     else:
@@ -48,7 +48,7 @@ def may_edit_envelope(line: BufferedIOBase) -> bool:
 def submit(line: BufferedIOBase, raw: bytes, queue_id: str, sender: str, recipient: str) -> Reply:
     """`line` is a fresh connection. The daemon replies only to the first and the last packet."""
     raw = re.sub(rb"\r?\n", b"\n", raw)
-    head = Head(raw)
+    head = Headers(raw)
     body = raw[head.end :].removeprefix(b"\n").replace(b"\n", b"\r\n")
     _write(line, [_OFFER])
     _read(line)

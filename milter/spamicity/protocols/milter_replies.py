@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from spamicity.protocols.mail import Answer, Fate
+from spamicity.protocols.transaction import Answer, Disposition
 
 # For each command, the step by which the MTA does without a reply to it.
 _NO_REPLY = {
@@ -37,11 +37,11 @@ PROGRESS = _packet(b"p")
 _HOLD_IT = _packet(b"qjudged to be spam\0")
 SEND_SEPARATELY = _packet(b"y452 4.5.3 Send it to this recipient in a separate transaction\0")
 _NOT_DELIVERED = {
-    Fate.DISCARD: _packet(b"d"),
-    Fate.REJECT: _packet(b"y550 5.7.1 This message was judged to be spam\0"),
-    Fate.DEFER: _packet(b"y451 4.3.0 Try again later\0"),
+    Disposition.DISCARD: _packet(b"d"),
+    Disposition.REJECT: _packet(b"y550 5.7.1 This message was judged to be spam\0"),
+    Disposition.DEFER: _packet(b"y451 4.3.0 Try again later\0"),
 }
-_DELIVER = Fate.DELIVER  # Looking up an enum's member is slow.
+_DELIVER = Disposition.DELIVER  # Looking up an enum's member is slow.
 
 
 class ProtocolError(Exception):
@@ -80,8 +80,8 @@ def packets_of(
     answer: Answer, agreement: Agreement, forged: dict[bytes, int], has_subject: bool
 ) -> list[bytes]:
     """`forged` counts the message's false verdicts by name. Edits that the MTA forbids are left out."""
-    if answer.fate is not _DELIVER and answer.fate is not Fate.HOLD:
-        return [_NOT_DELIVERED[answer.fate]]
+    if answer.disposition is not _DELIVER and answer.disposition is not Disposition.HOLD:
+        return [_NOT_DELIVERED[answer.disposition]]
     space = b" " if agreement.keeps_space else b""
     headers = answer.headers
     packets = []
@@ -97,5 +97,5 @@ def packets_of(
     if agreement.may_add_headers:
         for name, value in headers[::-1]:  # Only index 0 means the same to both MTAs.
             packets.append(_packet(b"i\0\0\0\0%b\0%b%b\0" % (name, space, value)))
-    packets.append(CONTINUE if answer.fate is _DELIVER else _HOLD_IT + CONTINUE)
+    packets.append(CONTINUE if answer.disposition is _DELIVER else _HOLD_IT + CONTINUE)
     return packets

@@ -11,11 +11,11 @@ from contextlib import closing, contextmanager, suppress
 from email.utils import formatdate
 from typing import IO
 
-from spamicity.errors import SpamicityError, describe
-from spamicity.message.hops import Client
-from spamicity.protocols.mail import Recipient
-from spamicity.settings.values import Address
-from spamicity.text import readable
+from spamicity.mail.received import Client
+from spamicity.protocols.transaction import Recipient
+from spamicity.settings.values import SocketAddress
+from spamicity.util.errors import SpamicityError, describe
+from spamicity.util.text import readable
 
 _TIMEOUT = 60
 _BLOCK = 1 << 20
@@ -87,7 +87,7 @@ class SmtpClient:
 
 
 @contextmanager
-def smtp_session(server: Address, helo_name: str | None = None) -> Iterator[SmtpClient]:
+def smtp_session(server: SocketAddress, helo_name: str | None = None) -> Iterator[SmtpClient]:
     try:
         smtp = smtplib.SMTP(server.host, server.port, helo_name or socket.gethostname(), _TIMEOUT)
     except smtplib.SMTPConnectError as error:  # Its own text is a Python tuple.
@@ -101,7 +101,7 @@ def smtp_session(server: Address, helo_name: str | None = None) -> Iterator[Smtp
 
 
 def submit(
-    server: Address,
+    server: SocketAddress,
     client: Client | None,
     sender: bytes,
     options: Sequence[bytes],

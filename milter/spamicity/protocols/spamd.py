@@ -11,7 +11,7 @@ from enum import Enum, IntEnum
 
 from msgspec import Struct
 
-from spamicity.protocols.mail import Spool
+from spamicity.protocols.transaction import Spool
 
 HEAD_LIMIT = 16 * 1024  # Of the request's own lines.
 MEMORY_LIMIT = 256 * 1024  # Of one message; a larger one goes to a spool.

@@ -12,15 +12,15 @@ from urllib.parse import quote_from_bytes, unquote_to_bytes
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spamicity.errors import SpamicityError
-from spamicity.message.address import address_key
-from spamicity.protocols.mail import Recipient
-from spamicity.text import readable
+from spamicity.mail.address import address_key
+from spamicity.protocols.transaction import Recipient
+from spamicity.util.errors import SpamicityError
+from spamicity.util.text import readable
 
 ID = re.compile(r"\d{1,12}\.[0-9a-f]{12}")
 
 _PREFIX = b"X-Spamicity-"
-_LONGEST_LINE = 1 << 16
+_MAX_LINE_LENGTH = 1 << 16
 
 
 class Envelope(Struct, frozen=True):
@@ -71,7 +71,7 @@ def read_envelope(file: IO[bytes]) -> Envelope:
     """Leaves `file` at the start of the message itself."""
     values: dict[bytes, list[bytes]] = {}
     recipients: list[Recipient] = []
-    while (line := file.readline(_LONGEST_LINE)).startswith(_PREFIX):
+    while (line := file.readline(_MAX_LINE_LENGTH)).startswith(_PREFIX):
         name, _, quoted = line.removeprefix(_PREFIX).partition(b":")
         value = unquote_to_bytes(quoted.strip())
         if name == b"Recipient":

@@ -7,19 +7,24 @@ from enum import StrEnum
 from pathlib import Path
 from typing import IO
 
-from spamicity import files
 from spamicity.protocols.smtp_client import received_field
 from spamicity.quarantine.envelope import ID, Envelope
+from spamicity.util import files
 
 
-class Shelf(StrEnum):
+class Subfolder(StrEnum):
     HELD = ""
     HAM = ".Ham"  # The postmaster moves mail here to have it released.
     SPAM = ".Spam"
     RELEASED = ".Released"
 
 
-_SHELF_NAMES = {"ham": Shelf.HAM, "spam": Shelf.SPAM, "junk": Shelf.SPAM, "released": Shelf.RELEASED}
+_SUBFOLDER_NAMES = {
+    "ham": Subfolder.HAM,
+    "spam": Subfolder.SPAM,
+    "junk": Subfolder.SPAM,
+    "released": Subfolder.RELEASED,
+}
 
 
 class Maildir:
@@ -31,8 +36,8 @@ class Maildir:
     def prepare(self) -> None:
         files.make_folder(self.root.parent)
         files.make_folder(self.arrivals)
-        for shelf in Shelf:
-            folder = files.make_folder(self.root / shelf)
+        for subfolder in Subfolder:
+            folder = files.make_folder(self.root / subfolder)
             for part in "new", "cur", "tmp":  # `hold` takes the last as a sign of the others.
                 files.make_folder(folder / part)
 
@@ -51,36 +56,36 @@ class Maildir:
         if not ID.fullmatch(id):
             return None
         usual = (
-            self.root / shelf / name
-            for shelf in Shelf
+            self.root / subfolder / name
+            for subfolder in Subfolder
             for name in (f"new/{id}", f"cur/{id}:2,", f"cur/{id}:2,S")
         )
         if (path := next((path for path in usual if path.exists()), None)) or not thorough:
             return path
         return next((Path(path) for _, name, path in self.listing() if name == id), None)
 
-    def listing(self) -> list[tuple[Shelf, str, str]]:
+    def listing(self) -> list[tuple[Subfolder, str, str]]:
         """Each file's shelf, its name without flags, and its path."""
         if not self.root.is_dir():
             return []
-        folders = [(Shelf.HELD, str(self.root))] + [
-            (shelf, entry.path)
+        folders = [(Subfolder.HELD, str(self.root))] + [
+            (subfolder, entry.path)
             for entry in os.scandir(self.root)
-            if (shelf := _SHELF_NAMES.get(entry.name.rpartition(".")[2].lower()))
+            if (subfolder := _SUBFOLDER_NAMES.get(entry.name.rpartition(".")[2].lower()))
         ]
         return [
-            (shelf, name.partition(":")[0], f"{part}/{name}")
-            for shelf, folder in folders
+            (subfolder, name.partition(":")[0], f"{part}/{name}")
+            for subfolder, folder in folders
             for part in (f"{folder}/new", f"{folder}/cur")
             if os.path.isdir(part)
             for name in os.listdir(part)
             if name[0] != "."
         ]
 
-    def move(self, copies: list[Path], id: str, shelf: Shelf) -> None:
+    def move(self, copies: list[Path], id: str, subfolder: Subfolder) -> None:
         """Leaves one file, named by its id. A mail client may have renamed it, or moved it by copying."""
         self.prepare()
-        target = self.root / shelf / "cur" / f"{id}:2,{copies[0].name.partition(':2,')[2]}"
+        target = self.root / subfolder / "cur" / f"{id}:2,{copies[0].name.partition(':2,')[2]}"
         for path in copies:
             with suppress(FileNotFoundError):  # A mail client or another process moved it first.
                 if path != target and target.exists():

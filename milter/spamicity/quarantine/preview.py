@@ -3,13 +3,13 @@
 import re
 from typing import IO, NamedTuple
 
-from spamicity.message.canonical import Site, canonical
-from spamicity.message.reading import read
-from spamicity.text import printable
+from spamicity.mail.canonical import Site, canonical
+from spamicity.mail.reading import read
+from spamicity.util.text import printable
 
 _SHOWN_HEADERS = ("from", "reply-to", "to", "cc", "date", "subject")
-_LONGEST_TEXT = 50_000
-_MOST_LINKS = 50
+_MAX_TEXT_LENGTH = 50_000
+_MAX_LINKS = 50
 
 
 class Preview(NamedTuple):
@@ -22,11 +22,13 @@ class Preview(NamedTuple):
 def preview(file: IO[bytes], site: Site) -> Preview:
     reading = read(canonical(file, site))
     headers = {name: text for name in _SHOWN_HEADERS if (text := reading.head.text(name.encode()))}
-    lines = [printable(line.strip(), _LONGEST_TEXT) for line in reading.text[:_LONGEST_TEXT].split("\n")]
+    lines = [
+        printable(line.strip(), _MAX_TEXT_LENGTH) for line in reading.text[:_MAX_TEXT_LENGTH].split("\n")
+    ]
     return Preview(
         [(name.title(), printable(" ".join(text.split()), 1000)) for name, text in headers.items()],
         re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip(),
-        [printable(link) for link in dict.fromkeys(reading.links)][:_MOST_LINKS],
+        [printable(link) for link in dict.fromkeys(reading.links)][:_MAX_LINKS],
         [
             printable(f"{part.filename} ({part.kind})")
             for part in reading.parts

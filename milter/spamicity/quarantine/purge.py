@@ -3,15 +3,17 @@
 import time
 from collections.abc import Collection
 
-from spamicity.quarantine.survey import remove_purged
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.quarantine import Quarantine
+from spamicity.quarantine.reconcile import remove_purged
 from spamicity.settings.values import DAY
 from spamicity.store.database import Row
 
 _SWEEP_EVERY = 3
 
 
-def purge(vault: Vault, keep_days: float, unseen_too: bool = False, spare: Collection[str] = ()) -> int:
+def purge(
+    quarantine: Quarantine, keep_days: float, unseen_too: bool = False, spare: Collection[str] = ()
+) -> int:
     """Takes messages whose every copy was reviewed, or listed in a digest, more than `keep_days` ago."""
     seen_at = (
         "COALESCE(reviewed_at, digested_at, held_at)" if unseen_too else "COALESCE(reviewed_at, digested_at)"
@@ -19,12 +21,12 @@ def purge(vault: Vault, keep_days: float, unseen_too: bool = False, spare: Colle
     query = (
         f"SELECT id FROM held_copies GROUP BY id HAVING COUNT({seen_at}) = COUNT(*) AND MAX({seen_at}) <= ?"
     )
-    index = vault.index
+    index = quarantine.index
     with index.writing():
         ids = [id for (id,) in index.run(query, [time.time() - keep_days * DAY]) if id not in spare]
         index.remove(ids)
         index.run_many("INSERT INTO held_purged VALUES (?) ON CONFLICT DO NOTHING", [(id,) for id in ids])
-    _remove_own_files(vault, set(ids))
+    _remove_own_files(quarantine, set(ids))
     return len(ids)
 
 
@@ -36,20 +38,20 @@ class Sweeper:
         self._version: list[Row] = []
         self._others: set[str] = set()  # Ids that we have looked for. They stay while their host is away.
 
-    def sweep(self, vault: Vault) -> None:
+    def sweep(self, quarantine: Quarantine) -> None:
         if time.monotonic() < self._due:
             return
-        version = vault.index.run("SELECT COUNT(*), MAX(id) FROM held_purged")
+        version = quarantine.index.run("SELECT COUNT(*), MAX(id) FROM held_purged")
         if version != self._version:
-            purged = {id for (id,) in vault.index.run("SELECT id FROM held_purged")}
-            _remove_own_files(vault, purged - self._others)
+            purged = {id for (id,) in quarantine.index.run("SELECT id FROM held_purged")}
+            _remove_own_files(quarantine, purged - self._others)
             self._version, self._others = version, purged
         self._due = time.monotonic() + _SWEEP_EVERY
 
 
-def _remove_own_files(vault: Vault, purged: set[str]) -> None:
+def _remove_own_files(quarantine: Quarantine, purged: set[str]) -> None:
     paths: dict[str, list[str]] = {}
-    for _, name, path in vault.maildir.listing() if purged else []:
+    for _, name, path in quarantine.maildir.listing() if purged else []:
         if name in purged:
             paths.setdefault(name, []).append(path)
-    remove_purged(vault, paths)
+    remove_purged(quarantine, paths)

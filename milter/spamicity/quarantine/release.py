@@ -2,17 +2,17 @@
 
 from contextlib import suppress
 
-from spamicity.errors import SpamicityError, describe
-from spamicity.message.address import address_key
-from spamicity.message.canonical import canonical
-from spamicity.message.hops import client_of
+from spamicity.mail.address import address_key
+from spamicity.mail.canonical import canonical
+from spamicity.mail.received import client_of
+from spamicity.mail.rewrite import rewrite_message
 from spamicity.protocols.smtp_client import Refused, submit
-from spamicity.quarantine.vault import NotHeld, Vault
-from spamicity.quarantine.voucher import VOUCHER_HEADER, voucher
-from spamicity.rewrite import marked
+from spamicity.quarantine.quarantine import NotHeld, Quarantine
+from spamicity.quarantine.release_signature import RELEASE_HEADER, release_signature
 from spamicity.store.database import StoreError
 from spamicity.store.held import State
 from spamicity.store.ledger import Ledger
+from spamicity.util.errors import SpamicityError, describe
 
 _WAIT_FOR_OTHER_RELEASE = 10.0
 
@@ -21,41 +21,41 @@ class ReleaseFailed(SpamicityError):
     pass
 
 
-def release(vault: Vault, id: str, recipient: str, reviewer: str) -> bool:
+def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> bool:
     """False if it had been released to them before. Whatever goes wrong, the message stays held."""
-    with vault.index.claim(f"release {id} {recipient}", _WAIT_FOR_OTHER_RELEASE) as is_ours:
+    with quarantine.index.claim(f"release {id} {recipient}", _WAIT_FOR_OTHER_RELEASE) as is_ours:
         if not is_ours:
             raise ReleaseFailed(f"{id} is being released to {recipient} by another process")
-        if vault.message(id).copies[recipient] is State.RELEASED:
+        if quarantine.message(id).copies[recipient] is State.RELEASED:
             return False
-        with vault.index.writing():
+        with quarantine.index.writing():
             pass  # A database that cannot record the release must show that before the mail goes out.
-        _deliver(vault, id, recipient)
+        _deliver(quarantine, id, recipient)
         try:
-            with vault.index.writing():
-                vault.index.review(id, recipient, State.RELEASED, reviewer)
+            with quarantine.index.writing():
+                quarantine.index.review(id, recipient, State.RELEASED, reviewer)
         except StoreError as error:
             raise ReleaseFailed(
                 f"{id} was delivered to {recipient}, but is still listed as held: {error}"
             ) from None
     with suppress(NotHeld):  # It was purged meanwhile.
-        vault.shelve(id)
+        quarantine.move_to_subfolder(id)
     return True
 
 
-def _deliver(vault: Vault, id: str, name: str) -> None:
-    route = vault.settings.release.smtp
-    with Ledger(vault.settings) as ledger:
+def _deliver(quarantine: Quarantine, id: str, name: str) -> None:
+    route = quarantine.settings.release.smtp
+    with Ledger(quarantine.settings) as ledger:
         key = ledger.state().key
-    with vault.open(id) as (envelope, file):
+    with quarantine.open(id) as (envelope, file):
         recipient = envelope.recipient(name)
         start = file.tell()
         client = client_of(file.readline())
         file.seek(start)
-        proof = voucher(key, canonical(file, vault.settings.site), address_key(name))
+        proof = release_signature(key, canonical(file, quarantine.settings.site), address_key(name))
         file.seek(start)
         # A sender's own `X-Spam-Flag` would file the released message as junk.
-        blocks = marked(file, [(VOUCHER_HEADER, proof)], remove_forged=True)
+        blocks = rewrite_message(file, [(RELEASE_HEADER, proof)], remove_forged=True)
         try:
             submit(route, client, envelope.sender, envelope.options, [recipient], blocks)
         except (OSError, Refused) as error:

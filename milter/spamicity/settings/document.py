@@ -5,7 +5,7 @@ from typing import Any
 
 import yaml
 
-from spamicity.errors import SpamicityError
+from spamicity.util.errors import SpamicityError
 
 _WORDS_IN_ANY_CASE = frozenset(("kind", "method", "format", "tls"))
 

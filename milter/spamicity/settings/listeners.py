@@ -4,13 +4,13 @@ from typing import Annotated
 
 from msgspec import Meta
 
-from spamicity.settings.values import Address, Section
+from spamicity.settings.values import Section, SocketAddress
 
 
 class Listener(Section, frozen=True):
-    listen: Annotated[Address | None, Meta(description="`inet:HOST:PORT` or `unix:PATH`. Off if null.")] = (
-        None
-    )
+    listen: Annotated[
+        SocketAddress | None, Meta(description="`inet:HOST:PORT` or `unix:PATH`. Off if null.")
+    ] = None
     socket_group: Annotated[str | None, Meta(description="The group of a unix socket.")] = None
     socket_mode: Annotated[int | str, Meta(description="The permissions of a unix socket, in octal.")] = (
         "0660"
@@ -32,8 +32,9 @@ class Listener(Section, frozen=True):
 
 class Milter(Listener, frozen=True):
     listen: Annotated[
-        Address | None, Meta(description="`inet:HOST:PORT`, `inet:PORT@HOST` or `unix:PATH`. Off if null.")
-    ] = Address("inet:127.0.0.1:7830")
+        SocketAddress | None,
+        Meta(description="`inet:HOST:PORT`, `inet:PORT@HOST` or `unix:PATH`. Off if null."),
+    ] = SocketAddress("inet:127.0.0.1:7830")
 
 
 class Spamd(Listener, frozen=True):

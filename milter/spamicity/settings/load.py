@@ -8,16 +8,16 @@ from typing import Any
 
 import msgspec
 
-from spamicity.errors import SpamicityError
 from spamicity.settings.schema import Settings
-from spamicity.settings.values import Address, Subnet
+from spamicity.settings.values import SocketAddress, Subnet
+from spamicity.util.errors import SpamicityError
 
 DEFAULT_PATH = Path("/etc/spamicity/spamicity.yaml")
 SIZE_LIMIT = 16 * 1024 * 1024
 
 _EXAMPLES: dict[type, str] = {
     Path: "/var/lib/spamicity",
-    Address: "inet:127.0.0.1:7830",
+    SocketAddress: "inet:127.0.0.1:7830",
     Subnet: "192.0.2.0/24",
 }
 

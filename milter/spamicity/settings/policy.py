@@ -5,8 +5,8 @@ from typing import Annotated
 from msgspec import UNSET, Meta, Struct, UnsetType, field
 from msgspec.structs import asdict
 
-from spamicity.bayes.costs import Cost, Costs
-from spamicity.message.address import normal_domain, parse_address
+from spamicity.classifier.costs import Cost, Costs
+from spamicity.mail.address import normal_domain, parse_address
 from spamicity.settings.values import Section, Subnet
 
 

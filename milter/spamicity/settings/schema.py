@@ -6,20 +6,20 @@ from typing import Annotated, Literal
 
 from msgspec import Meta
 
-from spamicity.bayes.costs import Costs
-from spamicity.bayes.recipe import Recipe
-from spamicity.bayes.stages import Stages
-from spamicity.message.canonical import Site
+from spamicity.classifier.costs import Costs
+from spamicity.classifier.model_settings import ModelSettings
+from spamicity.classifier.thresholds import Stages
+from spamicity.mail.canonical import Site
 from spamicity.settings.feedback import Reports, Retrain
 from spamicity.settings.listeners import Listener, Milter, Spamd
 from spamicity.settings.mta import MtaSettings
 from spamicity.settings.policy import Policy, by_normal_name, costs_of
-from spamicity.settings.values import Address, Days, Section, Subnet, networks
+from spamicity.settings.values import Days, Section, SocketAddress, Subnet, networks
 from spamicity.settings.verifier import Verifier
-from spamicity.settings.web import Digest, Web
+from spamicity.settings.web import DigestSettings, Web
 
 
-class Quarantine(Section, frozen=True):
+class QuarantineSettings(Section, frozen=True):
     method: Annotated[
         Literal["maildir", "hold"],
         Meta(description="Keep mail in `state_dir/quarantine`, or in the MTA's hold queue."),
@@ -30,14 +30,16 @@ class Quarantine(Section, frozen=True):
 
 
 class Release(Section, frozen=True):
-    smtp: Annotated[Address, Meta(description="An MTA listener without milters.")] = Address("127.0.0.1:7831")
+    smtp: Annotated[SocketAddress, Meta(description="An MTA listener without milters.")] = SocketAddress(
+        "127.0.0.1:7831"
+    )
 
     def __post_init__(self) -> None:
         if self.smtp.path:
             raise ValueError("smtp must be a TCP address, such as 127.0.0.1:7831")
 
 
-class History(Section, frozen=True):
+class HistorySettings(Section, frozen=True):
     keep_days: Annotated[Days, Meta(description="How long `why` can explain a verdict. 0 records none.")] = 14
 
 
@@ -74,20 +76,24 @@ class Settings(Section, frozen=True):
         dict[str, Policy], Meta(description="By recipient address, domain, or `default`.")
     ] = {}  # noqa: RUF012
     model: Annotated[
-        Recipe, Meta(description="`rebuild`, or the daemon's start or reload, applies a change here.")
-    ] = Recipe()
+        ModelSettings, Meta(description="`rebuild`, or the daemon's start or reload, applies a change here.")
+    ] = ModelSettings()
     stages: Annotated[Stages, Meta(description="When a young model earns its actions.")] = Stages()
     milter: Annotated[Milter, Meta(description="The socket for Postfix or Sendmail.")] = Milter()
     mta: Annotated[
         MtaSettings, Meta(description="The MTA whose configuration the daemon, `init` and `doctor` read.")
     ] = MtaSettings()
     spamd: Annotated[Spamd, Meta(description="The socket for spamc, Exim or Haraka.")] = Spamd()
-    quarantine: Annotated[Quarantine, Meta(description="Where and how long mail is held.")] = Quarantine()
+    quarantine: Annotated[QuarantineSettings, Meta(description="Where and how long mail is held.")] = (
+        QuarantineSettings()
+    )
     release: Annotated[Release, Meta(description="The route of released mail and digests.")] = Release()
-    history: Annotated[History, Meta(description="The record of past verdicts.")] = History()
+    history: Annotated[HistorySettings, Meta(description="The record of past verdicts.")] = HistorySettings()
     retrain: Annotated[Retrain, Meta(description="What `retrain` learns from, and forgets.")] = Retrain()
     reports: Annotated[Reports, Meta(description="The LMTP socket for the report addresses.")] = Reports()
-    digest: Annotated[Digest, Meta(description="The mail that lists a person's held messages.")] = Digest()
+    digest: Annotated[DigestSettings, Meta(description="The mail that lists a person's held messages.")] = (
+        DigestSettings()
+    )
     web: Annotated[Web, Meta(description="The page for recipients and the postmaster.")] = Web()
     metrics: Annotated[Listener, Meta(description="The HTTP socket for `/metrics` and `/health`.")] = (
         Listener()

@@ -6,7 +6,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
-from spamicity.message.hops import Network
+from spamicity.mail.received import Network
 
 DAY = 86400  # Seconds.
 Days = Annotated[float, Meta(ge=0, le=36500)]
@@ -20,7 +20,7 @@ class Section(Struct, frozen=True, forbid_unknown_fields=True):
     pass
 
 
-class Address:
+class SocketAddress:
     """A TCP host and port, or the path of a unix socket, written as Postfix or Sendmail would."""
 
     def __init__(self, text: str) -> None:
@@ -42,7 +42,7 @@ class Address:
         return f"unix:{self.path}" if self.path else f"inet:{self.host_port}"
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Address) and str(self) == str(other)
+        return isinstance(other, SocketAddress) and str(self) == str(other)
 
     def __hash__(self) -> int:
         return hash(str(self))

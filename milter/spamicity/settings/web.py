@@ -34,7 +34,7 @@ class Web(Listener, frozen=True):
         return url["path"] if self.url and (url := re.fullmatch(_URL, self.url)) else ""
 
 
-class Digest(Section, frozen=True):
+class DigestSettings(Section, frozen=True):
     sender: Annotated[
         str | None,
         Meta(description="Its From address, and whom to ask. If null, postmaster at the recipient's domain."),

@@ -10,12 +10,12 @@ from typing import Any, Protocol, Self
 
 from xxhash import xxh3_64_intdigest
 
-from spamicity.errors import SpamicityError
 from spamicity.settings.schema import Settings
 from spamicity.store.schema import Area
+from spamicity.util.errors import SpamicityError
 
-PATIENCE = 600.0  # Seconds that a command waits for another writer.
-_MOST_PARAMETERS = 500
+LOCK_TIMEOUT = 600.0  # Seconds that a command waits for another writer.
+_MAX_PARAMETERS = 500
 
 Row = tuple[Any, ...]
 
@@ -60,9 +60,9 @@ class Engine(Protocol):
 
 
 class Database:
-    def __init__(self, settings: Settings, area: Area, patience: float = PATIENCE) -> None:
+    def __init__(self, settings: Settings, area: Area, lock_timeout: float = LOCK_TIMEOUT) -> None:
         """Makes the area's tables on first use."""
-        self.engine = _engine(settings, area, patience)
+        self.engine = _engine(settings, area, lock_timeout)
         self.run, self.run_many = self.engine.run, self.engine.run_many
         self._in_transaction = False
         try:
@@ -82,7 +82,7 @@ class Database:
 
     def run_for(self, sql: str, keys: Sequence[object]) -> list[Row]:
         """Run `sql`, which has `IN ({})`, over any number of keys."""
-        chunks = (keys[at : at + _MOST_PARAMETERS] for at in range(0, len(keys), _MOST_PARAMETERS))
+        chunks = (keys[at : at + _MAX_PARAMETERS] for at in range(0, len(keys), _MAX_PARAMETERS))
         return [row for chunk in chunks for row in self.run(sql.format(marks(len(chunk))), chunk)]
 
     def reading(self) -> AbstractContextManager[None]:
@@ -167,12 +167,12 @@ def check_url(url: str) -> None:
     options_of(url)
 
 
-def _engine(settings: Settings, area: Area, patience: float) -> Engine:
+def _engine(settings: Settings, area: Area, lock_timeout: float) -> Engine:
     if settings.database is None:
         from spamicity.store.sqlite import SQLite
 
-        return SQLite(file_of(settings, area), patience, area.is_precious)
+        return SQLite(file_of(settings, area), lock_timeout, area.is_precious)
     check_url(settings.database)
     from spamicity.store.postgresql import PostgreSQL
 
-    return PostgreSQL(settings.database, area.name, patience)
+    return PostgreSQL(settings.database, area.name, lock_timeout)

@@ -8,11 +8,11 @@ from typing import IO
 
 from msgspec import Struct
 
-from spamicity.message.address import MAX_LENGTH, address_key, normal_domain
+from spamicity.mail.address import MAX_LENGTH, address_key, normal_domain
 from spamicity.settings.schema import Settings
-from spamicity.store.database import PATIENCE, Database, Row, marks
+from spamicity.store.database import LOCK_TIMEOUT, Database, Row, marks
 from spamicity.store.schema import HELD
-from spamicity.text import printable
+from spamicity.util.text import printable
 
 _COLUMNS = "id, held_at, queue_id, sender, author, subject, score, size"
 _PIECE = 1024 * 1024
@@ -52,8 +52,8 @@ class Filter(Struct, frozen=True):
 
 
 class HeldIndex(Database):
-    def __init__(self, settings: Settings, patience: float = PATIENCE) -> None:
-        super().__init__(settings, HELD, patience)
+    def __init__(self, settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> None:
+        super().__init__(settings, HELD, lock_timeout)
 
     def add(self, message: Message, content: IO[bytes] | None = None) -> None:
         """Adding a message again changes nothing. `content` is for a database that hosts share."""

@@ -9,7 +9,7 @@ from msgspec.structs import astuple
 
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
-from spamicity.store.database import PATIENCE, Database, marks
+from spamicity.store.database import LOCK_TIMEOUT, Database, marks
 from spamicity.store.schema import HISTORY
 
 CLUES_KEPT = 10
@@ -54,8 +54,8 @@ def id_at(seconds: float) -> int:
 
 
 class History(Database):
-    def __init__(self, settings: Settings, patience: float = PATIENCE) -> None:
-        super().__init__(settings, HISTORY, patience)
+    def __init__(self, settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> None:
+        super().__init__(settings, HISTORY, lock_timeout)
         self._keep_days = settings.history.keep_days
 
     def add(self, records: Sequence[Record]) -> None:

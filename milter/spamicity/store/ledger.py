@@ -3,15 +3,15 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from msgspec import Struct, ValidationError, json
+from msgspec import Struct, ValidationError, field, json
 
-from spamicity.bayes.calibration import RECENT_LESSONS, Calibration
-from spamicity.bayes.lessons import Lesson, Trust
-from spamicity.bayes.recipe import Recipe
-from spamicity.message import tokens
+from spamicity.classifier.calibration import RECENT_LESSONS, Calibration
+from spamicity.classifier.lessons import Lesson, Trust
+from spamicity.classifier.model_settings import ModelSettings
 from spamicity.settings.schema import Settings
-from spamicity.store.database import PATIENCE, Database, NewerFormat, Row, StoreError, marks
+from spamicity.store.database import LOCK_TIMEOUT, Database, NewerFormat, Row, StoreError, marks
 from spamicity.store.schema import LEDGER
+from spamicity.tokenizer import tokens
 
 _COLUMNS = (
     "seq, batch, identity, is_spam, trust, source, reporter, learned_at, weight, replaced_weight, held_out"
@@ -32,7 +32,7 @@ class Entry(Lesson, kw_only=True, gc=False):
 
 class State(Struct, frozen=True):
     key: int  # Of the token hashes.
-    recipe: Recipe
+    model_settings: ModelSettings = field(name="recipe")  # Format 1 stores it under that name.
     tokens_version: int
     # Within one generation entries are only appended, so a model can catch up by `last_seq`.
     generation: str
@@ -41,8 +41,8 @@ class State(Struct, frozen=True):
     at_last_replay: tuple[int, int] = (0, 0)
     calibration: Calibration = Calibration()
 
-    def follows(self, recipe: Recipe) -> bool:
-        return self.recipe == recipe and self.tokens_version == tokens.VERSION
+    def follows(self, model_settings: ModelSettings) -> bool:
+        return self.model_settings == model_settings and self.tokens_version == tokens.VERSION
 
     @property
     def has_older_tokens(self) -> bool:
@@ -54,13 +54,13 @@ def new_generation() -> str:
     return os.urandom(8).hex()
 
 
-def new_state(recipe: Recipe) -> State:
-    return State(int.from_bytes(os.urandom(8)), recipe, tokens.VERSION, new_generation())
+def new_state(model_settings: ModelSettings) -> State:
+    return State(int.from_bytes(os.urandom(8)), model_settings, tokens.VERSION, new_generation())
 
 
 class Ledger(Database):
-    def __init__(self, settings: Settings, patience: float = PATIENCE) -> None:
-        super().__init__(settings, LEDGER, patience)
+    def __init__(self, settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> None:
+        super().__init__(settings, LEDGER, lock_timeout)
         if not self.run("SELECT 1 FROM ledger_state"):
             first = json.encode(new_state(settings.model)).decode()
             self.run("INSERT INTO ledger_state VALUES (1, ?) ON CONFLICT DO NOTHING", [first])

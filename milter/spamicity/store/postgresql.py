@@ -33,7 +33,7 @@ _SLOWEST_QUERY = 10.0  # Seconds, beyond the wait for a lock.
 
 
 class PostgreSQL:
-    def __init__(self, url: str, area: str, patience: float) -> None:
+    def __init__(self, url: str, area: str, lock_timeout: float) -> None:
         options = options_of(url)
         hosts, ports = options.get("host", "").split(","), options.get("port", "").split(",")
         servers = ",".join(f"{host}:{port or 5432}" for host, port in zip(hosts, cycle(ports)))
@@ -42,8 +42,8 @@ class PostgreSQL:
         conninfo = make_conninfo("", **_DEFAULTS | _completed(options) | {"client_encoding": "UTF8"})
         try:
             self._connection = _Connection.connect(conninfo, autocommit=True)
-            self._connection.longest_silence = patience + _SLOWEST_QUERY
-            self._connection.execute(f"{_SESSION}; SET lock_timeout = {max(1, round(patience * 1000))}")
+            self._connection.longest_silence = lock_timeout + _SLOWEST_QUERY
+            self._connection.execute(f"{_SESSION}; SET lock_timeout = {max(1, round(lock_timeout * 1000))}")
         except psycopg.Error as error:
             raise self._explained(error) from None
         # In another encoding, one foreign subject would hold up all the rows behind it.

@@ -12,11 +12,11 @@ from typing import NamedTuple
 from msgspec import DecodeError, Struct, json
 from xxhash import xxh3_64
 
-from spamicity import files
-from spamicity.bayes.model import Model
-from spamicity.bayes.tallies import Tallies
-from spamicity.message import tokens
+from spamicity.classifier.counts import TokenCounts
+from spamicity.classifier.model import Model
 from spamicity.store.ledger import State
+from spamicity.tokenizer import tokens
+from spamicity.util import files
 
 _MAGIC = b"spamicity model1"
 _FRONT = struct.Struct("<16sQI")  # Magic, checksum, header size.
@@ -47,18 +47,20 @@ def snapshot_path(state_dir: Path) -> Path:
 def write_snapshot(state_dir: Path, snapshot: Snapshot) -> None:
     """The caller holds the model lock."""
     model, state = snapshot
-    tallies = model.tallies.packed()
+    token_counts = model.token_counts.packed()
     header = json.encode(
-        _Header(state, tokens.VERSION, model.lessons, model.pruned, tallies.size, len(tallies.memory))
+        _Header(
+            state, tokens.VERSION, model.lessons, model.pruned, token_counts.size, len(token_counts.memory)
+        )
     )
-    checksum = _checksum(header, tallies.memory)
+    checksum = _checksum(header, token_counts.memory)
     front = _FRONT.pack(_MAGIC, checksum, len(header)) + header
     path = snapshot_path(state_dir)
     draft = path.with_suffix(".draft")
     draft.unlink(missing_ok=True)
     with files.durably(path, draft) as file:
         file.write(front.ljust(_table_offset(len(header)), b"\0"))
-        file.write(tallies.memory)
+        file.write(token_counts.memory)
         file.flush()
         # Any later write changes this time, so a reader in a hurry can tell that the file is untouched.
         stamp = os.fstat(file.fileno()).st_mtime_ns // _SECOND * _SECOND + checksum % _SECOND
@@ -81,7 +83,7 @@ def read_snapshot(state_dir: Path, thorough: bool = True) -> Snapshot | None:
         return None
     if (thorough or stamp % _SECOND != checksum % _SECOND) and _checksum(raw_header, table) != checksum:
         return None
-    model = Model(header.state.recipe, header.state.key, Tallies(table, header.size))
+    model = Model(header.state.model_settings, header.state.key, TokenCounts(table, header.size))
     model.lessons, model.pruned, model.calibration = header.lessons, header.pruned, header.state.calibration
     return Snapshot(model, header.state)
 

@@ -6,15 +6,15 @@ from collections.abc import Generator, Iterable, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
-from spamicity import files
 from spamicity.store.database import Damaged, Row, StoreError, Unavailable
+from spamicity.util import files
 
 _DISK_FAULTS = (sqlite3.SQLITE_FULL, sqlite3.SQLITE_IOERR, sqlite3.SQLITE_CANTOPEN, sqlite3.SQLITE_READONLY)
 _FEW_BLOCKS = 16
 
 
 class SQLite:
-    def __init__(self, path: Path, patience: float, is_precious: bool) -> None:
+    def __init__(self, path: Path, lock_timeout: float, is_precious: bool) -> None:
         self.name, self._path = str(path), path
         self._require_same_file()
         self._claims: dict[int, BinaryIO] = {}
@@ -22,7 +22,7 @@ class SQLite:
         files.touch(path)  # SQLite gives its side files this one's owner and mode.
         try:
             self._connection = sqlite3.connect(
-                path, timeout=patience, isolation_level=None, check_same_thread=False
+                path, timeout=lock_timeout, isolation_level=None, check_same_thread=False
             )
         except sqlite3.Error as error:
             raise self._explained(error) from None

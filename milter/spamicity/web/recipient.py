@@ -3,67 +3,69 @@
 from aiohttp import web
 from msgspec.structs import replace
 
-from spamicity.message.canonical import canonical
-from spamicity.message.origin import Origin
+from spamicity.mail.authentication.origin import Origin
+from spamicity.mail.canonical import canonical
 from spamicity.quarantine.links import recipient_of
 from spamicity.quarantine.preview import preview
-from spamicity.quarantine.vault import NotHeld, Vault
+from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.store.held import Filter, Message, State
+from spamicity.web.request import PageRequest, Refusal
 from spamicity.web.reviewing import asked_state, chosen_state, listing, review_chosen
-from spamicity.web.visit import Refusal, Visit
 
-MOST_ALLOWED = 1000
+MAX_ALLOWED = 1000
 _OTHER_PEOPLE = ("To", "Cc")
 
 
-def held_mail(visit: Visit, vault: Vault) -> web.Response:
-    me = _who(visit, vault)
-    state = chosen_state(visit)
-    found = listing(visit, vault, Filter(state, me, exactly=True))
-    return visit.page(
+def held_mail(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+    me = _who(page_request, quarantine)
+    state = chosen_state(page_request)
+    found = listing(page_request, quarantine, Filter(state, me, exactly=True))
+    return page_request.page(
         "recipient",
         me=me,
-        home=_home(visit),
-        kept={"state": visit.text("state") and state},
+        home=_home(page_request),
+        kept={"state": page_request.text("state") and state},
         state=state,
         listing=found._replace(messages=[_own_copy(message, me) for message in found.messages]),
-        allowed=vault.index.allowed(me),
+        allowed=quarantine.index.allowed(me),
     )
 
 
-def one_message(visit: Visit, vault: Vault) -> web.Response:
-    me = _who(visit, vault)
-    message = _own_copy(vault.message(visit.place["id"]), me)
-    with vault.open(message.id) as (_, file):
-        shown = preview(file, vault.settings.site)
-    author, is_verified = _author(vault, message)
-    return visit.page(
+def one_message(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+    me = _who(page_request, quarantine)
+    message = _own_copy(quarantine.message(page_request.place["id"]), me)
+    with quarantine.open(message.id) as (_, file):
+        shown = preview(file, quarantine.settings.site)
+    author, is_verified = _author(quarantine, message)
+    return page_request.page(
         "recipient_message",
         me=me,
-        home=_home(visit),
+        home=_home(page_request),
         message=message,
         preview=shown._replace(headers=[each for each in shown.headers if each[0] not in _OTHER_PEOPLE]),
         author=author,
         is_verified=is_verified,
-        is_allowed=author in vault.index.allowed(me),
+        is_allowed=author in quarantine.index.allowed(me),
     )
 
 
-def act(visit: Visit, vault: Vault) -> web.Response:
-    me, action = _who(visit, vault), visit.text("action")
+def act(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+    me, action = _who(page_request, quarantine), page_request.text("action")
     if action == "disallow":
-        vault.index.disallow(me, visit.text("sender"))
-        return visit.redirect(_home(visit), disallowed=1)
+        quarantine.index.disallow(me, page_request.text("sender"))
+        return page_request.redirect(_home(page_request), disallowed=1)
     if action == "allow":
-        _allow(vault, me, _own_copy(vault.message(visit.text("id")), me))
-    state = State.RELEASED if action == "allow" else asked_state(visit)
-    notices = review_chosen(visit, vault, state, lambda message: [me] if me in message.copies else [], me)
-    kept = {name: visit.text(name) for name in ("state", "page")}
-    return visit.redirect(_home(visit), **kept, **notices, allowed=int(action == "allow"))
+        _allow(quarantine, me, _own_copy(quarantine.message(page_request.text("id")), me))
+    state = State.RELEASED if action == "allow" else asked_state(page_request)
+    notices = review_chosen(
+        page_request, quarantine, state, lambda message: [me] if me in message.copies else [], me
+    )
+    kept = {name: page_request.text(name) for name in ("state", "page")}
+    return page_request.redirect(_home(page_request), **kept, **notices, allowed=int(action == "allow"))
 
 
-def _who(visit: Visit, vault: Vault) -> str:
-    me = recipient_of(vault.index, visit.settings.web, visit.place["token"])
+def _who(page_request: PageRequest, quarantine: Quarantine) -> str:
+    me = recipient_of(quarantine.index, page_request.settings.web, page_request.place["token"])
     if me is None:
         advice = (
             "It has expired, or is not whole. Use the link in your latest digest, or ask your postmaster."
@@ -72,8 +74,8 @@ def _who(visit: Visit, vault: Vault) -> str:
     return me
 
 
-def _home(visit: Visit) -> str:
-    return f"/mail/{visit.place['token']}"
+def _home(page_request: PageRequest) -> str:
+    return f"/mail/{page_request.place['token']}"
 
 
 def _own_copy(message: Message, me: str) -> Message:
@@ -83,19 +85,21 @@ def _own_copy(message: Message, me: str) -> Message:
     return replace(message, copies={me: message.copies[me]})
 
 
-def _author(vault: Vault, message: Message) -> tuple[str | None, bool]:
+def _author(quarantine: Quarantine, message: Message) -> tuple[str | None, bool]:
     """The address that the policy would look up, and whether our verifier vouched for it."""
-    with vault.open(message.id) as (envelope, file):
-        origin = Origin(canonical(file, vault.settings.site), envelope.sender, b"", vault.settings.verifier)
+    with quarantine.open(message.id) as (envelope, file):
+        origin = Origin(
+            canonical(file, quarantine.settings.site), envelope.sender, b"", quarantine.settings.verifier
+        )
     if origin.author is None or len(origin.author) > 254:
         return None, False
     return origin.author, origin.is_verified
 
 
-def _allow(vault: Vault, me: str, message: Message) -> None:
-    author, _ = _author(vault, message)
-    if not (author and vault.settings.verifier):
+def _allow(quarantine: Quarantine, me: str, message: Message) -> None:
+    author, _ = _author(quarantine, message)
+    if not (author and quarantine.settings.verifier):
         raise Refusal(409, "This sender cannot be allowed", "Nothing could prove that mail is really theirs.")
-    if len(vault.index.allowed(me)) >= MOST_ALLOWED:
-        raise Refusal(409, "Your list is full", f"You can allow {MOST_ALLOWED} senders. Remove one first.")
-    vault.index.allow(me, author)
+    if len(quarantine.index.allowed(me)) >= MAX_ALLOWED:
+        raise Refusal(409, "Your list is full", f"You can allow {MAX_ALLOWED} senders. Remove one first.")
+    quarantine.index.allow(me, author)

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from math import ceil
 from typing import NamedTuple
 
-from spamicity import log
 from spamicity.feedback.review import Result, review
 from spamicity.quarantine.envelope import ID
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store.held import Filter, Message, State
-from spamicity.web.visit import PAGE_SIZE, Refusal, Visit
+from spamicity.util import log
+from spamicity.web.request import PAGE_SIZE, PageRequest, Refusal
 
 _STATES = {"release": State.RELEASED, "confirm": State.CONFIRMED}
 # From the least to the most in need of telling.
@@ -29,29 +29,33 @@ class Listing(NamedTuple):
     pages: int
 
 
-def listing(visit: Visit, vault: Vault, wanted: Filter) -> Listing:
-    total = vault.index.count(wanted)
+def listing(page_request: PageRequest, quarantine: Quarantine, wanted: Filter) -> Listing:
+    total = quarantine.index.count(wanted)
     pages = max(1, ceil(total / PAGE_SIZE))
-    page = min(max(1, visit.number("page")), pages)
-    messages = vault.index.find(wanted, PAGE_SIZE, (page - 1) * PAGE_SIZE) if total else []
+    page = min(max(1, page_request.number("page")), pages)
+    messages = quarantine.index.find(wanted, PAGE_SIZE, (page - 1) * PAGE_SIZE) if total else []
     return Listing(messages, total, page, pages)
 
 
-def chosen_state(visit: Visit) -> State:
-    return {str(state): state for state in State}.get(visit.text("state"), State.HELD)
+def chosen_state(page_request: PageRequest) -> State:
+    return {str(state): state for state in State}.get(page_request.text("state"), State.HELD)
 
 
 def review_chosen(
-    visit: Visit, vault: Vault, state: State, copies: Callable[[Message], list[str]], reviewer: str
+    page_request: PageRequest,
+    quarantine: Quarantine,
+    state: State,
+    copies: Callable[[Message], list[str]],
+    reviewer: str,
 ) -> Counter[str]:
     """Review `copies` of each message in the form. Counts the messages by the notice that they earn."""
-    ids = list(dict.fromkeys(filter(ID.fullmatch, visit.fields.getall("id", []))))
+    ids = list(dict.fromkeys(filter(ID.fullmatch, page_request.fields.getall("id", []))))
     if len(ids) > PAGE_SIZE:
         raise Refusal(413, "Too many at once", f"Nothing was done. Choose up to {PAGE_SIZE} messages.")
     notices: Counter[str] = Counter()
-    for message in vault.index.get_many(ids):
+    for message in quarantine.index.get_many(ids):
         if recipients := copies(message):
-            reviews = review(vault, message.id, recipients, state, reviewer)
+            reviews = review(quarantine, message.id, recipients, state, reviewer)
             for done in reviews:
                 if done.result is Result.FAILED:
                     log.warning(done.problem)
@@ -59,7 +63,7 @@ def review_chosen(
     return notices or Counter(nothing=1)
 
 
-def asked_state(visit: Visit) -> State:
-    if not (state := _STATES.get(visit.text("action"))):
+def asked_state(page_request: PageRequest) -> State:
+    if not (state := _STATES.get(page_request.text("action"))):
         raise Refusal(400, "No such action", "Nothing was done.")
     return state

@@ -12,15 +12,15 @@ from ipaddress import ip_address
 from aiohttp import web
 from multidict import MultiDict
 
-from spamicity import log
-from spamicity.errors import describe
-from spamicity.quarantine.vault import NotHeld, Vault
-from spamicity.rendering import render
+from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.settings.schema import Settings
 from spamicity.store.database import Unavailable
-from spamicity.threads import WatchedExecutor
+from spamicity.util import log
+from spamicity.util.errors import describe
+from spamicity.util.templates import render
+from spamicity.util.threads import WatchedExecutor
 from spamicity.web import postmaster, recipient, signin, trends, verdicts
-from spamicity.web.visit import PATIENCE, Refusal, View, Visit
+from spamicity.web.request import LOCK_TIMEOUT, PageRequest, Refusal, View
 
 _THREADS = 8
 _LARGEST_FORM = 64 * 1024
@@ -96,8 +96,10 @@ def _handler(
     async def handle(request: web.Request) -> web.Response:
         posted = request.method == "POST"
         fields = await _form(request) if posted else MultiDict(request.query)
-        visit = Visit(settings, posted, request.match_info, fields, request.cookies, _client(request))
-        return await asyncio.get_running_loop().run_in_executor(threads, _answer, view, visit)
+        page_request = PageRequest(
+            settings, posted, request.match_info, fields, request.cookies, _client(request)
+        )
+        return await asyncio.get_running_loop().run_in_executor(threads, _answer, view, page_request)
 
     return handle
 
@@ -122,10 +124,10 @@ def _client(request: web.Request) -> str:
     return forwarded.strip()[:64] or request.remote or "local"
 
 
-def _answer(view: View, visit: Visit) -> web.Response:
+def _answer(view: View, page_request: PageRequest) -> web.Response:
     try:
-        with Vault(visit.settings, PATIENCE) as vault:
-            return view(visit, vault)
+        with Quarantine(page_request.settings, LOCK_TIMEOUT) as quarantine:
+            return view(page_request, quarantine)
     except Refusal as error:
         refusal = error
     except NotHeld:
@@ -134,7 +136,7 @@ def _answer(view: View, visit: Visit) -> web.Response:
         log.warning(f"the web page failed: {describe(error)}")
         status = 503 if isinstance(error, Unavailable) else 500
         refusal = Refusal(status, "This did not work", "No mail is lost. Try again in a minute.")
-    return visit.page("refusal", refusal.status, refusal=refusal)
+    return page_request.page("refusal", refusal.status, refusal=refusal)
 
 
 async def _style(request: web.Request) -> web.Response:

@@ -9,12 +9,12 @@ from dataclasses import replace
 from aiohttp import web
 from itsdangerous import BadData, URLSafeTimedSerializer
 
-from spamicity import log
-from spamicity.errors import describe
 from spamicity.quarantine.links import signer
-from spamicity.quarantine.vault import Vault
+from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.web import Web
-from spamicity.web.visit import Refusal, View, Visit
+from spamicity.util import log
+from spamicity.util.errors import describe
+from spamicity.web.request import PageRequest, Refusal, View
 
 SHORTEST_PASSWORD = 12
 GUESSES_A_CLIENT, GUESSES_IN_ALL, GUESSING_MINUTES = 5, 100, 5
@@ -49,48 +49,56 @@ class Throttle:
 def guarded(view: View) -> View:
     """For the postmaster alone. A form must bring the session's token."""
 
-    def guarded_view(visit: Visit, vault: Vault) -> web.Response:
-        if not (csrf := _session(visit, vault)):
-            return visit.redirect("/")
-        if visit.posted and not hmac.compare_digest(visit.text("csrf").encode(), csrf.encode()):
+    def guarded_view(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+        if not (csrf := _session(page_request, quarantine)):
+            return page_request.redirect("/")
+        if page_request.posted and not hmac.compare_digest(page_request.text("csrf").encode(), csrf.encode()):
             raise Refusal(403, "This form is out of date", "Nothing was done. Go back and reload the page.")
-        return view(replace(visit, csrf=csrf), vault)
+        return view(replace(page_request, csrf=csrf), quarantine)
 
     return guarded_view
 
 
-def form(visit: Visit, vault: Vault) -> web.Response:
-    return visit.redirect("/held") if _session(visit, vault) else visit.page("signin", problem="")
+def form(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+    return (
+        page_request.redirect("/held")
+        if _session(page_request, quarantine)
+        else page_request.page("signin", problem="")
+    )
 
 
-def sign_in(throttle: Throttle, visit: Visit, vault: Vault) -> web.Response:
-    if not throttle.admits(visit.client):
-        return visit.page("signin", 429, problem=f"Too many attempts. Wait {GUESSING_MINUTES} minutes.")
+def sign_in(throttle: Throttle, page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+    if not throttle.admits(page_request.client):
+        return page_request.page(
+            "signin", 429, problem=f"Too many attempts. Wait {GUESSING_MINUTES} minutes."
+        )
     try:
-        password = password_of(visit.settings.web)
+        password = password_of(page_request.settings.web)
     except ValueError as error:
         log.warning(f"nobody can sign in to the web page: {error}")
-        return visit.page("signin", 403, problem="No usable password is set. The daemon's log says why.")
-    if not hmac.compare_digest(visit.fields.get("password", "").strip().encode(), password):
-        log.warning(f"a wrong password for the web page came from {visit.client}")
-        return visit.page("signin", 403, problem="That is not the password.")
-    throttle.forgive(visit.client)
-    response = visit.redirect("/held")
+        return page_request.page(
+            "signin", 403, problem="No usable password is set. The daemon's log says why."
+        )
+    if not hmac.compare_digest(page_request.fields.get("password", "").strip().encode(), password):
+        log.warning(f"a wrong password for the web page came from {page_request.client}")
+        return page_request.page("signin", 403, problem="That is not the password.")
+    throttle.forgive(page_request.client)
+    response = page_request.redirect("/held")
     response.set_cookie(
         _COOKIE,
-        _session_signer(vault, password).dumps(os.urandom(16).hex()),
-        path=visit.settings.web.root or "/",
-        secure=(visit.settings.web.url or "").lower().startswith("https:"),
+        _session_signer(quarantine, password).dumps(os.urandom(16).hex()),
+        path=page_request.settings.web.root or "/",
+        secure=(page_request.settings.web.url or "").lower().startswith("https:"),
         httponly=True,
         samesite="Strict",
     )
     return response
 
 
-def sign_out(visit: Visit, vault: Vault) -> web.Response:
+def sign_out(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
     """Ends every session, so that a copied cookie dies too."""
-    vault.index.renew_secret(_SECRET)
-    return visit.redirect("/")
+    quarantine.index.renew_secret(_SECRET)
+    return page_request.redirect("/")
 
 
 def password_of(settings: Web) -> bytes:
@@ -107,15 +115,15 @@ def password_of(settings: Web) -> bytes:
     return password.encode()
 
 
-def _session(visit: Visit, vault: Vault) -> str:
+def _session(page_request: PageRequest, quarantine: Quarantine) -> str:
     """The session's token for forms, or nothing if there is no session."""
     try:
-        sessions = _session_signer(vault, password_of(visit.settings.web))
-        return str(sessions.loads(visit.cookies.get(_COOKIE, ""), max_age=_SESSION_SECONDS))
+        sessions = _session_signer(quarantine, password_of(page_request.settings.web))
+        return str(sessions.loads(page_request.cookies.get(_COOKIE, ""), max_age=_SESSION_SECONDS))
     except (BadData, ValueError):
         return ""
 
 
-def _session_signer(vault: Vault, password: bytes) -> URLSafeTimedSerializer:
+def _session_signer(quarantine: Quarantine, password: bytes) -> URLSafeTimedSerializer:
     """A new password ends the old one's sessions."""
-    return signer(vault.index.secret(_SECRET) + password, "session")
+    return signer(quarantine.index.secret(_SECRET) + password, "session")

@@ -7,16 +7,16 @@ from itertools import pairwise
 
 from aiohttp import web
 
-from spamicity.bayes.costs import Action
-from spamicity.bayes.lessons import Trust
-from spamicity.learning.plot import Axis, Series, bar_plot, score_histogram
-from spamicity.quarantine.vault import Vault
-from spamicity.rendering import when
+from spamicity.admin.status import status_of
+from spamicity.classifier.costs import Action
+from spamicity.classifier.lessons import Trust
+from spamicity.evaluation.plot import Axis, Series, bar_plot, score_histogram
+from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
-from spamicity.status import status_of
 from spamicity.store.history import History, id_at
 from spamicity.store.ledger import Ledger
-from spamicity.web.visit import PATIENCE, Visit
+from spamicity.util.templates import when
+from spamicity.web.request import LOCK_TIMEOUT, PageRequest
 
 _DAYS = 14
 _SAMPLE_AN_HOUR = 100
@@ -58,16 +58,16 @@ class Traffic:
                 self.by_score[action][score] += messages
 
 
-def plots(visit: Visit, vault: Vault) -> web.Response:
+def plots(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
     days = [date.today() + timedelta(offset) for offset in range(1 - _DAYS, 2)]
     midnights = [datetime(day.year, day.month, day.day).timestamp() for day in days]
-    with History(visit.settings, PATIENCE) as history:
+    with History(page_request.settings, LOCK_TIMEOUT) as history:
         traffic = Traffic(history, midnights)
-    corrections = _corrections(visit.settings, midnights)
-    status = status_of(visit.settings)
+    corrections = _corrections(page_request.settings, midnights)
+    status = status_of(page_request.settings)
     ticks = [(day + 0.5, when(midnights[day], "%-d %b")) for day in range(_DAYS - 1, -1, -3)]
     calendar = Axis("", 0, _DAYS, ticks)
-    return visit.page(
+    return page_request.page(
         "trends",
         days=_DAYS,
         status=status,
@@ -86,7 +86,7 @@ def _by_action(heights: Heights) -> list[Series]:
 def _corrections(settings: Settings, midnights: list[float]) -> list[Series]:
     query = "SELECT learned_at FROM lessons WHERE learned_at >= ? AND trust >= ? AND retired_by IS NULL AND "
     series: list[Series] = []
-    with Ledger(settings, PATIENCE) as ledger:
+    with Ledger(settings, LOCK_TIMEOUT) as ledger:
         for name, (tone, condition) in _CORRECTIONS.items():
             rows = ledger.run(query + condition, [midnights[0], int(Trust.REPORTED)])
             series.append((name, tone, {**Counter(float(bisect(midnights, at) - 1) for (at,) in rows)}))

@@ -5,13 +5,13 @@ from typing import NamedTuple
 
 from aiohttp import web
 
-from spamicity.bayes.costs import Action
-from spamicity.quarantine.vault import Vault
+from spamicity.classifier.costs import Action
+from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
 from spamicity.store.database import marks
 from spamicity.store.held import Message, like_pattern
 from spamicity.store.history import History, Record, id_at
-from spamicity.web.visit import PAGE_SIZE, PATIENCE, Refusal, Visit, whole_number
+from spamicity.web.request import LOCK_TIMEOUT, PAGE_SIZE, PageRequest, Refusal, whole_number
 
 # No index helps to find part of a text, so a page reads stretches of rows until its time is up.
 _STRETCH = 20_000
@@ -26,11 +26,11 @@ class Found(NamedTuple):
     go_on_before: int  # 0 once the oldest verdict has been looked at.
 
 
-def search(visit: Visit, vault: Vault) -> web.Response:
-    text, action = visit.text("search"), visit.text("action")
-    with History(visit.settings, PATIENCE) as history:
-        found = _find(history, text, action, visit.number("before") or _NEWEST)
-    return visit.page(
+def search(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+    text, action = page_request.text("search"), page_request.text("action")
+    with History(page_request.settings, LOCK_TIMEOUT) as history:
+        found = _find(history, text, action, page_request.number("before") or _NEWEST)
+    return page_request.page(
         "verdicts",
         found=found,
         reached=found.go_on_before / id_at(1),
@@ -39,17 +39,19 @@ def search(visit: Visit, vault: Vault) -> web.Response:
     )
 
 
-def explanation(visit: Visit, vault: Vault) -> web.Response:
-    with History(visit.settings, PATIENCE) as history:
-        records = history.find("id = ?", [whole_number(visit.place["id"])], 1)
+def explanation(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+    with History(page_request.settings, LOCK_TIMEOUT) as history:
+        records = history.find("id = ?", [whole_number(page_request.place["id"])], 1)
     if not records:
-        raise Refusal(404, "No such verdict", f"They are kept for {visit.settings.history.keep_days:g} days.")
-    return visit.page("verdict", record=records[0])
+        raise Refusal(
+            404, "No such verdict", f"They are kept for {page_request.settings.history.keep_days:g} days."
+        )
+    return page_request.page("verdict", record=records[0])
 
 
 def verdict_on(settings: Settings, message: Message) -> Record | None:
     """MTAs use queue ids again, so the time must agree too."""
-    with History(settings, PATIENCE) as history:
+    with History(settings, LOCK_TIMEOUT) as history:
         around = [id_at(message.held_at - 1), id_at(message.held_at + _HOLDING_SECONDS)]
         records = history.find("queue_id = ? AND id BETWEEN ? AND ?", [message.queue_id, *around], PAGE_SIZE)
     return next((each for each in reversed(records) if each.sender == message.sender), None)

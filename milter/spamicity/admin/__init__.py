@@ -1,0 +1,1 @@
+"""This package checks, configures and backs up an installation."""

@@ -1,0 +1,1 @@
+"""This package moves a whole installation: to a backup, from one, or between the engines."""

@@ -1,0 +1,79 @@
+"""Checks that the model is fit, that it still learns, and that people see what is held."""
+
+import time
+from collections.abc import Iterator
+
+from spamicity.admin.doctor.findings import CheckContext, Finding, fine, warning
+from spamicity.classifier.thresholds import Stage
+from spamicity.settings.values import DAY
+from spamicity.store.database import exists
+from spamicity.store.held import HeldIndex, State
+from spamicity.store.schema import HELD
+
+_STALE_DAYS = 30
+_UNSEEN_DAYS = 7
+_FEED_IT = (
+    "list mail folders under retrain.ham and retrain.spam, or have Dovecot report corrections",
+    "see that retraining runs: systemctl list-timers 'spamicity-*'",
+)
+
+
+def model_stage(context: CheckContext) -> Iterator[Finding]:
+    status, settings = context.status, context.settings
+    text = f"{status.ham} ham and {status.spam} spam, at stage {status.stage}"
+    grown = settings.stages.quarantine_after
+    # Tagging is the normal state of a young model, but not of one that has its lessons.
+    is_stuck = status.stage == Stage.TAGGING and min(status.ham, status.spam) >= grown
+    if status.mismatch:
+        yield warning(*status.mismatch.split("; ", 1))
+    if status.stage == Stage.LEARNING or is_stuck:
+        yield warning(text, status.stage_reason)
+    else:
+        yield fine(f"{text}: {status.stage_reason}")
+
+
+def model_age(context: CheckContext) -> Iterator[Finding]:
+    if ages := _ages(context):
+        days = min(ages.values())
+        text = (
+            f"the latest lesson is {days} days old" if days > 1 else "it has lessons from the last two days"
+        )
+        yield warning(text, *_FEED_IT) if days >= _STALE_DAYS else fine(text)
+
+
+def feedback(context: CheckContext) -> Iterator[Finding]:
+    ages = _ages(context)
+    stale = [label for label, days in ages.items() if days >= _STALE_DAYS]
+    untaught = _count(context, "taught = 0 AND state <> ? AND reviewed_at < ?", 1)
+    if context.status.advice:
+        yield warning(*context.status.advice.split("; ", 1))
+    elif len(stale) == 1:
+        yield warning(f"no {stale[0]} has been learned for {ages[stale[0]]} days", *_FEED_IT)
+    elif untaught:
+        yield warning(f"{untaught} reviewed messages have not been learned", "spamicity retrain", _FEED_IT[1])
+    elif ages and not stale:
+        yield fine("it learns both ham and spam")
+
+
+def unreviewed_mail(context: CheckContext) -> Iterator[Finding]:
+    if unseen := _count(context, "state = ? AND digested_at IS NULL AND held_at < ?", _UNSEEN_DAYS):
+        yield warning(
+            f"{unseen} messages have been held for over {_UNSEEN_DAYS} days, and nobody was told",
+            "review them with `spamicity quarantine list`, or send `spamicity quarantine digest` daily",
+        )
+    else:
+        yield fine(f"{context.status.held} messages await review; none is old and unannounced")
+
+
+def _ages(context: CheckContext) -> dict[str, int]:
+    """Days since the latest lesson of each class."""
+    latest = {"ham": context.status.last_ham_at, "spam": context.status.last_spam_at}
+    return {label: int((time.time() - at) / DAY) for label, at in latest.items() if at}
+
+
+def _count(context: CheckContext, condition: str, days: int) -> int:
+    if not exists(context.settings, HELD):
+        return 0
+    with HeldIndex(context.settings) as index:
+        query = f"SELECT COUNT(DISTINCT id) FROM held_copies WHERE {condition}"
+        return int(index.run(query, [str(State.HELD), time.time() - days * DAY])[0][0])

@@ -1,0 +1,154 @@
+"""Checks that talk to the daemon and to the release listener. Neither is left with a message."""
+
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BufferedIOBase
+
+from spamicity.admin.doctor.findings import CheckContext, Finding, critical, fine, warning
+from spamicity.admin.mta.listeners import reachable
+from spamicity.admin.mta.setup import read_setup
+from spamicity.filtering.headers import SHADOW_HEADER
+from spamicity.protocols.milter_client import connected, submit
+from spamicity.protocols.smtp_client import Refused, smtp_session
+from spamicity.protocols.transaction import PROBE_ID, Recipient
+from spamicity.quarantine.digest import HELO_NAME
+from spamicity.quarantine.digest.sending import send_envelope
+from spamicity.settings.values import SocketAddress
+from spamicity.util.errors import SpamicityError, describe
+
+_TIMEOUT = 10
+_MESSAGE = (
+    b"From: doctor@example.org\nTo: postmaster@example.com\nSubject: A test\n\nIs the filter at work?\n"
+)
+_OUTSIDER = "postmaster@outside.invalid"
+_START = "systemctl start spamicity; if it stops again, see journalctl -u spamicity"
+_READ_LOG = "see why in journalctl -u spamicity"
+
+
+def test_message(context: CheckContext) -> Iterator[Finding]:
+    settings = context.settings
+    for address, check in (settings.milter.listen, _milter), (settings.spamd.listen, _spamd):
+        if not address:
+            continue
+        try:
+            with connected(reachable(address), _TIMEOUT) as line:
+                finding = check(context, line)
+        except PermissionError:
+            finding = critical(f"you may not use {address}", "run `doctor` as the daemon's user or root")
+        except (ConnectionRefusedError, FileNotFoundError):
+            finding = critical(f"nothing listens on {address}", _START)
+        except (OSError, SpamicityError) as error:
+            finding = critical(
+                f"{address}: {describe(error)}", "see what has that socket with `ss -lp`", _START
+            )
+        yield finding
+
+
+def _milter(context: CheckContext, line: BufferedIOBase) -> Finding:
+    reply = submit(line, _MESSAGE, PROBE_ID, "doctor@example.org", "postmaster@example.com")
+    verdict = reply.headers.get(SHADOW_HEADER.decode(), "")
+    if not reply.headers:
+        return warning(
+            "a test message from 192.0.2.1 was not scanned",
+            "narrow trusted_networks, and see with `ss -lp` that the socket is Spamicity's",
+        )
+    if not (found := re.search(r"score=(\S+) .*stage=(\w+)", verdict)):
+        return critical("the daemon could not scan a test message", _READ_LOG)
+    with suppress(SpamicityError, OSError):  # The model's own check reports these.
+        if found[2] != context.status.stage:
+            return warning(
+                f"the daemon is at stage {found[2]}, but these settings give {context.status.stage}",
+                f"have it use {context.config}, and: systemctl reload spamicity",
+            )
+    return fine(f"the daemon scored a test message {found[1]}")
+
+
+def _spamd(context: CheckContext, line: BufferedIOBase) -> Finding:
+    line.write(b"PING SPAMC/1.5\r\n\r\n")
+    line.flush()
+    if b"PONG" not in line.readline(200):
+        raise SpamicityError("the other end is no spamd")
+    return fine("the spamd socket answers")
+
+
+def release_route(context: CheckContext) -> Iterator[Finding]:
+    settings, mta = context.settings, context.mta
+    route, ours = settings.release.smtp, settings.milter.listen
+    if not ours:
+        return  # Only the milter holds mail.
+    smtp_listener = next((each for each in context.smtp_listeners if each.answers_at(route)), None)
+    if mta and smtp_listener and any(entry.leads_to(ours) for entry in smtp_listener.milters):
+        text = (
+            f"the release listener {smtp_listener.name} has our milter, so released mail would be held again"
+        )
+        yield critical(text, mta.unhook, mta.reload)
+        return
+    try:
+        refusal = _refusal(route)
+    except OSError as error:
+        if settings.quarantine.method == "hold" and not smtp_listener:
+            yield fine("mail is held in the MTA's queue, so no release listener is needed")
+            return
+        lines = (
+            [*([] if smtp_listener else mta.release_lines(route)), mta.reload] if mta else ["spamicity init"]
+        )
+        yield critical(f"held mail cannot be released: {route.host_port}: {describe(error)}", *lines)
+        return
+    if refusal:
+        yield critical(
+            f"{route.host_port} refuses mail from this host: it {refusal}",
+            "lift that listener's restrictions, such as TLS, logins and access lists",
+        )
+    elif smtp_listener:
+        yield fine(f"{route.host_port} takes mail, and does not have our milter")
+    else:
+        yield fine(f"{route.host_port} takes mail; it is another MTA's, so its milters are unknown")
+
+
+def holding(context: CheckContext) -> Iterator[Finding]:
+    """The daemon holds mail only where a release would arrive as the message itself would have."""
+    settings = context.settings
+    if not (settings.milter.listen and settings.holds_in_maildir):
+        return
+    setup = read_setup(context.mta, settings)
+    for problem, fix in setup.other_route.obstacles:
+        yield warning(f"spam is tagged instead of held, as {problem}", *fix)
+    if setup.routes and not setup.other_route.obstacles:
+        yield fine("released mail would arrive as passed mail does")
+
+
+def digest_route(context: CheckContext) -> Iterator[Finding]:
+    settings, mta = context.settings, context.mta
+    route = settings.release.smtp
+    if not settings.milter.listen or settings.quarantine.method == "hold":
+        return
+    if settings.digest.domains:
+        yield fine("digests go only to digest.domains")
+        return
+    try:
+        with smtp_session(route, HELO_NAME) as smtp:
+            send_envelope(smtp, settings, _OUTSIDER)
+        is_relayed = True
+    except Refused:
+        is_relayed = False
+    except OSError:
+        return  # The check of the release route reports it.
+    if not is_relayed:
+        yield fine(f"{route.host_port} relays no digest to outsiders")
+        return
+    is_ours = any(each.answers_at(route) for each in context.smtp_listeners)
+    yield warning(
+        f"{route.host_port} would relay a digest to the outside recipients of held outgoing mail",
+        *([mta.digest_guard(route), mta.reload] if mta and is_ours else ["list your own in digest.domains"]),
+    )
+
+
+def _refusal(route: SocketAddress) -> str | None:
+    """Offers an envelope, but no message."""
+    try:
+        with smtp_session(route) as smtp:
+            smtp.send_envelope(b"", [], [Recipient(b"postmaster@" + smtp.server_name)])
+    except Refused as error:
+        return None if " 5.1.1" in str(error) else str(error)  # An unknown user is no fault of the route.
+    return None

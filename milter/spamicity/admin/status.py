@@ -1,0 +1,108 @@
+"""How an installation stands, for `status`, `doctor` and the web page."""
+
+import os
+
+from msgspec import Struct
+
+from spamicity.classifier.model import Model
+from spamicity.classifier.thresholds import Judge
+from spamicity.quarantine.maildir import Maildir
+from spamicity.settings.schema import Settings
+from spamicity.store.database import exists
+from spamicity.store.held import Filter, HeldIndex
+from spamicity.store.ledger import Ledger
+from spamicity.store.schema import HELD, LEDGER
+from spamicity.store.snapshot import read_snapshot
+from spamicity.tokenizer.tokenset import COMPILED
+from spamicity.training import replica
+from spamicity.training.loading import describe_mismatch, stored_model
+
+UNCOMPILED = "not compiled, so scanning is far slower: reinstall with a C compiler and Python's headers"
+
+# So many of the latest lessons, all of one class, mean that the other's supply has stopped.
+_ONE_SIDED_RUN = 200
+_LOCK_TIMEOUT = 5.0  # Monitoring wants an answer sooner than a training does.
+
+
+class Status(Struct):
+    state_dir: str
+    kind: str
+    tokens: int
+    ham: int
+    spam: int
+    stage: str
+    stage_reason: str
+    bounds: dict[str, float]
+    shadow: bool
+    compiled: bool
+    database: str | None = None
+    last_ham_at: float | None = None
+    last_spam_at: float | None = None
+    held: int = 0
+    advice: str | None = None
+    mismatch: str | None = None  # It names the model settings that are not in force.
+
+
+def status_of(settings: Settings) -> Status:
+    return _status(settings, stored_model(settings))
+
+
+def stored_status(settings: Settings) -> Status:
+    """Unlike `status_of`, it repairs nothing, and the snapshot does not stand in for a lost database."""
+    if not exists(settings, LEDGER):
+        return status_of(settings)
+    with Ledger(settings, _LOCK_TIMEOUT) as ledger, ledger.reading():
+        state = ledger.state()
+        if ledger.is_empty():
+            model = Model(settings.model, state.key)
+        else:
+            saved = read_snapshot(settings.state_dir)
+            model, _ = (saved and replica.catch_up(ledger, saved)) or replica.sum_ledger(ledger, state)
+    return _status(settings, model)
+
+
+def _status(settings: Settings, model: Model) -> Status:
+    judge = Judge(model, settings.costs, settings.stages)
+    status = Status(
+        str(settings.state_dir),
+        model.model_settings.kind,
+        model.token_counts.size,
+        model.lessons[0],
+        model.lessons[1],
+        judge.stage_status.stage,
+        judge.stage_status.reason,
+        dict(reversed({str(action): bound for bound, action in judge.bounds}.items())),
+        settings.shadow,
+        COMPILED,
+        mismatch=describe_mismatch(model.model_settings, settings.model),
+    )
+    if exists(settings, LEDGER):
+        with Ledger(settings) as ledger:
+            status.database = ledger.engine.name if settings.database else None
+            _add_recent_lessons(status, ledger)
+    if exists(settings, HELD):
+        status.held = _held(settings)
+    return status
+
+
+def _held(settings: Settings) -> int:
+    arrivals = Maildir(settings.state_dir).arrivals
+    ids = os.listdir(arrivals) if arrivals.is_dir() else []
+    with HeldIndex(settings) as index, index.reading():
+        return index.count(Filter()) + len(ids) - len(index.get_many(ids))
+
+
+def _add_recent_lessons(status: Status, ledger: Ledger) -> None:
+    query = """SELECT seq, learned_at FROM lessons WHERE is_spam = ? AND retired_by IS NULL
+        ORDER BY seq DESC LIMIT 1"""
+    (ham_seq, status.last_ham_at), (spam_seq, status.last_spam_at) = (
+        next(iter(ledger.run(query, [label])), (0, None)) for label in (0, 1)
+    )
+    later = "SELECT COUNT(DISTINCT batch), COUNT(*) FROM lessons WHERE seq > ?"
+    [(batches, lessons)] = ledger.run(later, [min(ham_seq, spam_seq)])
+    if lessons and (not min(ham_seq, spam_seq) or (lessons >= _ONE_SIDED_RUN and batches > 2)):
+        has, lacks = ("ham", "spam") if ham_seq > spam_seq else ("spam", "ham")
+        status.advice = (
+            f"the latest {lessons} lessons are all {has}; supply {lacks} with `train --{lacks} PATH`, "
+            f"or list its folders under retrain.{lacks}"
+        )

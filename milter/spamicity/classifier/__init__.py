@@ -1,0 +1,1 @@
+"""This package counts and scores token hashes. It never sees mail."""

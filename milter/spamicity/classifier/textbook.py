@@ -1,0 +1,100 @@
+# cython: boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
+"""The two textbook forms of Naive Bayes. They read the plain tallies alone."""
+
+from __future__ import annotations
+
+import cython
+from cython.cimports.libc.math import log
+
+from spamicity.classifier.model_settings import ModelSettings
+from spamicity.classifier.shares import Shares
+
+BERNOULLI_VOCABULARY = 10_000
+
+
+@cython.final
+@cython.cclass
+class Textbook:
+    """What follows from all the tallies at once: the vocabulary, and each class's totals over it."""
+
+    vocabulary = cython.declare(cython.longlong, visibility="readonly")
+    _is_bernoulli: cython.bint
+    _is_open: cython.bint  # Words outside the vocabulary count, as words with no occurrences.
+    _smoothing: cython.double
+    _least: cython.longlong  # The count from which a word is in the vocabulary.
+    _ham_total: cython.double  # The denominators of P(word | class).
+    _spam_total: cython.double
+    _all_absent: cython.double
+
+    def __init__(self, model_settings: ModelSettings, counts: cython.uint[::1], ham: int, spam: int) -> None:
+        """`counts` has each word's plain ham and spam counts in turn; `ham` and `spam` count lessons."""
+        self._is_bernoulli = model_settings.kind == "bernoulli"
+        most = model_settings.vocabulary or (BERNOULLI_VOCABULARY if self._is_bernoulli else None)
+        self._is_open = most is None
+        self._smoothing = model_settings.smoothing
+        self._least = 1 if most is None else _least_count(counts, most)
+        self._ham_total = ham + 2 * self._smoothing if self._is_bernoulli else 0
+        self._spam_total = spam + 2 * self._smoothing if self._is_bernoulli else 0
+        self._all_absent = 0
+        self.vocabulary = 0
+        at: cython.Py_ssize_t
+        for at in range(0, len(counts), 2):
+            if counts[at] + counts[at + 1] >= self._least:
+                self.vocabulary += 1
+                if self._is_bernoulli:
+                    self._all_absent += log(self._absent(counts[at], counts[at + 1]))
+                else:
+                    self._ham_total += counts[at] + self._smoothing
+                    self._spam_total += counts[at + 1] + self._smoothing
+
+    def likelihoods(self, ham: int, spam: int) -> tuple[float, float]:
+        """P(word | ham) and P(word | spam), for a word with these counts."""
+        return (ham + self._smoothing) / self._ham_total, (spam + self._smoothing) / self._spam_total
+
+    def weigh(self, gathered: bytearray) -> tuple[float, float, Shares]:
+        """A message's log likelihood ratio, the part of it that an empty one has, and each word's share."""
+        counts: cython.uint[::1] = memoryview(gathered).cast("I")
+        size: cython.Py_ssize_t = len(counts) // 4
+        memory = bytearray(16 * size)
+        if not self.vocabulary:
+            return 0.0, 0.0, Shares(memory, [])
+        ratios: cython.double[::1] = memoryview(memory).cast("d")  # If it is present, and if absent.
+        total: cython.double = self._all_absent
+        at: cython.Py_ssize_t
+        for at in range(size):
+            ham: cython.double = counts[4 * at]
+            spam: cython.double = counts[4 * at + 1]
+            ratios[2 * at] = ratios[2 * at + 1] = 1
+            if self._is_open or ham + spam >= self._least:
+                ratios[2 * at] = (
+                    (spam + self._smoothing) * self._ham_total / ((ham + self._smoothing) * self._spam_total)
+                )
+                if self._is_bernoulli:
+                    ratios[2 * at + 1] = self._absent(ham, spam)
+                total += log(ratios[2 * at] / ratios[2 * at + 1])
+        return total, self._all_absent, Shares(memory, [(0, size, 1.0, -1.0)])
+
+    @cython.cfunc
+    def _absent(self, ham: cython.double, spam: cython.double) -> cython.double:
+        # While lessons are replayed, the totals may lag a little behind the counts.
+        without_ham: cython.double = max(self._ham_total - ham - self._smoothing, self._smoothing)
+        without_spam: cython.double = max(self._spam_total - spam - self._smoothing, self._smoothing)
+        return without_spam * self._ham_total / (without_ham * self._spam_total)
+
+
+@cython.cfunc
+def _least_count(counts: cython.uint[::1], most: cython.longlong) -> cython.longlong:
+    """The least count that at most `most` words reach. A tie is left out whole, as no order is fair."""
+    total: cython.longlong = 0
+    at: cython.Py_ssize_t
+    for at in range(len(counts)):
+        total += counts[at]
+    least: cython.longlong = total // most + 1  # Fewer than `most` words can have so many.
+    sizes: cython.uint[::1] = memoryview(bytearray(4 * least + 4)).cast("I")
+    for at in range(0, len(counts), 2):
+        sizes[min(least, counts[at] + counts[at + 1])] += 1
+    words: cython.longlong = sizes[least]
+    while least > 1 and words + sizes[least - 1] <= most:
+        least -= 1
+        words += sizes[least]
+    return least

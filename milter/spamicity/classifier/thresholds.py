@@ -1,0 +1,109 @@
+"""A young model earns its actions."""
+
+from enum import StrEnum
+from math import exp, inf
+from typing import Annotated, NamedTuple
+
+from msgspec import Meta, Struct
+
+from spamicity.classifier import calibration
+from spamicity.classifier.costs import Action, Costs
+from spamicity.classifier.model import Model
+
+
+class Stages(Struct, frozen=True, forbid_unknown_fields=True):
+    tag_after: Annotated[int, Meta(ge=1, description="Lessons of each class before any mail is tagged.")] = (
+        calibration.TAG_AFTER
+    )
+    quarantine_after: Annotated[
+        int, Meta(ge=1, description="Ham lessons, and a third as many spam, before any is held or rejected.")
+    ] = 400
+
+
+class Stage(StrEnum):
+    LEARNING = "learning"  # Everything passes.
+    TAGGING = "tagging"  # Nothing is held or rejected.
+    MATURE = "mature"
+
+
+class StageStatus(NamedTuple):
+    stage: Stage
+    reason: str
+    caution: float  # Added to every bound.
+
+
+def stage_status(model: Model, stages: Stages, hold_bound: float | None) -> StageStatus:
+    """`hold_bound` is the score from which the costs would keep mail from its recipient."""
+    if lacking := _lacking(model, stages.tag_after, stages.tag_after):
+        return StageStatus(Stage.LEARNING, f"nothing is tagged until it has {lacking}", 0.0)
+    caution = calibration.caution(model.lessons, stages.tag_after)
+    if lacking := _lacking(model, stages.quarantine_after, stages.quarantine_after // 3):
+        return StageStatus(Stage.TAGGING, f"nothing is held until it has {lacking}", caution)
+    if model.calibration.held_out_ham < stages.quarantine_after // 2:
+        reason = "nothing is held until it is checked on ordinary ham: use `train --ham` on a whole folder"
+        return StageStatus(Stage.TAGGING, reason, caution)
+    if hold_bound is not None and model.calibration.ham_ceiling + model.prior >= hold_bound:
+        reason = "nothing is held, as some held-out ham scored too high: `evaluate` lists likely wrong labels"
+        return StageStatus(Stage.TAGGING, reason, caution)
+    return StageStatus(Stage.MATURE, "it has enough lessons and passed the held-out check", caution)
+
+
+def _lacking(model: Model, *wanted: int) -> str:
+    gaps = zip(("ham", "spam"), wanted, model.lessons, strict=True)
+    return " and ".join(
+        f"{want - have} more {name} (`train --{name} PATH`)" for name, want, have in gaps if have < want
+    )
+
+
+UNSURE_BAND = 3.0  # Passed mail this close to the first bound is marked unsure.
+_PASS = Action.PASS  # Looking up an enum's member is slow.
+
+
+class Verdict(Struct, frozen=True, gc=False):
+    score: float
+    required: float  # The score from which mail counts as spam.
+    label: str  # ham, unsure or spam.
+    action: Action
+    stage: Stage
+
+    @property
+    def probability(self) -> float:
+        return probability(self.score)
+
+
+def probability(score: float) -> float:
+    return 1 / (1 + exp(min(-score, 700)))
+
+
+class Judge:
+    """Holds for the model as it is now: make a new one after it learns."""
+
+    def __init__(self, model: Model, costs: Costs, stages: Stages) -> None:
+        bounds = costs.bounds()
+        self.stage_status = stage_status(
+            model, stages, bounds.get(Action.QUARANTINE, bounds.get(Action.REJECT))
+        )
+        self.required = min(bounds.values(), default=Costs().bounds()[Action.TAG]) + self.stage_status.caution
+        self._spam_from = inf if self.stage_status.stage is Stage.LEARNING else self.required
+        # Harshest first. Until it may hold mail, a model tags what it would have held.
+        harshest = Action.REJECT if self.stage_status.stage is Stage.MATURE else Action.TAG
+        self.bounds = [
+            (bound + self.stage_status.caution, min(action, harshest))
+            for action, bound in reversed(bounds.items())
+            if self.stage_status.stage is not Stage.LEARNING
+        ]
+
+    def verdict(self, score: float) -> Verdict:
+        action = _PASS
+        for bound, harsher in self.bounds:
+            if score >= bound:
+                action = harsher
+                break
+        label = (
+            "spam"
+            if score >= self._spam_from
+            else "unsure"
+            if score >= self.required - UNSURE_BAND
+            else "ham"
+        )
+        return Verdict(score, self.required, label, action, self.stage_status.stage)

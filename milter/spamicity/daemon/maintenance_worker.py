@@ -1,0 +1,103 @@
+"""The worker for all that may be slow: upkeep of the store, and the services that people use."""
+
+import os
+from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from functools import partial
+
+from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
+from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
+from spamicity.feedback.reports import deliver_reports
+from spamicity.feedback.review import deliver_reviews
+from spamicity.quarantine.purge import Sweeper
+from spamicity.quarantine.quarantine import Quarantine
+from spamicity.quarantine.reconcile import reconcile
+from spamicity.settings.schema import Settings
+from spamicity.store.history import History
+from spamicity.store.ledger import Ledger
+from spamicity.store.snapshot import read_snapshot, snapshot_path
+from spamicity.training import replica
+from spamicity.training.loading import warn_of_mismatch
+
+SERVICES = ("reports", "web", "metrics")
+
+
+async def run_maintenance(config: WorkerConfig) -> None:
+    lifecycle = WorkerLifecycle(config)
+    os.nice(5)  # Mail comes first.
+    settings = config.settings
+    quarantine = LazyConnection(partial(Quarantine, settings, LOCK_TIMEOUT))
+    tasks = [
+        PeriodicTask("keeping the snapshot", _SnapshotRenewer(settings).refresh, 1),
+        PeriodicTask("indexing held mail", partial(_follow_quarantine, quarantine, Sweeper()), 1),
+        PeriodicTask("learning reports", partial(deliver_reports, settings, LOCK_TIMEOUT), 1),
+        PeriodicTask(
+            "learning reviews",
+            partial(_learn_reviews, LazyConnection(partial(Quarantine, settings, LOCK_TIMEOUT))),
+            1,
+        ),
+        PeriodicTask("checking the model's settings", partial(_check_model_settings, settings), 600),
+        PeriodicTask("tidying up", partial(_tidy_up, settings), 3600),
+    ]
+    for task in tasks:
+        task.start()
+    async with AsyncExitStack() as services:
+        for name in config.sockets:
+            await services.enter_async_context(_service(name, config, tasks))
+        lifecycle.ready()
+        await lifecycle.leaving.wait()
+
+
+def _service(
+    name: str, config: WorkerConfig, tasks: list[PeriodicTask]
+) -> AbstractAsyncContextManager[object]:
+    """Each is imported only if its socket is configured."""
+    if name == "metrics":
+        from spamicity.daemon.servers.metrics import serve_metrics
+
+        return serve_metrics(config, tasks)
+    if name == "web":
+        return config.serve_web(config.settings, config.sockets[name])
+    from spamicity.daemon.servers import lmtp
+
+    return lmtp.serve(config.settings, config.sockets[name])
+
+
+def _follow_quarantine(line: LazyConnection[Quarantine], sweeper: Sweeper) -> None:
+    with line as quarantine:
+        quarantine.index_arrivals()
+        sweeper.sweep(quarantine)
+
+
+def _learn_reviews(line: LazyConnection[Quarantine]) -> None:
+    with line as quarantine:
+        deliver_reviews(quarantine, LOCK_TIMEOUT)
+
+
+def _tidy_up(settings: Settings) -> None:
+    with History(settings, LOCK_TIMEOUT) as history:
+        history.expire()
+    with Quarantine(settings, LOCK_TIMEOUT) as quarantine:
+        reconcile(quarantine)
+
+
+def _check_model_settings(settings: Settings) -> None:
+    """Another host, `rebuild` or `restore` may have stored a model with other settings than ours."""
+    if saved := read_snapshot(settings.state_dir, thorough=False):
+        warn_of_mismatch(saved.state.model_settings, settings.model)
+
+
+class _SnapshotRenewer:
+    """Renews the snapshot file when it is damaged or another host has changed the ledger."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._state_dir = settings.state_dir
+        self._ledger = LazyConnection(partial(Ledger, settings, LOCK_TIMEOUT))
+        self._checked: object = None
+
+    def refresh(self) -> None:
+        path = snapshot_path(self._state_dir)
+        with self._ledger as ledger:
+            situation = ledger.state(), path.exists() and path.stat().st_mtime_ns
+            if situation != self._checked:
+                replica.current(ledger, self._state_dir, thorough=False)
+                self._checked = situation

@@ -1,0 +1,133 @@
+"""The worker that answers the MTA. Its event loop never waits for a database."""
+
+import asyncio
+import gc
+import socket
+import sys
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+
+import webencodings
+from webencodings.labels import LABELS
+
+from spamicity.daemon.context import Context
+from spamicity.daemon.counters import ScannerState
+from spamicity.daemon.listeners import BACKLOG
+from spamicity.daemon.model_reloader import ModelReloader
+from spamicity.daemon.servers.connections import Connection, close_idle
+from spamicity.daemon.servers.milter import MilterConnection
+from spamicity.daemon.servers.milter_filter import MailFilter
+from spamicity.daemon.servers.spamd import SpamdConnection
+from spamicity.daemon.servers.spamd_filter import SpamdFilter
+from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
+from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
+from spamicity.mail.address import address_key
+from spamicity.store.held import HeldIndex
+from spamicity.store.history import History
+from spamicity.tokenizer.tokens import tokenize
+
+SERVICES = ("milter", "spamd")
+# On SIGTERM. Postfix does not reconnect within an SMTP session, so even a quiet connection gets a moment.
+QUIET_GRACE = 3
+BUSY_GRACE = 30
+
+
+async def scan_mail(config: WorkerConfig) -> None:
+    lifecycle = WorkerLifecycle(config)
+    settings, counters = config.settings, config.counters
+    context = Context(settings, counters, ModelReloader(settings, config.unsaved), config.retries)
+    context.setup_reader.refresh()  # The first message must not be held where it could not be released.
+    history = PeriodicTask(
+        "recording verdicts",
+        partial(context.recorder.flush, LazyConnection(lambda: History(settings, LOCK_TIMEOUT))),
+        0.5,
+    )
+    tasks = [
+        history,
+        PeriodicTask("following the ledger", context.reloader.refresh, 0.5),
+        PeriodicTask("reading allowed senders", _AllowedSenders(context).refresh, 1),
+        PeriodicTask("reading the MTA's configuration", context.setup_reader.refresh, 5),
+    ]
+    for task in tasks:
+        task.start()
+
+    connections: set[Connection] = set()
+    loop = asyncio.get_running_loop()
+    servers = [
+        await loop.create_server(
+            _protocol(name, listener, context, connections), sock=listener, backlog=BACKLOG
+        )
+        for name, listener in config.sockets.items()
+    ]
+    lifecycle.every(60, partial(close_idle, connections))
+    lifecycle.every(2, partial(_report, context, tasks, lifecycle))
+    _warm_up(context)
+    lifecycle.ready()
+
+    await lifecycle.leaving.wait()
+    counters.report_scanner(None)
+    for server in servers:
+        server.close()
+    await _drain(connections, lifecycle)
+    history.stop(one_last_time=True)
+
+
+def _warm_up(context: Context) -> None:
+    """Pay now what the first messages would: imports, tables and memory."""
+    message = "Content-Type: text/html\n\n<p>Wаrm\n".encode()  # The "а" is Cyrillic.
+    with suppress(Exception):  # A fault in scanning is reported with each real message.
+        tokenize(message, key=1)  # There may be no model yet.
+        context.scanner().scan(message)
+    for charset in set(LABELS.values()):
+        webencodings.lookup(charset)
+    # Once glibc has freed a block this large, it stops returning smaller ones to the kernel each time.
+    bytes(8 * 1024 * 1024)
+    sys.setswitchinterval(0.0002)  # A thread with a large message must not keep the event loop waiting.
+    gc.freeze()
+    context.deadline.start()
+
+
+def _protocol(
+    name: str, listener: socket.socket, context: Context, connections: set[Connection]
+) -> Callable[[], Connection]:
+    if name == "spamd":
+        return partial(SpamdConnection, connections, SpamdFilter(context), context.counters)
+    is_tcp = listener.family != socket.AF_UNIX
+    return partial(MilterConnection, connections, MailFilter(context), context.counters, is_tcp)
+
+
+def _report(context: Context, tasks: list[PeriodicTask], lifecycle: WorkerLifecycle) -> None:
+    if not lifecycle.leaving.is_set():
+        failing = sum(bool(task.problem) for task in tasks)
+        context.counters.report_scanner(ScannerState(context.reloader.scanner is not None, failing))
+
+
+async def _drain(connections: set[Connection], lifecycle: WorkerLifecycle) -> None:
+    await asyncio.sleep(0.05)  # A connection that was just accepted is not in the set yet.
+    while connections and not lifecycle.in_a_hurry:
+        await asyncio.sleep(0.1)
+    start = time.monotonic()
+    while connections and (waited := time.monotonic() - start) < BUSY_GRACE:
+        for connection in list(connections):
+            if waited > QUIET_GRACE and not connection.is_busy:
+                connection.transport.close()
+        await asyncio.sleep(0.05)
+
+
+class _AllowedSenders:
+    def __init__(self, context: Context) -> None:
+        self._policies = context.policies
+        self._index = LazyConnection(lambda: HeldIndex(context.settings, LOCK_TIMEOUT))
+        self._version: object = None
+
+    def refresh(self) -> None:
+        with self._index as index:
+            version = index.run("SELECT COUNT(*), MAX(allowed_at) FROM allowed_senders")
+            if version == self._version:
+                return
+            allowed: dict[str, set[str]] = {}
+            for recipient, sender in index.run("SELECT recipient, sender FROM allowed_senders"):
+                allowed.setdefault(address_key(recipient), set()).add(address_key(sender))
+            self._policies.allowed, self._version = allowed, version

@@ -1,0 +1,1 @@
+"""These are the daemon's network services."""

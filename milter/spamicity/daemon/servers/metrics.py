@@ -1,0 +1,154 @@
+"""The daemon's HTTP socket for monitoring: `/metrics` for Prometheus, and `/health`."""
+
+import logging
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager
+from functools import partial
+from itertools import accumulate
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client.core import (
+    CounterMetricFamily,
+    GaugeMetricFamily,
+    HistogramMetricFamily,
+    InfoMetricFamily,
+    Metric,
+)
+from prometheus_client.registry import Collector
+
+from spamicity import __version__
+from spamicity.classifier.costs import Action
+from spamicity.classifier.thresholds import Stage
+from spamicity.daemon.counters import SCAN_SECONDS
+from spamicity.daemon.model_reloader import ModelReloader
+from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
+from spamicity.daemon.worker import WorkerConfig
+from spamicity.store.held import Filter, HeldIndex
+from spamicity.store.ledger import Ledger
+
+_STORE_READ_EVERY = 5
+_FAULTS = {
+    "unscanned": "Messages passed unscanned because of a fault.",
+    "partial_scans": "Messages judged by their start because their scan passed the deadline.",
+    "hold_failures": "Messages delivered because they could not be held.",
+    "bad_connections": "Connections closed or refused for what they sent.",
+    "history_dropped": "Verdicts left out of the history while the database was away.",
+    "worker_restarts": "Workers that ended unasked and were replaced.",
+}
+
+
+@asynccontextmanager
+async def serve_metrics(config: WorkerConfig, tasks: list[PeriodicTask]) -> AsyncIterator[None]:
+    monitor = Monitor(config, tasks)
+    application = web.Application()
+    application.router.add_get("/metrics", monitor.metrics)
+    application.router.add_get("/health", monitor.health)
+    # aiohttp would log a traceback, with the peer's bytes, for each malformed request.
+    logger = logging.Logger("metrics", logging.CRITICAL)
+    runner = web.AppRunner(application, access_log=None, logger=logger, shutdown_timeout=1)
+    await runner.setup()
+    monitor.reader.start()
+    try:
+        await web.SockSite(runner, config.sockets["metrics"]).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+class Monitor(Collector):
+    """A chore reads the store, so that a scrape never waits for a database."""
+
+    def __init__(self, config: WorkerConfig, tasks: list[PeriodicTask]) -> None:
+        self._settings = settings = config.settings
+        self._counters = config.counters
+        self._reloader = ModelReloader(settings, config.unsaved)
+        self._ledger = LazyConnection(partial(Ledger, settings, LOCK_TIMEOUT))
+        self._index = LazyConnection(partial(HeldIndex, settings, LOCK_TIMEOUT))
+        self._held: int | None = None
+        self._learned_at: float | None = None
+        self.reader = PeriodicTask("reading figures for the metrics", self._read_store, _STORE_READ_EVERY)
+        self._tasks = [*tasks, self.reader]
+        self._registry = CollectorRegistry()
+        self._registry.register(self)
+
+    async def metrics(self, _: web.Request) -> web.Response:
+        return web.Response(
+            body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
+        )
+
+    async def health(self, _: web.Request) -> web.Response:
+        problems = self.problems()
+        return web.json_response(
+            {"healthy": not problems, "problems": problems}, status=503 if problems else 200
+        )
+
+    def collect(self) -> Iterator[Metric]:
+        yield InfoMetricFamily("spamicity_build", "The running version.", {"version": __version__})
+        yield _gauge("healthy", "1 if /health finds no problem.", not self.problems())
+        yield _gauge("shadow", "1 in shadow mode.", self._settings.shadow)
+        yield _gauge("scanners", "Scanning workers that are alive.", len(self._counters.live_scanners()))
+        yield from self._traffic()
+        yield from self._store()
+
+    def problems(self) -> list[str]:
+        """Without their causes, which may name paths and hosts. Those are in the log."""
+        scanners, wanted = self._counters.live_scanners(), self._settings.workers
+        problems = [f"{task.name} is failing" for task in self._tasks if task.problem]
+        if len(scanners) < wanted:
+            problems.append(f"{len(scanners)} of {wanted} scanners are alive")
+        if not all(scanner.has_model for scanner in scanners):
+            problems.append("a scanner has no model, so it passes mail unscanned")
+        if any(scanner.failing_tasks for scanner in scanners):
+            problems.append("a scanner cannot use the database")
+        if self._counters.has_thread_trouble():
+            problems.append("a worker has a dead or stuck thread")
+        return problems
+
+    def _traffic(self) -> Iterator[Metric]:
+        total = self._counters.total
+        messages = CounterMetricFamily(
+            "spamicity_messages", "Scanned messages, by action.", labels=["action"]
+        )
+        for action in map(str, Action):
+            messages.add_metric([action], total(action))
+        yield messages
+        skipped = "Messages passed unscanned on purpose, such as outgoing or released mail."
+        for name, meaning in {"skipped": skipped, **_FAULTS}.items():
+            yield CounterMetricFamily(f"spamicity_{name}", meaning, total(name))
+        counts = accumulate(total(f"scans_within_{bound}") for bound in (*SCAN_SECONDS, "inf"))
+        buckets = list(zip((*map(str, SCAN_SECONDS), "+Inf"), counts, strict=True))
+        yield HistogramMetricFamily(
+            "spamicity_scan_seconds", "Time of a scan.", buckets, total("scan_seconds")
+        )
+
+    def _store(self) -> Iterator[Metric]:
+        if scanner := self._reloader.scanner:
+            lessons = GaugeMetricFamily("spamicity_lessons", "Lessons in the model.", labels=["label"])
+            for label, count in zip(("ham", "spam"), scanner.model.lessons, strict=True):
+                lessons.add_metric([label], count)
+            stages = GaugeMetricFamily("spamicity_stage", "1 for the model's stage.", labels=["stage"])
+            for stage in Stage:
+                stages.add_metric([stage.value], stage is scanner.judge.stage_status.stage)
+            yield from (
+                lessons,
+                stages,
+                _gauge("tokens", "Tokens in the model.", scanner.model.token_counts.size),
+            )
+        if self._learned_at is not None:
+            yield _gauge("model_age_seconds", "Time since the latest lesson.", time.time() - self._learned_at)
+        if self._held is not None:
+            yield _gauge("held_messages", "Messages that wait in the quarantine.", self._held)
+
+    def _read_store(self) -> None:
+        self._reloader.refresh()
+        with self._ledger as ledger:
+            latest = ledger.run("SELECT learned_at FROM lessons ORDER BY seq DESC LIMIT 1")
+            self._learned_at = latest[0][0] if latest else None
+        with self._index as index:
+            self._held = index.count(Filter())
+
+
+def _gauge(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(f"spamicity_{name}", meaning, value)

@@ -1,0 +1,70 @@
+"""Recurring work with the database or the disk, off the event loop, which outlasts its own failures."""
+
+import threading
+from collections.abc import Callable
+from typing import Generic, Protocol, TypeVar
+
+from spamicity.util import log
+from spamicity.util.errors import describe
+from spamicity.util.threads import watched
+
+LOCK_TIMEOUT = 5.0  # Seconds that a chore waits for a lock. It is tried again soon anyway.
+_RETRY_WITHIN = 30.0
+
+
+class Closable(Protocol):
+    def close(self) -> None: ...
+
+
+Connection = TypeVar("Connection", bound=Closable)
+
+
+class LazyConnection(Generic[Connection]):
+    """A connection that is made when first needed, and made anew after a failure."""
+
+    def __init__(self, connect: Callable[[], Connection]) -> None:
+        self._connect = connect
+        self._connection: Connection | None = None
+
+    def __enter__(self) -> Connection:
+        self._connection = self._connection or self._connect()
+        return self._connection
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        if failure and self._connection:
+            connection, self._connection = self._connection, None
+            connection.close()
+
+
+class PeriodicTask(threading.Thread):
+    """Runs `work` at once, and then every so often. A failure is logged once, as is its end."""
+
+    def __init__(self, name: str, work: Callable[[], object], every: float) -> None:
+        super().__init__(name=name, daemon=True)
+        self._work, self._every = work, every
+        self._stopping = threading.Event()
+        self.problem = ""
+
+    def run(self) -> None:
+        self._attempt()
+        while not self._stopping.wait(min(self._every, _RETRY_WITHIN) if self.problem else self._every):
+            self._attempt()
+
+    def stop(self, one_last_time: bool = False) -> None:
+        self._stopping.set()
+        self.join(LOCK_TIMEOUT)
+        if one_last_time and not self.is_alive():
+            self._attempt()
+
+    def _attempt(self) -> None:
+        try:
+            with watched():
+                self._work()
+        except Exception as error:
+            if not self.problem:
+                log.warning(f"{self.name} is failing, and will be tried again: {describe(error)}")
+            self.problem = describe(error)
+        else:
+            if self.problem:
+                log.info(f"{self.name} works again")
+            self.problem = ""

@@ -1,1 +1,0 @@
-"""The checks of `doctor`. Each only looks, and yields findings that name their fix."""

@@ -1,0 +1,1 @@
+"""This package measures the mistakes that the filter would make."""

@@ -1,0 +1,136 @@
+"""Reading what is new in the configured folders. It may be slow, so no lock is held meanwhile."""
+
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from typing import NamedTuple
+
+from spamicity.feedback.folders.bookmarks import Rereading, load_bookmark
+from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record
+from spamicity.feedback.traces import was_tagged
+from spamicity.mail.canonical import HEAD_LIMIT
+from spamicity.mailboxes.content import EmptyMessage, lesson_content
+from spamicity.mailboxes.local import open_folder
+from spamicity.mailboxes.mailbox import Folder, Mailbox
+from spamicity.mailboxes.opener import Opener, OpenerLost, start_opener
+from spamicity.settings.feedback import ImapAccount, Retrain
+from spamicity.settings.schema import Settings
+from spamicity.store.database import StoreError
+from spamicity.store.ledger import Ledger
+from spamicity.util.errors import SpamicityError, describe
+
+_READ_FOR_EACH_ALLOWED = 20  # Bounds the work that one person's folder can make.
+
+
+class FolderAccess(NamedTuple):
+    """All that `retrain` may need privileges for. It is obtained before they are dropped."""
+
+    opener: Opener | None  # None if no local folder is listed.
+    logins: list[tuple[ImapAccount, str]]  # With their passwords.
+    problems: list[str]
+
+
+@contextmanager
+def folder_access(retrain: Retrain) -> Iterator[FolderAccess]:
+    with ExitStack() as stack:
+        opener = stack.enter_context(start_opener(retrain)) if retrain.ham or retrain.spam else None
+        access = FolderAccess(opener, [], [])
+        for account in retrain.imap:
+            with _going_on(access.problems):
+                password = account.password_file.read_text("utf-8-sig", "replace").partition("\n")[0]
+                access.logins.append((account, password))
+        yield access
+
+
+class FolderReader:
+    """Reads the messages that the bookmarks do not have yet. It writes nothing to the ledger."""
+
+    def __init__(
+        self, access: FolderAccess, ledger: Ledger, settings: Settings, rereading: Rereading
+    ) -> None:
+        self.problems = list(access.problems)
+        self._access, self._ledger, self._settings, self._rereading = access, ledger, settings, rereading
+        self._seen: set[str] = set()
+
+    def read(self) -> Iterator[Record]:
+        if self._access.opener:
+            try:
+                yield from self._read_local(self._access.opener)
+            except OpenerLost:
+                self.problems.append("skipped the remaining local folders: the process that opens them died")
+        for account, password in self._access.logins:
+            from spamicity.mailboxes.imap import imap_folders
+
+            with _going_on(self.problems):
+                for folder, mailbox in imap_folders(account, password, self._settings.state_dir):
+                    with _going_on(self.problems):
+                        yield from self._read_folder(folder, mailbox)
+
+    def _read_local(self, opener: Opener) -> Iterator[Record]:
+        while True:
+            with _going_on(self.problems):
+                if not (found := opener.next_folder()):
+                    return
+                with _going_on(self.problems, found.path), open_folder(opener, found) as (folder, mailbox):
+                    yield from self._read_folder(folder, mailbox)
+
+    def _read_folder(self, folder: Folder, mailbox: Mailbox) -> Iterator[Record]:
+        if folder.bookmark in self._seen:  # Two patterns match it, and the first counts.
+            return
+        self._seen.add(folder.bookmark)
+        # The bookmark is loaded first, or what another run has just marked would seem to have gone.
+        old = load_bookmark(self._ledger, folder.bookmark)
+        stamp, is_due = mailbox.stamp(), self._rereading.is_due
+        if stamp and stamp == old.stamp and not any(map(is_due, old.marks.values())):
+            return
+        keys = mailbox.list_keys()
+        gone = list(old.marks.keys() - keys)
+        due = [key for key in keys if is_due(old.marks.get(key))]
+        if not (due or gone) and stamp == old.stamp:
+            return
+        most = len(due)
+        if folder.capped:
+            due.reverse()
+            most = _READ_FOR_EACH_ALLOWED * self._settings.reports.per_day
+        yield BookmarkEdit(folder, gone, passed_over=due[most:])
+        for key in due[:most]:
+            if record := self._read_message(folder, mailbox, key):
+                yield record
+            else:
+                stamp = ""
+        if stamp:
+            yield BookmarkEdit(folder, stamp=stamp)
+
+    def _read_message(self, folder: Folder, mailbox: Mailbox, key: int) -> Record | None:
+        """Returns None if the next run should try again."""
+        try:
+            with mailbox.fetch(key) as source:
+                with source.open() as file:
+                    tagged = was_tagged(file.read(HEAD_LIMIT))
+                content = lesson_content(source, self._settings.site)
+            if isinstance(content, bytes):
+                return FiledMessage(folder, key, content, tagged)
+            raise content
+        except SpamicityError as error:
+            if not isinstance(error, EmptyMessage):
+                self.problems.append(f"skipped {error}")
+            return BookmarkEdit(folder, passed_over=[key])
+        except FileNotFoundError:
+            pass  # A mail client has just renamed or removed it.
+        except ConnectionError:
+            raise
+        except OSError as error:
+            self.problems.append(f"skipped a message in {folder.name}: {error.strerror}")
+        return None
+
+
+@contextmanager
+def _going_on(problems: list[str], path: str = "") -> Iterator[None]:
+    """One bad folder must not stop the rest."""
+    try:
+        yield
+    except StoreError:
+        raise
+    except SpamicityError as error:
+        problems.append(f"skipped {error}")
+    except OSError as error:  # For a path, its own text names only a descriptor or one part.
+        problems.append(f"skipped {path}: {error.strerror}" if path else f"skipped {describe(error)}")

@@ -1,0 +1,65 @@
+"""What was read from the folders waits in a file, so that the ledger is locked only to teach it."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from tempfile import TemporaryFile
+from typing import IO, NamedTuple
+
+from spamicity.mailboxes.mailbox import Folder
+from spamicity.settings.schema import Settings
+from spamicity.store.ledger import Ledger
+
+MAX_SPOOL_SIZE = 256 * 1024 * 1024
+
+
+class FiledMessage(NamedTuple):
+    """A message that was read from a folder."""
+
+    folder: Folder
+    key: int
+    content: bytes  # In canonical form.
+    tagged: bool | None  # None if it has no verdict of ours.
+
+
+class BookmarkEdit(NamedTuple):
+    """A change to a folder's bookmark that teaches nothing."""
+
+    folder: Folder
+    gone: Sequence[int] = ()
+    passed_over: Sequence[int] = ()
+    stamp: str = ""
+
+
+Record = FiledMessage | BookmarkEdit
+
+
+class Spool:
+    """Records in a file that has no name, and so cannot outlast the run. They can be read many times."""
+
+    def __init__(self, file: IO[bytes], last_seq: int) -> None:
+        self.last_seq = last_seq  # The ledger's newest entry before these records were read.
+        self._file = file
+        self._count = 0
+
+    def fill(self, records: Iterator[Record]) -> bool:
+        """Returns whether it became full, in which case `records` may have more."""
+        for record in records:
+            pickle.dump(record, self._file)
+            self._count += 1
+            if self._file.tell() >= MAX_SPOOL_SIZE:
+                return True
+        return False
+
+    def __iter__(self) -> Iterator[Record]:
+        self._file.seek(0)
+        return (pickle.load(self._file) for _ in range(self._count))
+
+
+def fill_spools(records: Iterator[Record], ledger: Ledger, settings: Settings) -> Iterator[Spool]:
+    """Yields at least one spool. Each is deleted before the next is filled."""
+    more = True
+    while more:
+        with TemporaryFile(dir=settings.state_dir) as file:
+            spool = Spool(file, ledger.state().last_seq)
+            more = spool.fill(records)
+            yield spool

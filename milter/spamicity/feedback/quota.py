@@ -1,0 +1,92 @@
+"""How much one person may teach."""
+
+import re
+import time
+from collections import Counter
+from functools import cached_property
+
+from spamicity.classifier.lessons import Trust
+from spamicity.mail.canonical import identity
+from spamicity.settings.schema import Settings
+from spamicity.settings.values import DAY
+from spamicity.training.tokenizing import packed_hashes
+from spamicity.training.trainer import LabelledMessage, Trainer
+from spamicity.util import log
+from spamicity.util.text import printable
+
+# A lesson is disputed if the model had the message this far on the other side. Those teach the most, so a few
+# dozen wrong ones would ruin it; honest ones are rare.
+_DISPUTED_FROM = 3.0
+_DISPUTE_WINDOW = 30 * DAY
+
+
+class ReporterQuota:
+    """Make it within a training, so that the counts hold across routes, processes and hosts.
+
+    Each label and trust is counted apart: a busy Archive must not use up its owner's corrections.
+    """
+
+    def __init__(self, trainer: Trainer, settings: Settings) -> None:
+        self._trainer = trainer
+        self._settings = settings
+        self._used: Counter[tuple[str, bool, int]] = Counter()
+        self._granted: set[tuple[bytes, str, bool]] = set()
+        self._over: Counter[tuple[str, str]] = Counter()
+        query = """SELECT reporter, is_spam, trust, COUNT(*) FROM lessons
+            WHERE learned_at > ? AND source != 'train' GROUP BY reporter, is_spam, trust"""
+        for reporter, is_spam, trust, count in trainer.ledger.run(query, [time.time() - DAY]):
+            self._used[_person(reporter), bool(is_spam), trust] += count
+
+    def admits(self, teaching: LabelledMessage) -> bool:
+        """Saying the same thing again is free."""
+        reporter = printable(teaching.reporter).lower()
+        word = identity(teaching.content), reporter, teaching.is_spam
+        query = "SELECT is_spam FROM lessons WHERE identity = ? AND reporter = ? ORDER BY seq DESC LIMIT 1"
+        if word in self._granted or self._trainer.ledger.run(query, word[:2]) == [(teaching.is_spam,)]:
+            return True
+        caps, side = self._settings.reports, (_person(reporter), teaching.is_spam)
+        kind = *side, int(teaching.trust)
+        if self._used[kind] >= caps.per_day:
+            self._over[reporter, f"per_day: {caps.per_day}"] += teaching.trust != Trust.AUTO_LEARNED
+            return False
+        if self._is_disputed(teaching):
+            if self._disputes[side] >= caps.disputed_per_month:
+                self._over[reporter, f"disputed_per_month: {caps.disputed_per_month}"] += 1
+                return False
+            self._disputes[side] += 1
+        self._used[kind] += 1
+        self._granted.add(word)
+        return True
+
+    def warn(self) -> None:
+        for (reporter, cap), count in (+self._over).items():
+            log.warning(f"{reporter} is over the cap (reports.{cap}): {count} not learned")
+
+    def _is_disputed(self, teaching: LabelledMessage) -> bool:
+        """A young model is too often wrong to dispute anything."""
+        model = self._trainer.model
+        if model.lessons[0] < self._settings.stages.quarantine_after:
+            return False
+        return _contradicts(model.weigh(packed_hashes(model, teaching.content)).score, teaching.is_spam)
+
+    @cached_property
+    def _disputes(self) -> Counter[tuple[str, bool]]:
+        model = self._trainer.model
+        query = """SELECT reporter, is_spam, held_out, replaced_weight FROM lessons
+            WHERE learned_at > ? AND source != 'train' AND held_out IS NOT NULL"""
+        rows = self._trainer.ledger.run(query, [time.time() - _DISPUTE_WINDOW])
+        return Counter(
+            (_person(reporter), bool(is_spam))
+            for reporter, is_spam, held_out, replaced in rows
+            # A relabelling's held-out score is from after the lesson that it disputed was taken out.
+            if replaced is not None or _contradicts(model.calibration.apply(held_out) + model.prior, is_spam)
+        )
+
+
+def _contradicts(score: float, is_spam: bool) -> bool:
+    return (-score if is_spam else score) >= _DISPUTED_FROM
+
+
+def _person(reporter: str) -> str:
+    """Anyone can make up more addresses with a plus sign."""
+    return re.sub(r"\+[^@]*", "", reporter)

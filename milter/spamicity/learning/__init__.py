@@ -1,1 +1,0 @@
-"""Where lessons come from, how they change the model, and how well it does."""

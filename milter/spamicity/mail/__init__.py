@@ -1,0 +1,1 @@
+"""This package reads and edits messages: headers, addresses, MIME and HTML."""

@@ -1,0 +1,1 @@
+"""This package decides whether a message's author is proven."""

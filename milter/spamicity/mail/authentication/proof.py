@@ -1,0 +1,137 @@
+"""Whether the site's verifier proves that a message comes from its author's domain is decided here.
+
+Nothing shows which fields a milter added and which the sender wrote, and verifiers leave many forged ones in
+place. But a verifier writes above the sender. So a result counts only if it is the topmost of its kind, and
+the site runs a check that is sure to have written one for this message. docs/other-milters.md has the rules.
+"""
+
+import re
+from functools import cache
+from typing import TYPE_CHECKING, NamedTuple
+
+from spamicity.mail.address import MailAddress, normal_domain, parse_address
+from spamicity.mail.authentication.results import Result, top_results
+from spamicity.mail.authentication.signatures import MAX_SIGNATURES, signing_domains
+from spamicity.mail.headers import Headers
+
+if TYPE_CHECKING:
+    from publicsuffixlist import PublicSuffixList
+
+# Verifiers copy the envelope sender into their own field. These characters would let it add results there.
+_HOSTILE_CHARACTER = re.compile(rb'[\s;()"\\]')
+# OpenDMARC writes nothing for a From field that it cannot parse, nor for these clients.
+_SIMPLE_ADDRESS = rb"[\w.+=-]+@[\w.-]*\w"
+_SIMPLE_FROM = re.compile(
+    rb'from:\s*(?:(?:"[^"\\]*"\s*|[^"\\()<>\[\],:;@]*)<%b>|%b)\s*' % (_SIMPLE_ADDRESS, _SIMPLE_ADDRESS),
+    re.IGNORECASE,
+)
+_UNCHECKED_CLIENTS = (b"127.0.0.1", b"::1")
+
+
+class Evidence(NamedTuple):
+    """A message with one author, and what is known of the way it came."""
+
+    head: Headers
+    author: MailAddress
+    sender: bytes
+    client: bytes
+    milters_before: int | None
+
+
+def why_unproven(evidence: Evidence, name: str, checks: tuple[str, ...]) -> str | None:
+    """Return a fixed phrase that says what is missing, or None if the author's domain is proven."""
+    if "dkim" not in checks and not {"spf", "dmarc"} <= set(checks):
+        return "the verifier checks neither DKIM nor SPF with DMARC"
+    if evidence.milters_before == 0:
+        return "no milter runs before ours"
+    signers = signing_domains(evidence.head)
+    if signers is None:
+        return "the DKIM signatures are malformed or too many"
+    fields = _credible_fields(evidence, name)
+    if not fields:
+        return "the verifier wrote no result"
+    if "dkim" in checks and _passes_dkim(evidence, fields, signers):
+        return None
+    if not {"spf", "dmarc"} <= set(checks):
+        return "no DKIM signature of the From domain passed"
+    if _passes_spf_and_dmarc(evidence, fields):
+        return None
+    return "neither DKIM nor SPF with DMARC passed for the From domain"
+
+
+def _credible_fields(evidence: Evidence, name: str) -> list[list[Result]]:
+    """Return the results of the top fields that our own milters can have written."""
+    fields = []
+    milters = 0
+    for results in top_results(evidence.head, name):
+        methods = [result.method for result in results]
+        if "spf" in methods and not _harmless_sender(evidence):
+            results = results[: methods.index("spf") + 1]
+        # A field with SPF alone needs no milter of its own: OpenDMARC or a policy server adds it.
+        milters += set(methods) != {"spf"}
+        if evidence.milters_before is not None and milters > evidence.milters_before:
+            break
+        fields.append(results)
+        if not methods or {"spf", "dmarc"} <= set(methods):
+            break  # One program has reported all that it found, as rspamd does.
+    return fields
+
+
+def _harmless_sender(evidence: Evidence) -> MailAddress | None:
+    """Return the envelope sender, unless an SPF result may quote a hostile one, or the HELO in its place."""
+    sender = None if _HOSTILE_CHARACTER.search(evidence.sender) else parse_address(evidence.sender)
+    return sender if sender and sender.domain else None
+
+
+def _topmost(fields: list[list[Result]], method: str) -> list[Result]:
+    """Return the method's results from the first field that has any."""
+    by_field = ([result for result in results if result.method == method] for results in fields)
+    return next(filter(None, by_field), [])
+
+
+def _passes_dkim(evidence: Evidence, fields: list[list[Result]], signers: set[str]) -> bool:
+    """OpenDKIM writes nothing for unsigned mail, so a pass needs a signature to go with it."""
+    domain = evidence.author.domain
+    dmarc_failed = any(result.outcome == "fail" for result in _topmost(fields, "dmarc"))
+    for result in _topmost(fields, "dkim")[:MAX_SIGNATURES]:
+        signer = result.properties.get("header.d") or result.properties.get("header.i", "").rpartition("@")[2]
+        if result.outcome != "pass" or signer not in signers:
+            continue
+        # A domain whose DMARC record asks for strict alignment does not trust its subdomains.
+        if _is_aligned(signer, domain) and not (dmarc_failed and signer.endswith("." + domain)):
+            return True
+    return False
+
+
+def _passes_spf_and_dmarc(evidence: Evidence, fields: list[list[Result]]) -> bool:
+    """OpenDMARC believes forged results, so its pass counts only with the SPF pass that explains it."""
+    spf, dmarc, sender = _topmost(fields, "spf"), _topmost(fields, "dmarc"), _harmless_sender(evidence)
+    if not (spf and dmarc and sender) or evidence.client in _UNCHECKED_CLIENTS:
+        return False
+    return (
+        spf[0].outcome == dmarc[0].outcome == "pass"
+        and spf[0].properties.get("smtp.mailfrom", "").rpartition("@")[2] == sender.domain
+        and normal_domain(dmarc[0].properties.get("header.from", "")) == evidence.author.domain
+        and _is_aligned(sender.domain, evidence.author.domain)
+        and _SIMPLE_FROM.fullmatch(evidence.head.named(b"from")[0]) is not None
+    )
+
+
+def _is_aligned(first: str, second: str) -> bool:
+    """Whether the domains are equal, or one is below the other and has the same owner.
+
+    DMARC also aligns siblings, but they may be tenants of a host that the Public Suffix List does not name.
+    """
+    if first == second:
+        return True
+    if not (first.endswith("." + second) or second.endswith("." + first)):
+        return False
+    owner = _public_suffixes().privatesuffix(first)
+    return owner is not None and owner == _public_suffixes().privatesuffix(second)
+
+
+@cache
+def _public_suffixes() -> "PublicSuffixList":
+    from publicsuffixlist import PublicSuffixList  # Few messages need the list, and it is slow to load.
+
+    return PublicSuffixList()

@@ -1,0 +1,108 @@
+"""The leaves of a message's MIME tree, decoded. No damage to the tree hides their text."""
+
+import binascii
+import re
+from functools import lru_cache
+
+import webencodings
+from fast_mail_parser import ParseError
+from msgspec import Struct
+from msgspec.structs import replace
+
+from spamicity.mail.excerpt import PART_START
+from spamicity.mail.headers import HeaderNameTable, Headers
+from spamicity.mail.mime import MAX_PARTS, Node, decode_body, parse_tree
+
+_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
+_BASE64_LINES = re.compile(rb"(?:^[A-Za-z0-9+/]{40,}=*\s*\n)+(?:[A-Za-z0-9+/]+=*$)?|^\S{3,}=$", re.MULTILINE)
+_NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/=]+")
+_MIME = HeaderNameTable({b"content-type": 1, b"content-transfer-encoding": 1, b"content-disposition": 1})
+_MAX_TYPE_LENGTH = 1000
+
+
+class Part(Struct, gc=False):
+    kind: str
+    filename: str
+    text: str | None  # None unless the part is text.
+    shown: bool  # False for an alternative that mail clients pass over.
+
+
+def read_parts(head: Headers) -> list[Part]:
+    parts: list[Part] = []
+    try:
+        # The parser's time goes mostly to headers, so it gets only those that it needs.
+        _collect(parse_tree(head.only(_MIME), head.message[head.end + 1 :]), True, parts)
+    except ParseError:
+        return _salvage(head, head.message[head.end :])
+    return parts
+
+
+def _collect(node: Node, shown: bool, parts: list[Part]) -> None:
+    headers = node.headers
+    if node.children:
+        chosen = _richest(node.children) if headers.kind == "multipart/alternative" else None
+        for child in node.children:
+            _collect(child, shown and (chosen is None or child is chosen), parts)
+    elif _is_text(headers.kind):
+        text = _as_text(decode_body(headers, node.body), headers.content_type)
+        parts.append(Part(headers.kind, headers.filename, text, shown))
+    else:
+        parts.append(Part(headers.kind, headers.filename, None, shown))
+
+
+def _richest(alternatives: list[Node]) -> Node | None:
+    for node in reversed(alternatives):
+        if node.headers.kind == "text/html" or node.children:
+            return node
+    return None
+
+
+def _is_text(kind: str) -> bool:
+    """Clients show a part whose type is malformed as plain text (RFC 2045, 5.2)."""
+    return kind.startswith(("text/", "message/")) or "/" not in kind
+
+
+def _as_text(body: bytes, content_type: str) -> str:
+    return webencodings.decode(body, _encoding(content_type[:_MAX_TYPE_LENGTH]))[0]
+
+
+@lru_cache(maxsize=256)
+def _encoding(content_type: str) -> webencodings.Encoding:
+    label = _CHARSET.search(content_type)
+    return (webencodings.lookup(label[1]) if label else None) or webencodings.UTF8
+
+
+def _salvage(head: Headers, body: bytes) -> list[Part]:
+    """Read whatever looks like a part, without regard to the tree that the parser refused."""
+    first, *later = PART_START.split(body, MAX_PARTS - 1)
+    parts = [_loose_part(head, first)]
+    for section in later:
+        own = Headers(section, section.find(b"\n") + 1)
+        parts.append(_loose_part(own, section[own.end :]))
+    has_alternatives = b"multipart/alternative" in (head.value(b"content-type") + body).lower()
+    if has_alternatives and any(part.kind == "text/html" for part in parts):
+        return [replace(part, shown=part.kind != "text/plain") for part in parts]
+    return parts
+
+
+def _loose_part(head: Headers, body: bytes) -> Part:
+    content_type = head.value(b"content-type").decode("latin-1")
+    kind = content_type.partition(";")[0].strip().lower() or "text/plain"
+    if kind.startswith("multipart/"):
+        kind = "text/html" if b"<html" in body.lower() else "text/plain"
+    if not _is_text(kind):
+        return Part(kind, "", None, True)
+    encoding = head.value(b"content-transfer-encoding").lower()
+    if encoding == b"base64":
+        body = _loose_base64(body)
+    elif encoding == b"quoted-printable":
+        body = binascii.a2b_qp(body)
+    return Part(kind, "", _as_text(body, content_type), True)
+
+
+def _loose_base64(body: bytes) -> bytes:
+    """Skip stray characters as mail clients do, and keep a list's plain footer as the text it is."""
+    end = max((lines.end() for lines in _BASE64_LINES.finditer(body)), default=0)
+    runs = _NOT_BASE64.sub(b"", body[:end] or body).split(b"=")
+    whole_runs = (run[:-1] if len(run) % 4 == 1 else run for run in runs if run)
+    return b"".join(binascii.a2b_base64(run + b"==") for run in whole_runs) + b"\n" + body[end:]

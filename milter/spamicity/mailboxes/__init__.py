@@ -1,0 +1,1 @@
+"""This package reads messages from files, mail folders and IMAP accounts."""

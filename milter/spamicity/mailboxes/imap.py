@@ -1,0 +1,106 @@
+"""The configured IMAP folders. They are opened read-only, so no flag changes."""
+
+import ssl
+from collections.abc import Iterator
+from contextlib import contextmanager
+from fnmatch import fnmatchcase
+from pathlib import Path
+from tempfile import TemporaryFile
+
+from imapclient import IMAPClient
+from imapclient.exceptions import IMAPClientError
+
+from spamicity.mailboxes.mailbox import Folder, Mailbox, check_count, check_size, message_key
+from spamicity.mailboxes.sources import Source
+from spamicity.settings.feedback import ImapAccount
+from spamicity.util.errors import SpamicityError, describe
+
+_TIMEOUT = 30
+_PIECE_SIZE = 4 * 1024 * 1024  # A larger message is fetched piece by piece, into a file.
+_SEARCHED_AT_ONCE = 50_000  # The answer is one line, and imaplib refuses a line of over 1 MB.
+_NO_MAILBOX = {rb"\noselect", rb"\nonexistent"}  # RFC 9051, 7.3.1. Servers differ in letter case.
+
+
+def imap_folders(account: ImapAccount, password: str, scratch: Path) -> Iterator[tuple[Folder, Mailbox]]:
+    """Each is good until the next is asked for. Large messages pass through the folder `scratch`."""
+    place = f"imap://{account.user}@{account.host}"
+    with _explained(place), _connected(account) as client:
+        log_in = client.plain_login if client.has_capability("AUTH=PLAIN") else client.login
+        log_in(account.user, password)  # Only PLAIN takes a password that is not ASCII.
+        names = [
+            name
+            for flags, _, name in client.list_folders()
+            if _NO_MAILBOX.isdisjoint(map(bytes.lower, flags))
+        ]
+        missing = []
+        for is_spam, patterns in (True, account.spam), (False, account.ham):  # As with local folders.
+            for pattern in patterns:
+                # Gmail's folders have brackets in their names.
+                matches = [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
+                missing += [] if matches else [pattern]
+                for name in matches:
+                    url = f"{place}/{name}"
+                    yield Folder(url, url, is_spam, account.user, True), _Mailbox(client, name, url, scratch)
+        if missing:
+            raise SpamicityError(f"{place}: no folder is named {missing[0]}; it has {', '.join(names)}")
+
+
+class _Mailbox:
+    def __init__(self, client: IMAPClient, name: str, url: str, scratch: Path) -> None:
+        self._client, self._name, self._url, self._scratch = client, name, url, scratch
+        self._uids: dict[int, int] = {}
+
+    def stamp(self) -> str:
+        return ""
+
+    def list_keys(self) -> list[int]:
+        uids: set[int] = set()
+        with _explained(self._url):
+            status = self._client.select_folder(self._name, readonly=True)
+            check_count(self._url, status[b"EXISTS"])
+            # An expunge moves messages to lower numbers, so a search from the top down misses none.
+            for last in range(status[b"EXISTS"], 0, -_SEARCHED_AT_ONCE):
+                first = max(1, last - _SEARCHED_AT_ONCE + 1)
+                uids.update(self._client.search([f"{first}:{last}", "UNDELETED"]))
+        self._uids = {message_key(f"{status[b'UIDVALIDITY']} {uid}"): uid for uid in sorted(uids)}
+        return list(self._uids)
+
+    @contextmanager
+    def fetch(self, key: int) -> Iterator[Source]:
+        uid = self._uids[key]
+        name = f"{self._url};UID={uid}"
+        piece = self._fetch_piece(uid, 0)
+        if len(piece) < _PIECE_SIZE:
+            yield Source(name, data=piece)
+            return
+        with TemporaryFile(dir=self._scratch) as file:
+            while file.write(piece) == _PIECE_SIZE:
+                piece = self._fetch_piece(uid, file.tell())
+                check_size(name, file.tell() + len(piece))
+            file.flush()
+            yield Source(name, file.fileno(), (0, file.tell()))
+
+    def _fetch_piece(self, uid: int, start: int) -> bytes:
+        with _explained(self._url):
+            answer = self._client.fetch([uid], [f"BODY.PEEK[]<{start}.{_PIECE_SIZE}>"]).get(uid, {})
+        piece: bytes | None = answer.get(b"BODY[]<%d>" % start)
+        if piece is None:
+            raise FileNotFoundError(uid)
+        return piece
+
+
+def _connected(account: ImapAccount) -> IMAPClient:
+    context = ssl.create_default_context()
+    implicit = account.tls == "implicit"
+    client = IMAPClient(account.host, account.port, ssl=implicit, ssl_context=context, timeout=_TIMEOUT)
+    if account.tls == "starttls":
+        client.starttls(context)
+    return client
+
+
+@contextmanager
+def _explained(place: str) -> Iterator[None]:
+    try:
+        yield
+    except (IMAPClientError, OSError, UnicodeError) as error:
+        raise ConnectionError(f"{place}: {describe(error)}") from None

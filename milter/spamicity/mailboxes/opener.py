@@ -1,0 +1,218 @@
+"""The one process of `retrain` that keeps its privileges. It opens users' mail files, and reads none.
+
+It goes through the configured folders by itself, and hands open files to the process that parses them.
+A request is only a number, so a parser that hostile mail has taken over gets no file outside those folders.
+The folders' owners can put anything in them, so each step of a path is checked.
+"""
+
+import fnmatch
+import glob
+import os
+import re
+import stat
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from multiprocessing.connection import Connection, Pipe
+from multiprocessing.reduction import recv_handle, send_handle
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from spamicity.mailboxes.mailbox import check_count
+from spamicity.mailboxes.sources import is_maildir
+from spamicity.settings.feedback import Retrain
+from spamicity.util.errors import SpamicityError
+from spamicity.util.layout import user_name
+
+# Any other request is the number of a file to open.
+_NEXT_FOLDER, _LIST = -1, -2
+_REQUEST_SIZE = 4
+
+
+class LocalFolder(NamedTuple):
+    """A Maildir or an mbox that the opener has found."""
+
+    path: str
+    is_spam: bool
+    owner: str
+    capped: bool
+    is_mbox: bool
+
+
+class OpenerLost(Exception):
+    """The opener has died, so no more local folders can be read."""
+
+
+class Opener:
+    """The parser's side of the connection to the opener."""
+
+    def __init__(self, connection: Connection) -> None:
+        self._connection = connection
+
+    def next_folder(self) -> LocalFolder | None:
+        """Returns None after the last. If it raises for a bad folder, the next call goes on."""
+        folder: LocalFolder | None = self._ask(_NEXT_FOLDER)
+        return folder
+
+    def list_files(self) -> list[str]:
+        """Returns the lasting names of the current Maildir's messages, oldest first."""
+        names: list[str] = self._ask(_LIST)
+        return names
+
+    @contextmanager
+    def open(self, number: int = 0) -> Iterator[tuple[str, int]]:
+        """Yields the path and a descriptor of the listed file with that number, or of the current mbox."""
+        path = self._ask(number)
+        descriptor = recv_handle(self._connection)
+        try:
+            yield path, descriptor
+        finally:
+            os.close(descriptor)
+
+    def _ask(self, request: int) -> Any:
+        try:
+            self._connection.send_bytes(request.to_bytes(_REQUEST_SIZE, signed=True))
+            answer = self._connection.recv()
+        except (EOFError, OSError):
+            raise OpenerLost from None
+        if isinstance(answer, Exception):
+            raise answer
+        return answer
+
+
+@contextmanager
+def start_opener(retrain: Retrain) -> Iterator[Opener]:
+    """Forks the opener, which has the privileges that the caller has now."""
+    ours, theirs = Pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            ours.close()
+            _serve(theirs, retrain)
+        finally:
+            os._exit(0)  # The parent's open files are not ours to flush.
+    theirs.close()
+    try:
+        yield Opener(ours)
+    finally:
+        ours.close()
+        os.waitpid(pid, 0)
+
+
+def _serve(connection: Connection, retrain: Retrain) -> None:
+    def receive() -> int:
+        return int.from_bytes(connection.recv_bytes(_REQUEST_SIZE), signed=True)
+
+    receive()
+    for found in _find_folders(retrain):
+        connection.send(found.folder if isinstance(found, _Files) else found)
+        while (request := receive()) != _NEXT_FOLDER and isinstance(found, _Files):
+            with ExitStack() as handles:
+                try:
+                    answer = found.list_files() if request == _LIST else found.open(request, handles)
+                except (SpamicityError, OSError) as error:
+                    connection.send(error)
+                    continue
+                if isinstance(answer, list):
+                    connection.send(answer)
+                else:
+                    connection.send(answer[0])
+                    send_handle(connection, answer[1], os.getppid())
+    connection.send(None)
+
+
+def _find_folders(retrain: Retrain) -> Iterator["_Files | SpamicityError"]:
+    """Spam comes first: if a glob of ham takes in Junk too, Junk has been read as what it is."""
+    for is_spam, patterns in (True, retrain.spam), (False, retrain.ham):
+        for pattern in patterns:
+            paths = sorted(glob.glob(re.sub(r"\{(user|domain)\}", "*", str(pattern))))
+            if not paths:
+                yield SpamicityError(f"{pattern}: matches no folder that this user can see")
+            for path in paths:
+                with ExitStack() as handles:
+                    found: _Files | SpamicityError
+                    try:
+                        found = _Files(pattern, path, is_spam, handles)
+                    except SpamicityError as error:
+                        found = error
+                    except OSError as error:  # Its own text names only a descriptor or one part of the path.
+                        found = SpamicityError(f"{path}: {error.strerror}")
+                    yield found
+
+
+class _Files:
+    """The files of one folder."""
+
+    def __init__(self, pattern: Path, path: str, is_spam: bool, handles: ExitStack) -> None:
+        self._handle = _walk(path, handles)
+        status = os.fstat(self._handle)
+        is_mbox = stat.S_ISREG(status.st_mode)
+        if not (is_mbox or is_maildir(_pinned(self._handle))):
+            raise SpamicityError(f"{path}: no Maildir or mbox, or not readable by this user")
+        named = _named_owner(pattern, path)
+        capped = bool(named) or status.st_uid != 0
+        self.folder = LocalFolder(path, is_spam, named or user_name(status.st_uid), capped, is_mbox)
+        parts = [part for part in ("new", "cur") if os.path.lexists(f"{_pinned(self._handle)}/{part}")]
+        self._parts = {part: _enter(self._handle, part, f"{path}/{part}", handles) for part in parts}
+        self._places: list[tuple[str, str]] = []
+
+    def list_files(self) -> list[str]:
+        places = {}
+        for part, handle in self._parts.items():
+            with os.scandir(_pinned(handle)) as files:
+                for file in files:
+                    unique, _, flags = file.name.partition(":")
+                    if file.name[0] != "." and "T" not in flags:  # T marks one that is deleted.
+                        places[unique] = part, file.name
+                        check_count(self.folder.path, len(places))
+        names = sorted(places)
+        self._places = [places[name] for name in names]
+        return names
+
+    def open(self, number: int, handles: ExitStack) -> tuple[str, int]:
+        path, handle = self.folder.path, self._handle
+        if not self.folder.is_mbox:
+            part, name = self._places[number]
+            path = f"{path}/{part}/{name}"
+            handle = _enter(self._parts[part], name, path, handles)
+            if not stat.S_ISREG(os.fstat(handle).st_mode):
+                raise SpamicityError(f"{path}: not a file")
+        descriptor = os.open(_pinned(handle), os.O_RDONLY)
+        handles.callback(os.close, descriptor)
+        return path, descriptor
+
+
+def _walk(path: str, handles: ExitStack) -> int:
+    handle = os.open("/", os.O_PATH)
+    handles.callback(os.close, handle)
+    for name in Path(path).parts[1:]:
+        handle = _enter(handle, name, path, handles)
+    return handle
+
+
+def _enter(folder: int, name: str, shown: str, handles: ExitStack) -> int:
+    """A handle on `name`, unless someone may have put it there to have us read what is not theirs."""
+    handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
+    handles.callback(os.close, handle)
+    status, folder_uid = os.fstat(handle), os.fstat(folder).st_uid
+    if stat.S_ISLNK(status.st_mode):
+        if status.st_uid or folder_uid:
+            raise SpamicityError(f"{shown}: a link is followed only if it and its folder are root's")
+        # Root's link may lead through a user's folders, so its target gets the same checks.
+        os.stat(name, dir_fd=folder)  # A loop ends here.
+        return _walk(os.path.join(os.readlink(_pinned(folder)), os.readlink(name, dir_fd=folder)), handles)
+    if not stat.S_ISDIR(status.st_mode) and folder_uid not in (0, status.st_uid):
+        raise SpamicityError(f"{shown}: it does not belong to its folder's owner")  # A hard link, perhaps.
+    return handle
+
+
+def _pinned(handle: int) -> str:
+    """A path to the very file that was checked, whatever is renamed meanwhile."""
+    return f"/proc/self/fd/{handle}"
+
+
+def _named_owner(pattern: Path, path: str) -> str:
+    names: dict[str, str] = {}
+    for wanted, part in zip(pattern.parts, Path(path).parts, strict=True):
+        expression = re.sub(r"\\\{(user|domain)\\\}", r"(?P<\1>.*)", fnmatch.translate(wanted))
+        if found := re.match(expression, part):
+            names |= found.groupdict()
+    return "@".join(names[name] for name in ("user", "domain") if name in names)

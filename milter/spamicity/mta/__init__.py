@@ -1,1 +1,0 @@
-"""The MTAs' own settings: the lines that they need, and what they have now."""

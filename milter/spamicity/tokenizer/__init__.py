@@ -1,0 +1,1 @@
+"""This package turns a message into the hashes of its tokens."""

@@ -1,0 +1,1 @@
+"""This package teaches the model, takes lessons back, and loads the model."""

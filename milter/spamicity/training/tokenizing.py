@@ -1,0 +1,40 @@
+"""This module gives a message the tokens that a model's settings call for."""
+
+from functools import cache
+
+from spamicity.classifier.model import Model
+from spamicity.classifier.model_settings import stop_list
+from spamicity.tokenizer.tokens import tokenize, tokenize_words
+from spamicity.tokenizer.tokenset import Grain, TokenSet
+from spamicity.util import log
+from spamicity.util.errors import describe, panics_as_errors
+from spamicity.util.pointers import as_hashes
+
+
+def tokenize_for(model: Model, content: bytes) -> TokenSet:
+    settings = model.model_settings
+    if settings.kind == "weighted":
+        return tokenize(content, model.key)
+    stop_words = _stop_hashes(settings.stop_words, model.key) if settings.stop_words else None
+    return tokenize_words(content, model.key, settings.kind == "multinomial", stop_words)
+
+
+def packed_hashes(model: Model, content: bytes) -> bytes:
+    try:
+        with panics_as_errors():
+            return tokenize_for(model, content).hashes
+    except Exception as error:  # One message must never make the whole ledger unreadable.
+        log.warning(f"a lesson counts as empty, as reading it failed: {describe(error)}")
+        return b""
+
+
+@cache
+def _stop_hashes(languages: tuple[str, ...], key: int) -> frozenset[int]:
+    hashes = set()
+    for language in languages:
+        for entry in stop_list(language):
+            words = TokenSet(key, 2, repeats=True)
+            words.add_words("", entry, 2, Grain.WORDS)
+            if len(words) == 1:  # An entry that we cut into several words says nothing of each.
+                hashes.add(as_hashes(words.hashes)[0])
+    return frozenset(hashes)

@@ -1,1 +1,0 @@
-"""Moving a whole installation: to a backup, from one, or between the engines."""

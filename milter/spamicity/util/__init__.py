@@ -1,0 +1,1 @@
+"""These helpers know nothing of mail."""

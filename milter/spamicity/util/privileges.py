@@ -1,0 +1,55 @@
+"""Giving up root and capabilities for good, before any mail is parsed."""
+
+import ctypes
+import os
+import pwd
+import struct
+from pathlib import Path
+
+from spamicity.util import files
+from spamicity.util.errors import SpamicityError
+from spamicity.util.layout import user_name
+
+# These are from <linux/prctl.h> and <linux/capability.h>. Python has no wrapper for either call.
+_PR_SET_NO_NEW_PRIVS = 38
+_CAPABILITY_VERSION_3 = 0x20080522
+_NO_CAPABILITIES = bytes(24)  # The effective, permitted and inheritable sets, of 64 bits each.
+
+
+def drop_privileges(state_dir: Path) -> None:
+    """Root becomes the state folder's owner, and every user loses all capabilities.
+
+    Call it before any thread starts, as each thread has capabilities of its own.
+    """
+    if os.geteuid() == 0 and (owner := files.make_folder(state_dir).stat()).st_uid:
+        _become(owner.st_uid, owner.st_gid)
+    libc = ctypes.CDLL(None, use_errno=True)
+    header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
+    held = ctypes.create_string_buffer(len(_NO_CAPABILITIES))
+    if (
+        libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
+        or libc.capget(header, held)
+        # A sandbox that grants no capability may well forbid this call.
+        or (held.raw != _NO_CAPABILITIES and libc.capset(header, _NO_CAPABILITIES))
+    ):
+        raise SpamicityError(
+            f"cannot give up its privileges ({os.strerror(ctypes.get_errno())}); under systemd, "
+            "install this release's spamicity-retrain.service, which allows the capset call"
+        )
+
+
+def _become(uid: int, folder_gid: int) -> None:
+    try:
+        user = pwd.getpwuid(uid)
+        gid, groups, home = user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid), user.pw_dir
+    except KeyError:  # In a container, a user often has a number and no account.
+        gid, groups, home = folder_gid, [], "/"
+    os.setgroups(groups)
+    os.setresgid(gid, gid, gid)
+    os.setresuid(uid, uid, uid)
+    os.environ["HOME"] = home  # PostgreSQL's client looks there for passwords and certificates.
+    if hidden := [path for path in (os.__file__, __file__) if not os.access(path, os.R_OK)]:
+        raise SpamicityError(
+            f"{user_name(uid)} owns the state folder, but cannot read {hidden[0]}; "
+            "install Python and Spamicity where that user can"
+        )

@@ -1,0 +1,40 @@
+"""The templates of pages and digests. In an .html one, every value is escaped."""
+
+import time
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
+
+from spamicity.util.text import printable
+
+
+def render(template: str, /, **values: object) -> str:
+    """`template` is a path within the package."""
+    return _environment().get_template(template).render(values)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def when(seconds: float, format: str = "%-d %b %H:%M") -> str:
+    return time.strftime(format, time.localtime(seconds))
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("spamicity", "."),
+        autoescape=select_autoescape(),
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters |= {
+        "printable": printable,
+        "counted": counted,
+        "when": when,
+        "number": "{:,.0f}".format,
+    }
+    return environment

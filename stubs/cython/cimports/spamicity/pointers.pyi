@@ -1,1 +1,0 @@
-from spamicity.pointers import *  # noqa: F403

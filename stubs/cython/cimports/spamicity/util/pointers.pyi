@@ -1,0 +1,1 @@
+from spamicity.util.pointers import *  # noqa: F403

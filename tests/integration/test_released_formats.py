@@ -1,0 +1,55 @@
+"""What was stored with an earlier release opens whole. tests/keep_release.py made the archives."""
+
+import json
+import shutil
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from hosts import rows
+from installation import FIXTURES, HOLD_SURE_SPAM, unseen
+from servers.sink import Sink
+from spamicity.store.schema import HELD, LEDGER
+
+ARCHIVES = sorted((Path(__file__).parents[1] / "released").glob("*.tar.xz"))
+
+
+@pytest.fixture(params=ARCHIVES, ids=lambda path: path.name)
+def old(request, site):
+    with tarfile.open(request.param) as archive:
+        archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12 has no filters.
+        archive.extractall(site.folder)
+    site.facts = json.loads((site.folder / "facts.json").read_text())
+    return site.configure(costs=HOLD_SURE_SPAM, history={"keep_days": 36500})
+
+
+def is_whole(site):
+    assert site.score(unseen("ham")) < 0 < site.score(unseen("spam"))
+    assert site.status().items() >= site.facts["status"].items()
+    assert site.held("--state", "any") == site.facts["held"]
+    assert site.run("why", "PASSED").splitlines()[1:] == site.facts["why"]
+    assert len(rows(site, LEDGER, "SELECT * FROM tombstones")) == 1
+    assert rows(site, HELD, "SELECT sender FROM allowed_senders") == [("friend@example.org",)]
+
+    site.run("train", "--ham", FIXTURES / "ham.mbox")
+    assert site.status()["ham"] == site.facts["status"]["ham"]  # Its lessons are still known as the same.
+    with Sink(site.release_port) as sink:
+        site.run("quarantine", "release", site.facts["held"][0]["id"], "--to", "bo@example.com")
+        assert unseen("sure-spam").partition(b"\n\n")[2] in sink.wait().raw.replace(b"\r\n", b"\n")
+
+
+def test_the_state_folder_opens(old):
+    is_whole(old)
+
+
+def test_the_daemon_serves_from_it_at_once(old):
+    with old.serving():
+        old.send(unseen("ham"))
+        old.wait_for_log("action=pass verdict=ham score=-")
+
+
+def test_its_backup_restores_on_either_engine(old, stored):
+    shutil.rmtree(old.state_dir)
+    stored.run("restore", old.folder / "backup")
+    is_whole(stored)
