@@ -38,7 +38,7 @@ def of_class(samples: list[Sample], is_spam: bool) -> list[Sample]:
 def taught(*batches: list[Sample]) -> Simulator:
     simulator = Simulator(SETTINGS)
     for batch in batches:
-        simulator.teach(batch)
+        simulator.learn(batch)
     return simulator
 
 
@@ -76,7 +76,7 @@ def turned(samples: list[Sample]) -> str:
     outcomes = []
     for sample in samples[len(samples) // 2 :]:
         if (simulator.answer(sample).label == "spam") != sample.is_spam:
-            simulator.teach([sample], Trust.REPORTED)
+            simulator.learn([sample], Trust.REPORTED)
             outcomes.append((simulator.answer(sample).label == "spam") == sample.is_spam)
     return f"{sum(outcomes)} of {len(outcomes)}"
 

@@ -125,7 +125,7 @@ class Trial:
         mail = read_index(corpus)
         half = len(mail) // 2
         self.simulator = Simulator(Settings())
-        self.simulator.teach(from_sources(mail[:half], Settings()))
+        self.simulator.learn(from_sources(mail[:half], Settings()))
         spam = [content_of(source) for is_spam, source in mail[half:] if is_spam][:MAX_SPAM]
         # The hardest case: the spammer has the recipient's own mail to quote.
         ham = (read(content_of(source)).text for is_spam, source in cycle(mail[half:]) if not is_spam)

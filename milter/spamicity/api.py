@@ -9,11 +9,11 @@ from spamicity.classifier.lessons import Trust
 from spamicity.classifier.thresholds import Verdict
 from spamicity.filtering.scan import Clue, Scanner
 from spamicity.mail.canonical import identity
-from spamicity.mailboxes.content import lesson_content
+from spamicity.mailboxes.content import read_canonical
 from spamicity.mailboxes.sources import Source
 from spamicity.settings.load import load_settings
 from spamicity.training.loading import load_model
-from spamicity.training.trainer import LabelledMessage, training
+from spamicity.training.trainer import LabelledMessage, open_trainer
 from spamicity.util.errors import SpamicityError
 
 __all__ = ["Action", "Classifier", "SpamicityError", "Verdict"]
@@ -47,15 +47,15 @@ class Classifier:
             for is_spam, messages in ((False, ham), (True, spam))
             for content in self._contents(messages, "spam" if is_spam else "ham")
         )
-        with training(self._settings) as trainer:
-            outcomes = trainer.teach(teachings, explicit=True)
+        with open_trainer(self._settings) as trainer:
+            outcomes = trainer.learn(teachings, explicit=True)
         self.refresh()
         return {outcome.value: count for outcome, count in outcomes.items()}
 
     def forget(self, messages: Iterable[bytes]) -> dict[str, int]:
         """Erase their lessons, content and all. Counts the outcomes."""
         identities = set(map(identity, self._contents(messages, "message")))
-        with training(self._settings) as trainer:
+        with open_trainer(self._settings) as trainer:
             outcomes = trainer.forget(list(identities))
         self.refresh()
         return {outcome.value: count for outcome, count in outcomes.items()}
@@ -64,7 +64,7 @@ class Classifier:
         if isinstance(messages, bytes | str):
             raise TypeError("expected several messages; write [message] for one")
         for number, message in enumerate(messages, 1):
-            content = lesson_content(Source(f"{kind} {number}", data=_checked(message)), self._settings.site)
+            content = read_canonical(Source(f"{kind} {number}", data=_checked(message)), self._settings.site)
             if isinstance(content, SpamicityError):
                 raise content
             yield content

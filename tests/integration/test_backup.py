@@ -30,7 +30,7 @@ from servers.process import scratch_folder, wait_for
 from spamicity.admin.backup import archive, drafts
 from spamicity.admin.backup import commands as moves
 from spamicity.admin.backup.items import File, Piece
-from spamicity.feedback.reports import spool_report, waiting_reports
+from spamicity.feedback.reports import list_spooled_reports, spool_report
 from spamicity.store.schema import HELD, HISTORY
 from spamicity.util.errors import SpamicityError
 
@@ -80,7 +80,7 @@ def test_a_backup_of_either_engine_restores_whole_on_either(stored, blank, sink)
     assert essence(blank) == essence(site)
     assert own_tallies(blank) == true_tallies(site)
     assert held_files(blank) == held_files(site)
-    assert len(waiting_reports(blank.settings)) == 1
+    assert len(list_spooled_reports(blank.settings)) == 1
     copies = {id for (id,) in rows(blank, HELD, "SELECT id FROM held_contents")}
     assert copies == (set(held_files(site)) if blank.settings.database else set())
     assert not any(path.stat().st_mode & 0o077 for path in blank.state_dir.rglob("*"))

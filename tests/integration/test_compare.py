@@ -9,7 +9,7 @@ from installation import FIXTURES, unseen
 from servers.mta import Mta
 from servers.process import Server, free_port, is_listening, require
 from servers.spamd import Spamd
-from spamicity.evaluation.other_filters import RIVALS
+from spamicity.evaluation.other_filters import OTHER_FILTERS
 from spamicity.mail.headers import Headers
 
 HAM, SPAM = unseen("ham"), unseen("sure-spam")
@@ -52,7 +52,7 @@ class Rspamd(Server):
 
 def verdicts(raw):
     head = Headers(raw)
-    return {name: verdict for name, read in RIVALS.items() if (verdict := read(head))}
+    return {name: verdict for name, read in OTHER_FILTERS.items() if (verdict := read(head))}
 
 
 def piped(raw, program, *options):

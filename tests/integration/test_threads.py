@@ -15,7 +15,7 @@ from spamicity.classifier.model import Model
 from spamicity.daemon.tasks import PeriodicTask
 from spamicity.mailboxes import content as intake
 from spamicity.mailboxes.sources import Source
-from spamicity.training.trainer import training
+from spamicity.training.trainer import open_trainer
 from spamicity.util.errors import SpamicityError
 from spamicity.util.parallel import ordered_map
 from spamicity.util.threads import WatchedExecutor
@@ -57,11 +57,11 @@ def test_a_panic_in_a_forked_worker_arrives_as_an_ordinary_error(monkeypatch):
 
 def test_a_message_that_makes_the_parser_panic_spoils_neither_its_batch_nor_the_ledger(site, monkeypatch):
     monkeypatch.setattr(intake, "_checked", panic)
-    refusal = intake.lesson_content(Source("bad.eml", data=novel(1)), site.settings.site)
+    refusal = intake.read_canonical(Source("bad.eml", data=novel(1)), site.settings.site)
     assert isinstance(refusal, SpamicityError) and "bad.eml" in str(refusal)
     teach(site, [novel(1)])
     monkeypatch.setattr(Model, "tokenize", panic)
-    with training(site.settings, adopt=True) as trainer:
+    with open_trainer(site.settings, adopt=True) as trainer:
         assert trainer.model.lessons == [0, 1]
 
 

@@ -18,7 +18,7 @@ from spamicity.mail.canonical import identity
 from spamicity.store.ledger import Ledger
 from spamicity.training import replica
 from spamicity.training.tokenizing import tokenize_for
-from spamicity.training.trainer import LabelledMessage, Outcome, training
+from spamicity.training.trainer import LabelledMessage, Outcome, open_trainer
 
 PROBES = [FIXTURES / "unseen"]
 
@@ -179,8 +179,8 @@ def test_forgotten_text_is_in_no_file_even_while_the_daemon_runs(trained):
 
 
 def teach(site, *lessons, explicit=False):
-    with training(site.settings) as trainer:
-        return trainer.teach([LabelledMessage(*lesson) for lesson in lessons], explicit)
+    with open_trainer(site.settings) as trainer:
+        return trainer.learn([LabelledMessage(*lesson) for lesson in lessons], explicit)
 
 
 def test_only_an_explicit_lesson_overrides_a_tombstone_or_the_postmaster(stored):
@@ -210,9 +210,9 @@ def test_the_snapshot_the_recorded_weights_and_a_rebuild_give_one_model(stored, 
             stored, *((each, dice.random() < 0.5, Trust.FILED, "test", dice.choice("abc")) for each in batch)
         )
     with Ledger(stored.settings) as ledger:
-        served = counts(replica.current(ledger, stored.state_dir).model, contents)
+        served = counts(replica.load_current(ledger, stored.state_dir).model, contents)
         assert counts(replica.sum_ledger(ledger, ledger.state()).model, contents) == served
-    with training(stored.settings) as trainer:
+    with open_trainer(stored.settings) as trainer:
         trainer.rebuild()
         assert counts(trainer.model, contents) == served
 
@@ -221,14 +221,14 @@ def test_forgetting_one_among_many_subtracts_exactly_what_it_added(site):
     contents = [b"Subject: %d\n\nword%d common\n" % (number, number % 7) for number in range(1200)]
     teach(site, *((each, number % 2 == 0, Trust.FILED, "test", "a") for number, each in enumerate(contents)))
     extra = b"Subject: 5\n\ncommon novelty\n"
-    with training(site.settings) as trainer:
+    with open_trainer(site.settings) as trainer:
         before = counts(trainer.model.fork(), [extra])
     teach(site, (extra, True, Trust.CERTAIN, "test", "a"))
-    with training(site.settings) as trainer:
+    with open_trainer(site.settings) as trainer:
         trainer.rebuild = None  # This must not need one.
         trainer.forget([identity(extra)])
     with Ledger(site.settings) as ledger:
-        assert counts(replica.current(ledger, site.state_dir).model, [extra]) == before
+        assert counts(replica.load_current(ledger, site.state_dir).model, [extra]) == before
 
 
 def test_a_setting_caps_the_models_size(site):

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from installation import PAST_THE_CAP, Installation, fixture_mail, unseen
 from lessons import entries, file_into, let_days_pass, more, scores, sql
 from servers.process import scratch_folder
-from spamicity.feedback.reports import deliver_reports, spool_report
+from spamicity.feedback.reports import learn_reports, spool_report
 from spamicity.filtering.scan import Scanner
 from spamicity.training.loading import load_model
 from spamicity.training.undo import selection, undo
@@ -18,7 +18,7 @@ MAIL = fixture_mail("ham")[:5] + fixture_mail("spam")[:5]
 def report(site, messages, is_spam, reporter):
     for raw in messages:
         spool_report(site.settings, raw, is_spam, reporter, "test")
-    deliver_reports(site.settings)
+    learn_reports(site.settings)
 
 
 def test_undoing_a_poisoner_on_every_route(stored):
@@ -79,7 +79,7 @@ def test_any_history_of_reports_can_be_undone(batches):
                 for number, is_spam, reporter in batch:
                     if reporter != left_out:
                         spool_report(settings, MAIL[number], is_spam, reporter, "test")
-                deliver_reports(settings)
+                learn_reports(settings)
             undo(settings, selection(MALLORY, None))
             scanner = Scanner(load_model(settings), settings)
             return [scanner.scan(raw).verdict.score for raw in MAIL]

@@ -16,7 +16,7 @@ from spamicity.store.ledger import Ledger
 from spamicity.store.schema import AREAS
 from spamicity.store.snapshot import read_snapshot
 from spamicity.training import replica
-from spamicity.training.trainer import LabelledMessage, training
+from spamicity.training.trainer import LabelledMessage, open_trainer
 
 
 def spam(number):
@@ -44,8 +44,8 @@ def novel(number, words=40):
 def teach(site, messages, is_spam=True, reporter="tester"):
     settings = site.settings
     contents = (canonical(raw, settings.site) for raw in messages)
-    with training(settings) as trainer:
-        return trainer.teach(
+    with open_trainer(settings) as trainer:
+        return trainer.learn(
             LabelledMessage(each, is_spam, Trust.CERTAIN, "train", reporter) for each in contents
         )
 

@@ -36,7 +36,7 @@ from servers.postfix import Postfix
 from servers.process import scratch_folder, wait_for
 from servers.smtp import OUTSIDE
 from spamicity.daemon.model_reloader import ModelReloader
-from spamicity.feedback.reports import spool_report, waiting_reports
+from spamicity.feedback.reports import list_spooled_reports, spool_report
 from spamicity.quarantine import release
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store import postgresql as engine
@@ -225,7 +225,7 @@ def test_scanning_never_waits_for_the_database(pair, postgresql, outage):
             filters()
             spool_report(a.settings, novel(1), True, "ann@example.com", "lmtp")
         wait_for(lambda: len(rows(b, HELD, "SELECT id FROM held")) == 4)
-        wait_for(lambda: not waiting_reports(a.settings))
+        wait_for(lambda: not list_spooled_reports(a.settings))
     assert rows(b, LEDGER, "SELECT reporter FROM lessons WHERE source = 'lmtp'") == [("ann@example.com",)]
     assert postgresql.password not in a.log
 
@@ -381,7 +381,7 @@ def test_two_daemons_under_load_account_for_every_message_and_lesson_after_a_cra
         sink.wait(count=len(hams))
         wait_for(lambda: len(rows(a, HELD, "SELECT id FROM held")) >= len(spams))
         wait_for(lambda: len(rows(a, HISTORY, "SELECT id FROM verdicts")) >= len(sent))
-        wait_for(lambda: not waiting_reports(a.settings) + waiting_reports(b.settings))
+        wait_for(lambda: not list_spooled_reports(a.settings) + list_spooled_reports(b.settings))
         agree(a, b)
     assert sorted(number_of(each.raw) for each in sink.messages) == hams
     assert sorted(number_of(data) for (data,) in rows(a, HELD, "SELECT data FROM held_contents")) == spams

@@ -22,8 +22,8 @@ from servers.smtp import crlf
 from spamicity.daemon.servers import lmtp
 from spamicity.feedback import reports as inbox
 from spamicity.feedback.forwarded import attached_messages
-from spamicity.feedback.reports import deliver_reports, spool_report, waiting_reports
-from spamicity.feedback.review import review, teach_reviews
+from spamicity.feedback.reports import learn_reports, list_spooled_reports, spool_report
+from spamicity.feedback.review import review, try_learn_reviews
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store.held import State
 from spamicity.util.errors import SpamicityError
@@ -37,7 +37,8 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="it acts as other user
 def words(site, count):
     """Who said what, once there are `count` entries."""
     wait_for(
-        lambda: len(entries(site)) >= count and not waiting_reports(site.settings), explain=lambda: site.log
+        lambda: len(entries(site)) >= count and not list_spooled_reports(site.settings),
+        explain=lambda: site.log,
     )
     return [(entry.reporter, entry.is_spam) for entry in entries(site)]
 
@@ -46,9 +47,9 @@ def test_reports_are_taught_once_through_races_and_crashes(stored):
     settings = stored.train_on_fixtures().settings
     for is_spam in True, False:
         spool_report(settings, unseen("ham"), is_spam, READER, "test")
-    left_by_a_crash = {path: path.read_bytes() for path in waiting_reports(settings)}
+    left_by_a_crash = {path: path.read_bytes() for path in list_spooled_reports(settings)}
     with ThreadPoolExecutor() as pool:
-        list(pool.map(deliver_reports, [settings] * 3))
+        list(pool.map(learn_reports, [settings] * 3))
     for path, data in left_by_a_crash.items():
         path.write_bytes(data)
     (stored.state_dir / "reports/0.report").write_bytes(b"damaged")
@@ -59,7 +60,7 @@ def test_reports_are_taught_once_through_races_and_crashes(stored):
 def test_a_full_spool_refuses(site, monkeypatch):
     monkeypatch.setattr(inbox, "MAX_WAITING", 1)
     spool_report(site.settings, unseen("spam"), True, READER, "test")
-    with pytest.raises(inbox.InboxFull):
+    with pytest.raises(inbox.SpoolFull):
         spool_report(site.settings, unseen("ham"), False, READER, "test")
 
 
@@ -70,11 +71,11 @@ def test_reports_and_own_reviews_share_a_cap_but_the_postmaster_has_none(stored)
             site.send(numbered(unseen("sure-spam"), number))
     for raw in more("spam", 2) * 3:
         spool_report(site.settings, raw, True, "Reader+tag@example.com", "test")
-        deliver_reports(site.settings)
+        learn_reports(site.settings)
     with Quarantine(site.settings) as quarantine:
         for held in site.held()[:3]:
             review(quarantine, held["id"], [READER], State.CONFIRMED, READER)
-        teach_reviews(quarantine)
+        try_learn_reviews(quarantine)
     assert (len(entries(site)), len(site.held())) == (3, 4)
     site.run("quarantine", "confirm", "--all")
     assert len(entries(site)) == 7
@@ -87,12 +88,12 @@ def test_one_person_cannot_turn_the_model_against_good_mail(stored, at_once):
     for number, raw in enumerate(fixture_mail("ham")):
         spool_report(settings, raw, True, f"reader+{number}@example.com", "test")
         if not at_once:
-            deliver_reports(settings)
-    deliver_reports(settings)
+            learn_reports(settings)
+    learn_reports(settings)
     assert 2 <= len(entries(stored)) < 10
     assert max(stored.score(unseen(name)) for name in ("ham", "ham-de", "ham-zh")) < 0
     spool_report(settings, unseen("ham"), True, "another@example.com", "test")
-    assert deliver_reports(settings) == {"learned": 1}
+    assert learn_reports(settings) == {"learned": 1}
 
 
 def test_reports_and_reviews_wait_for_the_database(site):
@@ -125,7 +126,7 @@ def test_a_campaign_is_caught_after_three_reports_at_most(trained):
     assert verdict(0) != "spam"
     for number in 1, 2, 3:
         spool_report(trained.settings, campaign(number), True, READER, "test")
-        deliver_reports(trained.settings)
+        learn_reports(trained.settings)
     assert verdict(4) == "spam"
 
 
@@ -313,7 +314,7 @@ def test_the_report_addresses_behind_postfix(trained, sink):
             client.ehlo(f"a\t{comment}\tby b")
             client.sendmail(READER, ["ham@example.com"], crlf(forward(unseen("sure-spam"))))
         site.wait_for_log("did not log in", count=2)
-        assert (entries(site), waiting_reports(site.settings)) == ([], [])
+        assert (entries(site), list_spooled_reports(site.settings)) == ([], [])
 
         both = forward(unseen("spam"), unseen("spam-ja"))
         postfix.send(both, ["Spam@example.com"], "boss@example.com", login=LOGIN)

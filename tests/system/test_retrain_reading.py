@@ -22,8 +22,8 @@ from reporting import share_python
 from servers.dovecot import MAIL_GROUP, MAIL_USER, Dovecot
 from servers.process import children_of, require, wait_for
 from spamicity.feedback.folders import spool
-from spamicity.feedback.folders.reader import folder_access
-from spamicity.feedback.reports import deliver_reports, spool_report
+from spamicity.feedback.folders.reader import open_folder_access
+from spamicity.feedback.reports import learn_reports, spool_report
 from spamicity.feedback.retrain import retrain
 from spamicity.mailboxes import mailbox, sources
 from spamicity.mailboxes.opener import OpenerLost, start_opener
@@ -90,7 +90,7 @@ def test_a_stalled_imap_server_holds_up_nobody_and_what_is_said_meanwhile_stands
                 client.store("1", "+FLAGS", r"\Deleted")
                 client.append("Junk", None, None, unseen("spam-ru"))
             spool_report(site.settings, unseen("ham"), False, ALICE, "test")
-            assert deliver_reports(site.settings, lock_timeout=1) == {"learned": 1}
+            assert learn_reports(site.settings, lock_timeout=1) == {"learned": 1}
             assert "mail: 2 learned." in with_imap(site, dovecot.imap_port, spam=["Junk"]).run(
                 "retrain", "-v"
             )
@@ -106,7 +106,7 @@ def test_a_full_spool_is_taught_and_reading_goes_on(trained, monkeypatch):
     file_into(trained.folder / "Archive", *more("ham", 20))
     settings = trained.configure(retrain={"ham": [f"{trained.folder}/Archive"]}).settings
     for expected in {"learned": 20}, {}:
-        with folder_access(settings.retrain) as access:
+        with open_folder_access(settings.retrain) as access:
             done = retrain(settings, access)
         assert (done.lessons, done.problems) == (expected, [])
     assert len(sql(trained, "SELECT * FROM retrainings")) > 2

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from browser import PASSWORD, chromium, hold, link_in, link_of, with_page
 from servers.sink import Sink
 from spamicity.classifier.costs import Action, Costs
-from spamicity.evaluation.report import write_report
+from spamicity.evaluation.page import write_page
 from spamicity.evaluation.simulation import Result
 
 ANN = "ann@example.com"
@@ -113,7 +113,7 @@ def test_the_report_is_one_file_whose_figures_are_the_results(tmp_path, page):
     flagged = sum(not spam and score >= tag for spam, score in scored)
     missed = sum(spam and score < tag for spam, score in scored)
     warm_up = [result(True, 0.0, Action.PASS, "young")] * 100
-    write_report(tmp_path / "report.html", warm_up + results, Costs(), len(warm_up))
+    write_page(tmp_path / "report.html", warm_up + results, Costs(), len(warm_up))
     page.goto((tmp_path / "report.html").as_uri())
     assert page.locator(".figures b").all_inner_texts()[:2] == [str(flagged), str(missed)]
     row = page.locator("tr.current").first.locator("td").all_inner_texts()
@@ -135,7 +135,7 @@ def test_the_report_is_one_file_whose_figures_are_the_results(tmp_path, page):
 @pytest.mark.parametrize("scores", [[], [0.0], [-1e6, 1e6] * 5])
 @pytest.mark.parametrize("costs", [Costs(), Costs(tag=None, quarantine=None)])
 def test_the_report_copes_with_thin_results(tmp_path, page, scores, costs):
-    write_report(tmp_path / "report.html", [result(True, score, Action.PASS, "a") for score in scores], costs)
+    write_page(tmp_path / "report.html", [result(True, score, Action.PASS, "a") for score in scores], costs)
     page.goto((tmp_path / "report.html").as_uri())
     expect(page.get_by_text("the plots say little")).to_be_visible()
     assert page.locator("svg.plot").count() == 4

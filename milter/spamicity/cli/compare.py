@@ -16,7 +16,7 @@ from typing import NamedTuple
 from msgspec import Struct
 
 from spamicity.cli.options import PATH_HELP, print_json
-from spamicity.evaluation.other_filters import RIVALS, shadow_verdict
+from spamicity.evaluation.other_filters import OTHER_FILTERS, shadow_verdict
 from spamicity.filtering.scan import Scanner
 from spamicity.mail.headers import decoded
 from spamicity.mail.rewrite import raw_headers
@@ -55,7 +55,7 @@ def configure(parser: ArgumentParser) -> None:
         "--with",
         dest="rival",
         type=str.lower,
-        choices=RIVALS,
+        choices=OTHER_FILTERS,
         help="default: the one that marked most messages",
     )
     parser.add_argument("--unmarked-is-ham", action="store_true", help="for a filter that marks only spam")
@@ -109,7 +109,7 @@ def _read(scanner: Scanner, rescore: bool, source: Source) -> _Reading | str:
             printable(decoded(head.value(b"subject")[:1000]), 80),
             recorded or source.use(scanner.scan).verdict.label,
             recorded is None,
-            {name: verdict for name, read in RIVALS.items() if (verdict := read(head))},
+            {name: verdict for name, read in OTHER_FILTERS.items() if (verdict := read(head))},
         )
     except Exception as error:
         return f"{path} was left out: {describe(error)}"

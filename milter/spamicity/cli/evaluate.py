@@ -85,9 +85,9 @@ def run(args: Namespace) -> None:
     print(f"The model ended at the stage `{stage_status.stage}`: {stage_status.reason}.")
     _print_suspects(simulator, samples)
     if args.report:
-        from spamicity.evaluation.report import write_report
+        from spamicity.evaluation.page import write_page
 
-        write_report(args.report, results, settings.costs, warm_up)
+        write_page(args.report, results, settings.costs, warm_up)
         print(f"\nThe report is in {args.report}")
 
 

@@ -10,7 +10,7 @@ from spamicity.cli.options import PATH_HELP, tally
 from spamicity.mail.canonical import canonical, identity
 from spamicity.mailboxes.sources import find_messages
 from spamicity.settings.load import load_settings
-from spamicity.training.trainer import training
+from spamicity.training.trainer import open_trainer
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -23,6 +23,6 @@ def run(args: Namespace) -> None:
     identities = {
         identity(source.use(lambda message: canonical(message, settings.site))) for source in sources
     }
-    with training(settings) as trainer:
+    with open_trainer(settings) as trainer:
         outcomes = trainer.forget(list(identities))
     print(f"{tally(outcomes)}.")

@@ -129,7 +129,7 @@ def _show(quarantine: Quarantine, args: Namespace) -> None:
 
 
 def _review(quarantine: Quarantine, args: Namespace) -> int:
-    from spamicity.feedback.review import Result, review, teach_reviews
+    from spamicity.feedback.review import Result, review, try_learn_reviews
 
     if bool(args.ids) == args.all:
         raise SpamicityError("give either ids or --all")
@@ -148,7 +148,7 @@ def _review(quarantine: Quarantine, args: Namespace) -> int:
         except NotHeld as error:
             log.warning(str(error))
             failed = True
-    teach_reviews(quarantine)
+    try_learn_reviews(quarantine)
     return failed
 
 
@@ -181,10 +181,10 @@ def _reindex(quarantine: Quarantine, args: Namespace) -> int:
 
 def _catch_up(quarantine: Quarantine) -> set[str]:
     """Returns the ids that wait in the ham subfolder, because their release failed."""
-    from spamicity.feedback.review import Result, review_filed, teach_reviews
+    from spamicity.feedback.review import Result, review_filed, try_learn_reviews
 
     failures = [done for done in review_filed(quarantine) if done.result is Result.FAILED]
     for failure in failures:
         log.warning(failure.problem)
-    teach_reviews(quarantine)
+    try_learn_reviews(quarantine)
     return {failure.id for failure in failures}

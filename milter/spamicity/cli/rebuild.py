@@ -7,7 +7,7 @@ examples:
 from argparse import ArgumentParser, Namespace
 
 from spamicity.settings.load import load_settings
-from spamicity.training.trainer import training
+from spamicity.training.trainer import open_trainer
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -15,6 +15,6 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    with training(load_settings(args.config), adopt=True) as trainer:
+    with open_trainer(load_settings(args.config), adopt=True) as trainer:
         ham, spam = trainer.model.lessons
     print(f"Rebuilt from {ham} ham and {spam} spam.")

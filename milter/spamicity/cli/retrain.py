@@ -12,7 +12,7 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from spamicity.cli.options import local_time, tally
-from spamicity.feedback.folders.reader import folder_access
+from spamicity.feedback.folders.reader import open_folder_access
 from spamicity.feedback.retrain import retrain
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings
@@ -41,7 +41,7 @@ def run(args: Namespace) -> int:
         drop_privileges(settings.state_dir)
         _roll_back(settings)
         return 0
-    with folder_access(settings.retrain) as access:
+    with open_folder_access(settings.retrain) as access:
         drop_privileges(settings.state_dir)
         done = retrain(settings, access, args.dry_run, args.force)
     for problem in done.problems[:_MAX_PROBLEMS]:

@@ -13,10 +13,10 @@ from spamicity.classifier.lessons import Trust
 from spamicity.classifier.thresholds import Judge
 from spamicity.cli.options import add_labelled_mail, labelled_mail, postmaster, tally
 from spamicity.mail.canonical import Site, identity
-from spamicity.mailboxes.content import EmptyMessage, lesson_content
+from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.sources import Source
 from spamicity.settings.load import load_settings
-from spamicity.training.trainer import LabelledMessage, training
+from spamicity.training.trainer import LabelledMessage, open_trainer
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 from spamicity.util.parallel import ordered_map
@@ -49,8 +49,8 @@ def run(args: Namespace) -> int:
             else:
                 yield LabelledMessage(reading[0], is_spam, trust, "train", args.by, reading[1])
 
-    with training(settings) as trainer:
-        outcomes = trainer.teach(teachings(), explicit=True)
+    with open_trainer(settings) as trainer:
+        outcomes = trainer.learn(teachings(), explicit=True)
         model = trainer.model
     ham, spam = model.lessons
     stage = Judge(model, settings.costs, settings.stages).stage_status.stage
@@ -59,5 +59,5 @@ def run(args: Namespace) -> int:
 
 
 def _read(site: Site, source: Source) -> tuple[bytes, bytes] | SpamicityError:
-    content = lesson_content(source, site)
+    content = read_canonical(source, site)
     return (content, identity(content)) if isinstance(content, bytes) else content

@@ -10,8 +10,8 @@ examples:
 from argparse import ArgumentParser, Namespace
 
 from spamicity.cli.options import moment
-from spamicity.feedback.reports import deliver_reports
-from spamicity.feedback.review import deliver_reviews
+from spamicity.feedback.reports import learn_reports
+from spamicity.feedback.review import learn_reviews
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.load import load_settings
 from spamicity.store.database import LOCK_TIMEOUT, exists
@@ -36,9 +36,9 @@ def run(args: Namespace) -> None:
     chosen = selection(args.by, args.since)
     found = []
     if not args.dry_run:
-        deliver_reports(settings)  # What is still on its way must be taken back too.
+        learn_reports(settings)  # What is still on its way must be taken back too.
         with Quarantine(settings) as quarantine:
-            deliver_reviews(quarantine, LOCK_TIMEOUT)
+            learn_reviews(quarantine, LOCK_TIMEOUT)
         found = undo(settings, chosen)
     elif exists(settings, LEDGER):
         with Ledger(settings) as ledger:

@@ -6,8 +6,8 @@ from functools import partial
 
 from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
-from spamicity.feedback.reports import deliver_reports
-from spamicity.feedback.review import deliver_reviews
+from spamicity.feedback.reports import learn_reports
+from spamicity.feedback.review import learn_reviews
 from spamicity.quarantine.purge import Sweeper
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.quarantine.reconcile import reconcile
@@ -29,7 +29,7 @@ async def run_maintenance(config: WorkerConfig) -> None:
     tasks = [
         PeriodicTask("keeping the snapshot", _SnapshotRenewer(settings).refresh, 1),
         PeriodicTask("indexing held mail", partial(_follow_quarantine, quarantine, Sweeper()), 1),
-        PeriodicTask("learning reports", partial(deliver_reports, settings, LOCK_TIMEOUT), 1),
+        PeriodicTask("learning reports", partial(learn_reports, settings, LOCK_TIMEOUT), 1),
         PeriodicTask(
             "learning reviews",
             partial(_learn_reviews, LazyConnection(partial(Quarantine, settings, LOCK_TIMEOUT))),
@@ -70,7 +70,7 @@ def _follow_quarantine(line: LazyConnection[Quarantine], sweeper: Sweeper) -> No
 
 def _learn_reviews(line: LazyConnection[Quarantine]) -> None:
     with line as quarantine:
-        deliver_reviews(quarantine, LOCK_TIMEOUT)
+        learn_reviews(quarantine, LOCK_TIMEOUT)
 
 
 def _tidy_up(settings: Settings) -> None:
@@ -99,5 +99,5 @@ class _SnapshotRenewer:
         with self._ledger as ledger:
             situation = ledger.state(), path.exists() and path.stat().st_mtime_ns
             if situation != self._checked:
-                replica.current(ledger, self._state_dir, thorough=False)
+                replica.load_current(ledger, self._state_dir, thorough=False)
                 self._checked = situation

@@ -13,7 +13,7 @@ from spamicity.store.ledger import Ledger
 from spamicity.store.schema import AREAS, HELD, HISTORY, LEDGER
 from spamicity.store.snapshot import Snapshot, read_snapshot
 from spamicity.training import replica
-from spamicity.training.trainer import training
+from spamicity.training.trainer import open_trainer
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError, describe
 
@@ -53,9 +53,9 @@ def _current(settings: Settings, lock_timeout: float) -> Snapshot:
     with Ledger(settings, lock_timeout) as ledger:
         if not ledger.state().follows(settings.model):
             log.info("the model's settings or tokens have changed, so it is being rebuilt from the ledger")
-            with training(settings, LOCK_TIMEOUT, adopt=True):
+            with open_trainer(settings, LOCK_TIMEOUT, adopt=True):
                 pass
-        return replica.current(ledger, settings.state_dir, longest_tail=0)
+        return replica.load_current(ledger, settings.state_dir, longest_tail=0)
 
 
 _QUIET_SECONDS = 3  # A copy counts as finished once it has not changed for this long.

@@ -40,7 +40,7 @@ def _bogofilter(head: Headers) -> str | None:
 
 
 # Each takes the topmost header of its kind, which is the latest.
-RIVALS: dict[str, Callable[[Headers], str | None]] = {
+OTHER_FILTERS: dict[str, Callable[[Headers], str | None]] = {
     "spamassassin": _spamassassin,
     "rspamd": _rspamd,
     "bogofilter": _bogofilter,

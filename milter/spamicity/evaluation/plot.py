@@ -1,4 +1,4 @@
-"""Small SVG plots for inlining in a page. They have no colours of their own: report/base.css gives those."""
+"""Small SVG plots for inlining in a page. They have no colours of their own: page/base.css gives those."""
 
 from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence

@@ -15,13 +15,13 @@ from spamicity.classifier.model import Model
 from spamicity.classifier.model_settings import ModelSettings
 from spamicity.mail.canonical import Site, identity
 from spamicity.mail.headers import Headers, decoded
-from spamicity.mailboxes.content import EmptyMessage, lesson_content
+from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.sources import Source
 from spamicity.settings.schema import Settings
 from spamicity.store.database import exists
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import LEDGER
-from spamicity.training.tokenizing import packed_hashes
+from spamicity.training.tokenizing import hash_tokens
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 from spamicity.util.parallel import ordered_map
@@ -85,7 +85,7 @@ def _lessons(ledger: Ledger, model: Model) -> Iterator[tuple[str, bool, _Digest]
 
 
 def _read(model: Model, site: Site, source: Source) -> _Digest:
-    content = lesson_content(source, site)
+    content = read_canonical(source, site)
     if isinstance(content, SpamicityError):
         if not isinstance(content, EmptyMessage):
             log.warning(f"counted as an empty message: {content}")
@@ -98,7 +98,7 @@ def _digest(model: Model, content: bytes) -> _Digest:
     with suppress(ValueError, OverflowError, IndexError):
         date = parsedate_tz(Headers(content).value(b"date")[:100].decode("latin-1"))
         sent_at = float(mktime_tz(date)) if date else None
-    return _Digest(identity(content), sent_at, packed_hashes(model, content))
+    return _Digest(identity(content), sent_at, hash_tokens(model, content))
 
 
 def _spooled(messages: Iterable[tuple[str, bool, _Digest]]) -> list[Sample]:

@@ -47,7 +47,7 @@ class Simulator:
         verdict = self.verdict(sample.hashes)
         return Result(sample.name, sample.is_spam, verdict.score, verdict.label, verdict.action)
 
-    def teach(self, batch: Sequence[Sample], trust: Trust = Trust.FILED) -> None:
+    def learn(self, batch: Sequence[Sample], trust: Trust = Trust.FILED) -> None:
         """Like one `train` command."""
         offered: dict[bytes, Lesson] = {}
         for sample in batch:
@@ -110,16 +110,16 @@ def online(
     for sample in progress(samples, len(samples), "evaluating"):
         results.append(result := simulator.answer(sample))
         if only_mistakes_after is None or min(simulator.model.lessons) < only_mistakes_after:
-            simulator.teach([sample])
+            simulator.learn([sample])
         elif sample.is_spam != (result.label == "spam"):
-            simulator.teach([sample], Trust.REPORTED)
+            simulator.learn([sample], Trust.REPORTED)
     return results
 
 
 def split(simulator: Simulator, samples: Sequence[Sample], share: float) -> list[Result]:
     """Learn the first `share` of the messages in one batch, then score the rest."""
     cut = round(len(samples) * share)
-    simulator.teach(samples[:cut])
+    simulator.learn(samples[:cut])
     return [simulator.answer(sample) for sample in samples[cut:]]
 
 

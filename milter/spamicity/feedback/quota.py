@@ -9,7 +9,7 @@ from spamicity.classifier.lessons import Trust
 from spamicity.mail.canonical import identity
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
-from spamicity.training.tokenizing import packed_hashes
+from spamicity.training.tokenizing import hash_tokens
 from spamicity.training.trainer import LabelledMessage, Trainer
 from spamicity.util import log
 from spamicity.util.text import printable
@@ -67,7 +67,7 @@ class ReporterQuota:
         model = self._trainer.model
         if model.lessons[0] < self._settings.stages.quarantine_after:
             return False
-        return _contradicts(model.weigh(packed_hashes(model, teaching.content)).score, teaching.is_spam)
+        return _contradicts(model.weigh(hash_tokens(model, teaching.content)).score, teaching.is_spam)
 
     @cached_property
     def _disputes(self) -> Counter[tuple[str, bool]]:

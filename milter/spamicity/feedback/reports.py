@@ -19,7 +19,7 @@ from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT
 from spamicity.store.ledger import Ledger
-from spamicity.training.trainer import LabelledMessage, Outcome, training
+from spamicity.training.trainer import LabelledMessage, Outcome, open_trainer
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError
 
@@ -27,7 +27,7 @@ MAX_WAITING = 20_000
 MOVED = "imap"  # The source of a report that is a move between folders.
 
 
-class InboxFull(SpamicityError):
+class SpoolFull(SpamicityError):
     pass
 
 
@@ -51,27 +51,27 @@ def spool_report(
     files.make_folder(settings.state_dir)
     folder = files.make_folder(_folder(settings))
     if len(os.listdir(folder)) >= MAX_WAITING:
-        raise InboxFull(f"{MAX_WAITING} reports are waiting for the database already")
+        raise SpoolFull(f"{MAX_WAITING} reports are waiting for the database already")
     name = f"{time.time_ns():020}-{os.urandom(4).hex()}"
     teaching = LabelledMessage(content, is_spam, Trust.REPORTED, source, reporter.strip())
     with files.durably(folder / f"{name}.report", folder / f"{name}.draft") as draft:
         draft.write(msgpack.encode(_Report(teaching, echo)))
 
 
-def waiting_reports(settings: Settings) -> list[Path]:
+def list_spooled_reports(settings: Settings) -> list[Path]:
     """Oldest first."""
     return sorted(_folder(settings).glob("*.report"))
 
 
-def deliver_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Counter[Outcome]:
+def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Counter[Outcome]:
     """If this fails, the reports stay. One that a crash leaves behind is known the next time."""
-    if not waiting_reports(settings):
+    if not list_spooled_reports(settings):
         return Counter()
     with files.locked(settings.state_dir / "reports.lock"):
-        paths = waiting_reports(settings)
-        with training(settings, lock_timeout) as trainer:
+        paths = list_spooled_reports(settings)
+        with open_trainer(settings, lock_timeout) as trainer:
             quota = ReporterQuota(trainer, settings)
-            outcomes = trainer.teach(filter(quota.admits, _teachings(paths, trainer.ledger)))
+            outcomes = trainer.learn(filter(quota.admits, _teachings(paths, trainer.ledger)))
         quota.warn()
         for path in paths:
             path.unlink()

@@ -13,15 +13,15 @@ from spamicity.feedback.folders.bookmarks import Rereading
 from spamicity.feedback.folders.reader import FolderAccess, FolderReader
 from spamicity.feedback.folders.scan import FolderScan
 from spamicity.feedback.folders.spool import Spool, fill_spools
-from spamicity.feedback.reports import deliver_reports
-from spamicity.feedback.review import Result, deliver_reviews, review_filed
+from spamicity.feedback.reports import learn_reports
+from spamicity.feedback.review import Result, learn_reviews, review_filed
 from spamicity.feedback.validation import Validation
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
 from spamicity.store.database import LOCK_TIMEOUT
 from spamicity.store.ledger import Ledger
 from spamicity.training.expiry import erase_retired, expire_lessons
-from spamicity.training.trainer import Outcome, training
+from spamicity.training.trainer import Outcome, open_trainer
 from spamicity.training.undo import Selection, Share, shares
 
 _NAMED_REPORTERS = 5
@@ -54,14 +54,14 @@ def retrain(
 ) -> Retraining:
     """With `force`, there is no check, and lessons that were set aside are read again."""
     done = Retraining()
-    with training(settings) as trainer:  # It also rebuilds a model with an older release's tokens.
+    with open_trainer(settings) as trainer:  # It also rebuilds a model with an older release's tokens.
         if not dry_run:
             erase_retired(trainer)
     with Quarantine(settings) as quarantine, Ledger(settings) as ledger:
         if not dry_run:
             failed = [each for each in review_filed(quarantine) if each.result is Result.FAILED]
             done.problems += [f"{each.id} stays held for {each.recipient}: {each.problem}" for each in failed]
-            done.corrections = deliver_reviews(quarantine, LOCK_TIMEOUT) + deliver_reports(settings)
+            done.corrections = learn_reviews(quarantine, LOCK_TIMEOUT) + learn_reports(settings)
         rereading = Rereading(set_aside=force, tagged_before=ripe_before(settings))
         reader = FolderReader(access, ledger, settings, rereading)
         for number, spool in enumerate(fill_spools(reader.read(), ledger, settings)):
@@ -99,13 +99,13 @@ def _try_candidate(
 ) -> _Candidate:
     """This holds the ledger's write lock, so a second run on any host waits, and then finds nothing new."""
     settings = quarantine.settings
-    with suppress(_Dropped), training(settings) as trainer:
+    with suppress(_Dropped), open_trainer(settings) as trainer:
         ledger = trainer.ledger
         validation = Validation(trainer, settings)
         aged_out = expire_lessons(trainer, settings.retrain) if ageing else 0
         guesses = AutoLearner(ledger, settings)
         folder_scan = FolderScan(trainer, settings, guesses, rereading)
-        outcomes = trainer.teach(chain(folder_scan.teachings(spool), guesses.from_quarantine(quarantine)))
+        outcomes = trainer.learn(chain(folder_scan.teachings(spool), guesses.from_quarantine(quarantine)))
         newest = Selection("seq > ?", [ledger.state().last_seq])
         reporters = shares(ledger, newest)
         changed = bool(reporters or aged_out)

@@ -14,7 +14,7 @@ from spamicity.quarantine.reconcile import FILER, reconcile
 from spamicity.quarantine.release import release
 from spamicity.store.database import Row, StoreError
 from spamicity.store.held import State
-from spamicity.training.trainer import LabelledMessage, Outcome, Trainer, training
+from spamicity.training.trainer import LabelledMessage, Outcome, Trainer, open_trainer
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
 
@@ -40,7 +40,7 @@ def review(
 ) -> list[Review]:
     """Release or confirm the copies of `recipients`; with none given, those that are still held.
 
-    Call `teach_reviews` afterwards.
+    Call `try_learn_reviews` afterwards.
     """
     message = quarantine.message(id)
     names = {address_key(name): name for name in message.copies}
@@ -62,19 +62,19 @@ def review_filed(quarantine: Quarantine) -> list[Review]:
     ]
 
 
-def teach_reviews(quarantine: Quarantine) -> Counter[Outcome]:
+def try_learn_reviews(quarantine: Quarantine) -> Counter[Outcome]:
     """Teach the reviews that are not yet lessons. If the ledger is busy or failing, they wait."""
     try:
-        return deliver_reviews(quarantine, _LOCK_TIMEOUT)
+        return learn_reviews(quarantine, _LOCK_TIMEOUT)
     except StoreError as error:
         log.warning(f"the review is recorded, and will be learned later: {error}")
         return Counter()
 
 
-def deliver_reviews(quarantine: Quarantine, lock_timeout: float) -> Counter[Outcome]:
+def learn_reviews(quarantine: Quarantine, lock_timeout: float) -> Counter[Outcome]:
     if not untaught_reviews(quarantine):
         return Counter()
-    with training(quarantine.settings, lock_timeout) as trainer:
+    with open_trainer(quarantine.settings, lock_timeout) as trainer:
         reviews = untaught_reviews(quarantine)  # Another host may have taught them while we waited.
         outcomes = teach_from(quarantine, trainer, reviews)
     mark_taught(quarantine, reviews)
@@ -91,7 +91,7 @@ def untaught_reviews(quarantine: Quarantine) -> list[Row]:
 
 def teach_from(quarantine: Quarantine, trainer: Trainer, reviews: Sequence[Row]) -> Counter[Outcome]:
     quota = ReporterQuota(trainer, quarantine.settings)
-    outcomes = trainer.teach(_teachings(quarantine, reviews, quota))
+    outcomes = trainer.learn(_teachings(quarantine, reviews, quota))
     quota.warn()
     return outcomes
 

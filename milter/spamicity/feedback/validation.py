@@ -21,7 +21,7 @@ class Validation:
 
     def __init__(self, trainer: Trainer, settings: Settings) -> None:
         self._trainer, self._settings = trainer, settings
-        self._serving = replica.current(trainer.ledger, settings.state_dir, thorough=False).model
+        self._serving = replica.load_current(trainer.ledger, settings.state_dir, thorough=False).model
         newest = """seq IN (SELECT seq FROM lessons WHERE is_spam = ? AND trust != ? AND weight IS NOT NULL
             AND retired_by IS NULL ORDER BY seq DESC LIMIT ?)"""
         asked = [

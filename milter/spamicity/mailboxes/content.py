@@ -22,7 +22,7 @@ class EmptyMessage(SpamicityError):
     pass
 
 
-def lesson_content(source: Source, site: Site) -> bytes | SpamicityError:
+def read_canonical(source: Source, site: Site) -> bytes | SpamicityError:
     """The canonical form, or why there is none: one bad message must not stop its batch."""
     try:
         return source.use(partial(_checked, source.name, site))

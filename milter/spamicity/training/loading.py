@@ -50,7 +50,7 @@ def stored_model(settings: Settings) -> Model:
         return Model(settings.model, key=0)
     try:
         with Ledger(settings, _LOCK_TIMEOUT) as ledger:
-            model, state = replica.current(ledger, settings.state_dir, thorough=False)
+            model, state = replica.load_current(ledger, settings.state_dir, thorough=False)
             if state.model_settings != settings.model and ledger.is_empty():
                 return Model(settings.model, state.key)
     except Unavailable as error:
@@ -59,9 +59,9 @@ def stored_model(settings: Settings) -> Model:
         log.warning(f"using the snapshot, which may lack the latest lessons: {error}")
         return saved.model
     if state.has_older_tokens:
-        from spamicity.training.trainer import training
+        from spamicity.training.trainer import open_trainer
 
         # While the ledger cannot be written, the recorded weights serve with this release's tokens.
-        with suppress(Unavailable), training(settings, _LOCK_TIMEOUT) as trainer:
+        with suppress(Unavailable), open_trainer(settings, _LOCK_TIMEOUT) as trainer:
             model = trainer.model
     return model

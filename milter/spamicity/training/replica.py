@@ -9,7 +9,7 @@ from spamicity.classifier.lessons import Lesson
 from spamicity.classifier.model import Model
 from spamicity.store.ledger import Ledger, State
 from spamicity.store.snapshot import Snapshot, read_snapshot, write_snapshot
-from spamicity.training.tokenizing import packed_hashes
+from spamicity.training.tokenizing import hash_tokens
 from spamicity.util import files, log
 from spamicity.util.errors import describe
 from spamicity.util.parallel import ordered_map
@@ -23,7 +23,7 @@ def model_lock(state_dir: Path) -> AbstractContextManager[None]:
     return files.locked(files.make_folder(state_dir) / "model.lock")
 
 
-def current(
+def load_current(
     ledger: Ledger, state_dir: Path, thorough: bool = True, longest_tail: int = MAX_TAIL_LENGTH
 ) -> Snapshot:
     """The ledger's model as of now. A snapshot file that is lost, damaged or far behind is renewed."""
@@ -37,11 +37,11 @@ def current(
         if not saved and ledger.state().last_seq:
             log.info("the model's snapshot is missing or damaged, so it is being made from the ledger")
         fresh = (saved and catch_up(ledger, saved)) or sum_ledger(ledger, ledger.state())
-        save(state_dir, fresh)
+        save_snapshot(state_dir, fresh)
         return fresh
 
 
-def save(state_dir: Path, snapshot: Snapshot) -> None:
+def save_snapshot(state_dir: Path, snapshot: Snapshot) -> None:
     """A snapshot only saves time, so failing to write one is no failure of the command."""
     try:
         write_snapshot(state_dir, snapshot)
@@ -71,7 +71,7 @@ def sum_ledger(ledger: Ledger, state: State) -> Snapshot:
 
 def hashes_of(ledger: Ledger, model: Model, lessons: Sequence[Lesson]) -> Iterator[bytes]:
     for contents in _contents_of(ledger, lessons):
-        yield from ordered_map(partial(packed_hashes, model), contents)
+        yield from ordered_map(partial(hash_tokens, model), contents)
 
 
 def _contents_of(ledger: Ledger, lessons: Sequence[Lesson]) -> Iterator[list[bytes]]:

@@ -19,7 +19,7 @@ def tokenize_for(model: Model, content: bytes) -> TokenSet:
     return tokenize_words(content, model.key, settings.kind == "multinomial", stop_words)
 
 
-def packed_hashes(model: Model, content: bytes) -> bytes:
+def hash_tokens(model: Model, content: bytes) -> bytes:
     try:
         with panics_as_errors():
             return tokenize_for(model, content).hashes

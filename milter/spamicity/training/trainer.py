@@ -50,7 +50,7 @@ class Outcome(StrEnum):
 
 
 @contextmanager
-def training(
+def open_trainer(
     settings: Settings, lock_timeout: float = LOCK_TIMEOUT, adopt: bool = False
 ) -> Iterator["Trainer"]:
     """Wait for our turn. The block's changes are published when it ends, or dropped if it raises.
@@ -69,7 +69,7 @@ def training(
                     if snapshot:
                         snapshot.model.token_counts = snapshot.model.token_counts.packed()
                 if snapshot:
-                    replica.save(settings.state_dir, snapshot)
+                    replica.save_snapshot(settings.state_dir, snapshot)
         if trainer.erased:
             ledger.engine.scrub()
 
@@ -94,10 +94,10 @@ class Trainer:
     def model(self) -> Model:
         """With the changes so far."""
         if self._model is None:
-            self._model = replica.current(self.ledger, self._settings.state_dir).model.fork()
+            self._model = replica.load_current(self.ledger, self._settings.state_dir).model.fork()
         return self._model
 
-    def teach(self, teachings: Iterable[LabelledMessage], explicit: bool = False) -> Counter[Outcome]:
+    def learn(self, teachings: Iterable[LabelledMessage], explicit: bool = False) -> Counter[Outcome]:
         """An `explicit` teaching is the postmaster's: it overrides tombstones and any earlier label."""
         outcomes: Counter[Outcome] = Counter()
         offered: dict[tuple[bytes, str], Entry] = {}

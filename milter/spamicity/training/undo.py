@@ -5,7 +5,7 @@ from typing import NamedTuple
 from spamicity.settings.schema import Settings
 from spamicity.store.ledger import Ledger
 from spamicity.training.expiry import ROLLBACK_DAYS
-from spamicity.training.trainer import Trainer, training
+from spamicity.training.trainer import Trainer, open_trainer
 from spamicity.util.errors import SpamicityError
 from spamicity.util.text import printable
 
@@ -42,7 +42,7 @@ def shares(ledger: Ledger, chosen: Selection) -> list[Share]:
 
 
 def undo(settings: Settings, chosen: Selection) -> list[Share]:
-    with training(settings) as trainer:
+    with open_trainer(settings) as trainer:
         if taken_back := _remove(trainer, chosen):
             trainer.rebuild()
     return taken_back
@@ -50,7 +50,7 @@ def undo(settings: Settings, chosen: Selection) -> list[Share]:
 
 def roll_back(settings: Settings) -> Rollback:
     """Reverses the latest retraining that changed the model. Lessons taught since then stay."""
-    with training(settings) as trainer:
+    with open_trainer(settings) as trainer:
         ledger = trainer.ledger
         latest = ledger.run(
             "DELETE FROM retrainings WHERE batch = (SELECT MAX(batch) FROM retrainings) RETURNING *"

@@ -95,7 +95,7 @@ def _make_ready(settings: Settings) -> None:
     with Quarantine(settings) as quarantine:
         reconcile(quarantine)
     with Ledger(settings) as ledger, replica.model_lock(settings.state_dir), ledger.reading():
-        replica.save(settings.state_dir, replica.sum_ledger(ledger, ledger.state()))
+        replica.save_snapshot(settings.state_dir, replica.sum_ledger(ledger, ledger.state()))
 
 
 def _counted(items: Iterable[Item], counts: Counter[str]) -> Iterator[Item]:

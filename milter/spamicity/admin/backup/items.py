@@ -10,7 +10,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from spamicity.feedback.reports import waiting_reports
+from spamicity.feedback.reports import list_spooled_reports
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
 from spamicity.store.database import Database, Row
@@ -53,7 +53,7 @@ def tables_of(settings: Settings) -> Iterator[Rows]:
 
 def files_of(settings: Settings) -> Iterator[File | Piece]:
     """This host's held mail and waiting reports."""
-    for path in waiting_reports(settings):
+    for path in list_spooled_reports(settings):
         with suppress(FileNotFoundError):  # It has been learned since.
             yield from _file(path, settings.state_dir)
     copied: set[str] = set()

@@ -22,7 +22,7 @@ from aiosmtpd.lmtp import LMTP
 from aiosmtpd.smtp import Envelope, Session
 
 from spamicity.feedback.forwarded import attached_messages, login_of
-from spamicity.feedback.reports import MOVED, InboxFull, spool_report
+from spamicity.feedback.reports import MOVED, SpoolFull, spool_report
 from spamicity.mail.received import is_within
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import networks
@@ -172,7 +172,7 @@ class _Desk:
         return "250 2.1.5 OK"
 
     async def handle_exception(self, error: Exception) -> str:
-        if isinstance(error, SpamicityError) and not isinstance(error, InboxFull):
+        if isinstance(error, SpamicityError) and not isinstance(error, SpoolFull):
             return f"550 5.6.0 {error}"
         log.warning(f"a report was not stored: {describe(error)}")
         return "451 4.3.0 The report cannot be stored now"

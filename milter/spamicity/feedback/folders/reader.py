@@ -8,7 +8,7 @@ from spamicity.feedback.folders.bookmarks import Rereading, load_bookmark
 from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record
 from spamicity.feedback.traces import was_tagged
 from spamicity.mail.canonical import HEAD_LIMIT
-from spamicity.mailboxes.content import EmptyMessage, lesson_content
+from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.local import open_folder
 from spamicity.mailboxes.mailbox import Folder, Mailbox
 from spamicity.mailboxes.opener import Opener, OpenerLost, start_opener
@@ -30,7 +30,7 @@ class FolderAccess(NamedTuple):
 
 
 @contextmanager
-def folder_access(retrain: Retrain) -> Iterator[FolderAccess]:
+def open_folder_access(retrain: Retrain) -> Iterator[FolderAccess]:
     with ExitStack() as stack:
         opener = stack.enter_context(start_opener(retrain)) if retrain.ham or retrain.spam else None
         access = FolderAccess(opener, [], [])
@@ -106,7 +106,7 @@ class FolderReader:
             with mailbox.fetch(key) as source:
                 with source.open() as file:
                     tagged = was_tagged(file.read(HEAD_LIMIT))
-                content = lesson_content(source, self._settings.site)
+                content = read_canonical(source, self._settings.site)
             if isinstance(content, bytes):
                 return FiledMessage(folder, key, content, tagged)
             raise content

@@ -8,8 +8,8 @@ from statistics import fmean
 
 from spamicity.classifier.costs import Action, Costs
 from spamicity.classifier.thresholds import probability
+from spamicity.evaluation.page.thresholds import Scores
 from spamicity.evaluation.plot import Axis, Plot, score_histogram, share_axis, whole_axis
-from spamicity.evaluation.report.thresholds import Scores
 from spamicity.evaluation.simulation import Result
 
 _CALIBRATED_TO = 8  # Beyond these log odds, few corpora have enough mistakes to check them.

@@ -5,22 +5,22 @@ from pathlib import Path
 
 from spamicity.classifier.costs import Action, Costs
 from spamicity.evaluation.figures import rates
-from spamicity.evaluation.report import plots
-from spamicity.evaluation.report.thresholds import Scores, cost_choices
+from spamicity.evaluation.page import plots
+from spamicity.evaluation.page.thresholds import Scores, cost_choices
 from spamicity.evaluation.simulation import Result
 from spamicity.util.templates import render
 
 _WORST_SHOWN = 10
 
 
-def write_report(path: Path, results: Sequence[Result], costs: Costs, warm_up: int = 0) -> None:
+def write_page(path: Path, results: Sequence[Result], costs: Costs, warm_up: int = 0) -> None:
     """`results` are in delivery order. The first `warm_up` of them count only in the learning curve."""
     learning, results = plots.learning_curve(results, warm_up), results[warm_up:]
     scores = Scores(results)
     wrong = [each for each in results if each.is_spam == (each.action is Action.PASS)]
     wrong.sort(key=lambda each: each.score if each.is_spam else -each.score)
     page = render(
-        "evaluation/report/report.html",
+        "evaluation/page/page.html",
         scores=scores,
         rates={action: rates(results, action) for action in costs.bounds()},
         choices=cost_choices(scores, costs),
