@@ -21,15 +21,19 @@ class Action(IntEnum):
 
 
 class Cost(Struct, frozen=True, forbid_unknown_fields=True):
-    ham: Annotated[float, Meta(ge=0, le=1e12, description="The cost of doing this to good mail.")]
-    spam: Annotated[float, Meta(ge=0, le=1e12, description="The cost of doing this to spam.")]
+    ham: Annotated[float, Meta(ge=0, le=1e12, description="This is the cost of the action for ham.")]
+    spam: Annotated[float, Meta(ge=0, le=1e12, description="This is the cost of the action for spam.")]
 
 
 class Costs(Struct, frozen=True, forbid_unknown_fields=True):
-    pass_: Annotated[Cost, Meta(description="Deliver.")] = field(name="pass", default=Cost(0, 1))
-    tag: Annotated[Cost | None, Meta(description="Deliver with `X-Spam-Flag: YES`.")] = Cost(9, 0.1)
-    quarantine: Annotated[Cost | None, Meta(description="Hold for review.")] = Cost(100, 0)
-    reject: Annotated[Cost | None, Meta(description="Refuse with 550.")] = None
+    pass_: Annotated[Cost, Meta(description="Passing delivers the message without a spam flag.")] = field(
+        name="pass", default=Cost(0, 1)
+    )
+    tag: Annotated[Cost | None, Meta(description="Tagging adds `X-Spam-Flag: YES`.")] = Cost(9, 0.1)
+    quarantine: Annotated[Cost | None, Meta(description="The quarantine holds mail for review.")] = Cost(
+        100, 0
+    )
+    reject: Annotated[Cost | None, Meta(description="Rejecting refuses the message with a 550 reply.")] = None
 
     def __post_init__(self) -> None:
         self.bounds()

@@ -9,29 +9,32 @@ _TEXTBOOK_ONLY = ("smoothing", "prior", "vocabulary", "stop_words")
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
     kind: Annotated[
-        Literal["weighted", "multinomial", "bernoulli"], Meta(description="The form of Naive Bayes.")
+        Literal["weighted", "multinomial", "bernoulli"],
+        Meta(description="This selects the form of Naive Bayes."),
     ] = "weighted"
     smoothing: Annotated[
-        float, Meta(ge=1e-9, le=1, description="Textbook forms: added to each count. 1 is Laplace's.")
+        float, Meta(ge=1e-9, le=1, description="A textbook model adds this to each token count.")
     ] = 1.0
     prior: Annotated[
         Annotated[float, Meta(gt=0, lt=1)] | None,
-        Meta(description="Textbook forms: the share of mail that is spam. Unset, that of the lessons."),
+        Meta(
+            description="A textbook model assumes this share of spam. If null, it uses that of the lessons."
+        ),
     ] = None
     vocabulary: Annotated[
         Annotated[int, Meta(ge=1, le=100_000_000)] | None,
-        Meta(description="Textbook forms: keep the commonest words. Unset: all, or 10,000 for `bernoulli`."),
+        Meta(description="A textbook model keeps this many words. If null, all stay (`bernoulli`: 10,000)."),
     ] = None
     stop_words: Annotated[
         tuple[str, ...],
-        Meta(description="Textbook forms: the languages whose stop words are left out, such as `[en, de]`."),
+        Meta(description="A textbook model ignores the stop words of these languages, such as `[en, de]`."),
     ] = ()
     max_tokens: Annotated[
         int,
         Meta(
             ge=10_000,
             le=100_000_000,
-            description="Past this many tokens the rarest go. Each takes 36 bytes, plus up to 12 MB in all.",
+            description="Rare tokens are dropped above this count. Each takes 36 bytes, plus 12 MB at most.",
         ),
     ] = 2_500_000
 

@@ -12,11 +12,11 @@ from spamicity.classifier.model import Model
 
 
 class Stages(Struct, frozen=True, forbid_unknown_fields=True):
-    tag_after: Annotated[int, Meta(ge=1, description="Lessons of each class before any mail is tagged.")] = (
-        calibration.TAG_AFTER
-    )
+    tag_after: Annotated[
+        int, Meta(ge=1, description="Tagging needs this many ham and spam lessons each.")
+    ] = calibration.TAG_AFTER
     quarantine_after: Annotated[
-        int, Meta(ge=1, description="Ham lessons, and a third as many spam, before any is held or rejected.")
+        int, Meta(ge=1, description="Holding or rejecting needs this many ham, and a third as many spam.")
     ] = 400
 
 
