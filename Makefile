@@ -10,13 +10,16 @@ ASAN_TESTS := $(addprefix tests/unit/test_,classifier_textbook.py classifier_wei
 WITH_ASAN = LD_PRELOAD=$(shell gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 \
 	PYTHONMALLOC=malloc PYTHONPATH=$(CURDIR)/$(ASAN)/lib
 
-.PHONY: demo test test-asan test-install lint format docs dist build clean
+.PHONY: demo test test-quick test-asan test-install lint format docs dist build clean
 
 demo: build
 	$(BIN)/spamicity demo
 
 test: build .venv/test-tools
 	$(BIN)/pytest $(ARGS)
+
+test-quick: build .venv/test-tools
+	$(BIN)/pytest tests/unit $(ARGS)
 
 # A report ends the process at once, so pytest must not capture what is written to standard error.
 test-asan: $(ASAN)/built .venv/test-tools
