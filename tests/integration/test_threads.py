@@ -87,7 +87,7 @@ def faulty(*arguments):
         return sound(*arguments)
     {fault}()
 {target} = faulty
-worker.SLOW_JOB_SECONDS, worker.MAX_JOB_SECONDS, supervisor.STUCK_AFTER = 1, 5, 8
+worker.SLOW_JOB_SECONDS, worker.MAX_JOB_SECONDS, supervisor.MAX_HEARTBEAT_AGE = 1, 5, 8
 main()
 """
 

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from servers.mta import frame, strings
-from spamicity.protocols.milter import MEMORY_LIMIT, PACKET_LIMIT, Session
+from spamicity.protocols.milter import MAX_BYTES_IN_MEMORY, MAX_PACKET_BYTES, Session
 from spamicity.protocols.milter_replies import ProtocolError
 from spamicity.protocols.transaction import Answer, Disposition, Recipient
 
@@ -145,7 +145,7 @@ def test_forged_headers_go_from_the_highest_index_down_before_ours_are_added():
 def test_a_large_message_is_spooled_whole(command):
     data = b"X\0 " + b"y" * 60_000 + b"\0"
     [mail], _ = converse(offer(), CONNECT, ENVELOPE, frame(command, data) * 20, frame(b"E"))
-    assert mail.size > MEMORY_LIMIT
+    assert mail.size > MAX_BYTES_IN_MEMORY
     assert (mail.content.count(b"y"), mail.content.count(b"Received"), mail.content.count(b"\r\n\r\n")) == (
         1_200_000,
         1,
@@ -156,7 +156,7 @@ def test_a_large_message_is_spooled_whole(command):
 @pytest.mark.parametrize(
     "packets",
     [
-        (PACKET_LIMIT + 1).to_bytes(4),
+        (MAX_PACKET_BYTES + 1).to_bytes(4),
         b"\0\0\0\0",
         b"GET / HTTP/1.1\r\n",
         frame(b"O", b"short"),

@@ -49,12 +49,12 @@ def test_a_spooled_message_is_whole(points, length):
 
 
 def test_a_message_without_a_length_or_a_compressed_one_cannot_pass_the_limit(monkeypatch):
-    monkeypatch.setattr(spamd, "MESSAGE_LIMIT", 1_000_000)
+    monkeypatch.setattr(spamd, "MAX_MESSAGE_BYTES", 1_000_000)
     assert outcome([b"CHECK SPAMC/1.5\r\n\r\n", bytes(1_000_000)]).size == 1_000_000
     assert outcome([b"CHECK SPAMC/1.5\r\n\r\n", bytes(1_000_001)]).startswith(b"SPAMD/1.0 65 ")
-    assert b"".join(spamd.inflated([zlib.compress(bytes(1_000_000))])) == bytes(1_000_000)
+    assert b"".join(spamd.inflate([zlib.compress(bytes(1_000_000))])) == bytes(1_000_000)
     with pytest.raises(ProtocolError, match="more than"):
-        list(spamd.inflated([zlib.compress(bytes(1_000_001))]))
+        list(spamd.inflate([zlib.compress(bytes(1_000_001))]))
 
 
 @given(st.booleans(), st.floats(-0.3, 0.3) | st.floats(-500, 500), st.floats(-10, 10))

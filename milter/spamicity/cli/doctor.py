@@ -12,7 +12,7 @@ from functools import partial
 
 from spamicity.admin.doctor.checks import CHECKS, run_checks
 from spamicity.admin.doctor.findings import Level
-from spamicity.admin.mta.choice import add_mta_options, chosen_mta
+from spamicity.admin.mta.choice import add_mta_options, choose_mta
 from spamicity.cli.options import print_json
 from spamicity.util.text import printable
 
@@ -35,7 +35,7 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> int:
-    findings = list(run_checks(args.config, partial(chosen_mta, args), args.skip))
+    findings = list(run_checks(args.config, partial(choose_mta, args), args.skip))
     faults = [(name, finding) for name, finding in findings if finding.level]
     worst = max((finding.level for _, finding in faults), default=Level.OK)
     if not args.json and (faults or not args.quiet):

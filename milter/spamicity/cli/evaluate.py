@@ -14,7 +14,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from spamicity.classifier.costs import Action
-from spamicity.cli.options import add_labelled_mail, labelled_mail
+from spamicity.cli.options import add_labelled_mail, find_labelled_mail
 from spamicity.evaluation.figures import Rate, misordered, per_week, rates, warm_up_end
 from spamicity.evaluation.samples import Sample, from_ledger, from_sources
 from spamicity.evaluation.simulation import Result, Simulator, by_date, online, split
@@ -96,7 +96,7 @@ def _samples(args: Namespace, settings: Settings) -> list[Sample]:
         return by_date(from_ledger(settings))
     if args.index and (args.ham or args.spam):
         raise SpamicityError("give either --index, or --ham and --spam")
-    samples = from_sources(labelled_mail(args), settings)
+    samples = from_sources(find_labelled_mail(args), settings)
     return samples if args.index else by_date(samples)
 
 

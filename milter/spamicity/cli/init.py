@@ -14,13 +14,14 @@ from pathlib import Path
 
 import yaml
 
-from spamicity.admin.mta.choice import add_mta_options, chosen_mta
+from spamicity.admin.layout import ADD_USER, DATA, SERVICE_USER, STATE_DIR
+from spamicity.admin.mta.choice import add_mta_options, choose_mta
 from spamicity.admin.mta.instructions import Installation, instructions
 from spamicity.admin.mta.postfix import Postfix
 from spamicity.settings.load import DEFAULT_PATH, load_settings, settings_path
 from spamicity.util import files
 from spamicity.util.errors import SpamicityError, describe
-from spamicity.util.layout import ADD_USER, DATA, SERVICE_USER, STATE_DIR, account, user_name
+from spamicity.util.users import account, user_name
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -76,7 +77,7 @@ def run(args: Namespace) -> None:
         first = [*([] if owner else [ADD_USER]), f"chown -R {user}: {shlex.quote(str(state_dir))}"]
     site = Installation(settings, None if path == DEFAULT_PATH else path, user, first)
     for number, (title, lines) in enumerate(
-        instructions(site, chosen_mta(args, settings.mta) or Postfix()), 1
+        instructions(site, choose_mta(args, settings.mta) or Postfix()), 1
     ):
         print(f"\n{number}. {title}\n", *(f"    {line}" for line in lines), sep="\n")
 
@@ -92,7 +93,7 @@ def _write_settings(path: Path, state_dir: Path, mta: dict[str, str]) -> None:
     umask = os.umask(0o022)  # The daemon's user must be able to read it.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        with files.durably(path, path.with_name(f".{path.name}.{os.getpid()}")) as file:
+        with files.write_durably(path, path.with_name(f".{path.name}.{os.getpid()}")) as file:
             os.fchmod(file.fileno(), 0o644)
             file.write(example.replace(f"state_dir: {STATE_DIR}\n", line).encode())
     except PermissionError as error:

@@ -28,7 +28,7 @@ def add_labelled_mail(parser: ArgumentParser) -> None:
     )
 
 
-def labelled_mail(args: Namespace) -> list[tuple[bool, Source]]:
+def find_labelled_mail(args: Namespace) -> list[tuple[bool, Source]]:
     """Whether each message is spam, and where it is."""
     if (args.ham + args.spam).count("-") > 1:
         raise SpamicityError("standard input can be read only once")
@@ -38,7 +38,7 @@ def labelled_mail(args: Namespace) -> list[tuple[bool, Source]]:
     return mail
 
 
-def moment(text: str) -> float:
+def parse_time(text: str) -> float:
     """An argument type: a local date or time, or an age."""
     from datetime import datetime
 
@@ -56,7 +56,7 @@ def local_time(seconds: float) -> str:
     return time.strftime("%Y-%m-%d %H:%M", time.localtime(seconds))
 
 
-def postmaster() -> str:
+def login_name() -> str:
     """Who runs this command, for the ledger."""
     try:
         return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name

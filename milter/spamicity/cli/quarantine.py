@@ -14,7 +14,7 @@ from argparse import ArgumentParser, Namespace
 from msgspec.structs import asdict
 
 from spamicity.cli import digest
-from spamicity.cli.options import local_time, moment, postmaster, print_json
+from spamicity.cli.options import local_time, login_name, parse_time, print_json
 from spamicity.mail.address import address_key, normal_domain
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.settings.load import load_settings
@@ -75,8 +75,10 @@ def _add_filters(parser: ArgumentParser) -> None:
     )
     parser.add_argument("--from", dest="sender", metavar="TEXT", help="part of the sender")
     parser.add_argument("--search", metavar="TEXT", help="part of the sender, subject or queue id")
-    parser.add_argument("--since", type=moment, metavar="WHEN", help="a date, or an age such as 12h or 3d")
-    parser.add_argument("--until", type=moment, metavar="WHEN")
+    parser.add_argument(
+        "--since", type=parse_time, metavar="WHEN", help="a date, or an age such as 12h or 3d"
+    )
+    parser.add_argument("--until", type=parse_time, metavar="WHEN")
 
 
 def _filter(args: Namespace, state: State | None) -> Filter:
@@ -138,7 +140,7 @@ def _review(quarantine: Quarantine, args: Namespace) -> int:
     for id in ids:
         try:
             for done in review(
-                quarantine, id, _recipients(quarantine, id, args.to), args.new_state, postmaster()
+                quarantine, id, _recipients(quarantine, id, args.to), args.new_state, login_name()
             ):
                 if done.result is Result.FAILED:
                     log.warning(done.problem)

@@ -19,7 +19,7 @@ from spamicity.settings.schema import Settings
 from spamicity.training.undo import roll_back
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
-from spamicity.util.privileges import drop_privileges
+from spamicity.util.users import drop_privileges
 
 _MAX_PROBLEMS = 50
 

@@ -11,7 +11,7 @@ from functools import partial
 
 from spamicity.classifier.lessons import Trust
 from spamicity.classifier.thresholds import Judge
-from spamicity.cli.options import add_labelled_mail, labelled_mail, postmaster, tally
+from spamicity.cli.options import add_labelled_mail, find_labelled_mail, login_name, tally
 from spamicity.mail.canonical import Site, identity
 from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.sources import Source
@@ -28,7 +28,7 @@ _HAND_PICKED = 5  # So few messages were each looked at, so their labels are not
 def configure(parser: ArgumentParser) -> None:
     add_labelled_mail(parser)
     parser.add_argument(
-        "--by", default=postmaster(), metavar="WHO", help="whose lessons these are, for `undo`"
+        "--by", default=login_name(), metavar="WHO", help="whose lessons these are, for `undo`"
     )
 
 
@@ -36,7 +36,7 @@ def run(args: Namespace) -> int:
     settings = load_settings(args.config)
     if not (args.ham or args.spam or args.index):
         raise SpamicityError("nothing to learn: give --ham PATH, --spam PATH or --index FILE")
-    mail = labelled_mail(args)
+    mail = find_labelled_mail(args)
     trust = Trust.CERTAIN if len(mail) <= _HAND_PICKED else Trust.FILED
     skipped: list[SpamicityError] = []
 

@@ -9,7 +9,7 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 
-from spamicity.cli.options import moment
+from spamicity.cli.options import parse_time
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import learn_reviews
 from spamicity.quarantine.quarantine import Quarantine
@@ -23,7 +23,9 @@ from spamicity.util.errors import SpamicityError
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--by", metavar="WHO", help="the reporter, as a dry run lists them")
-    parser.add_argument("--since", type=moment, metavar="WHEN", help="a date, a time, or an age such as 3d")
+    parser.add_argument(
+        "--since", type=parse_time, metavar="WHEN", help="a date, a time, or an age such as 3d"
+    )
     parser.add_argument("-n", "--dry-run", action="store_true", help="only count them, by reporter")
 
 

@@ -44,7 +44,7 @@ async def run_maintenance(config: WorkerConfig) -> None:
         for name in config.sockets:
             await services.enter_async_context(_service(name, config, tasks))
         lifecycle.ready()
-        await lifecycle.leaving.wait()
+        await lifecycle.stopping.wait()
 
 
 def _service(

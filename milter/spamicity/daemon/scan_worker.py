@@ -66,12 +66,12 @@ async def scan_mail(config: WorkerConfig) -> None:
     _warm_up(context)
     lifecycle.ready()
 
-    await lifecycle.leaving.wait()
+    await lifecycle.stopping.wait()
     counters.report_scanner(None)
     for server in servers:
         server.close()
     await _drain(connections, lifecycle)
-    history.stop(one_last_time=True)
+    history.stop(run_once_more=True)
 
 
 def _warm_up(context: Context) -> None:
@@ -99,14 +99,14 @@ def _protocol(
 
 
 def _report(context: Context, tasks: list[PeriodicTask], lifecycle: WorkerLifecycle) -> None:
-    if not lifecycle.leaving.is_set():
+    if not lifecycle.stopping.is_set():
         failing = sum(bool(task.problem) for task in tasks)
         context.counters.report_scanner(ScannerState(context.reloader.scanner is not None, failing))
 
 
 async def _drain(connections: set[Connection], lifecycle: WorkerLifecycle) -> None:
     await asyncio.sleep(0.05)  # A connection that was just accepted is not in the set yet.
-    while connections and not lifecycle.in_a_hurry:
+    while connections and not lifecycle.is_terminating:
         await asyncio.sleep(0.1)
     start = time.monotonic()
     while connections and (waited := time.monotonic() - start) < BUSY_GRACE:

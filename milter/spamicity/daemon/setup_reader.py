@@ -3,7 +3,7 @@
 import time
 from pathlib import Path
 
-from spamicity.admin.mta.choice import configured_mta
+from spamicity.admin.mta.choice import find_mta
 from spamicity.admin.mta.setup import Setup, read_setup
 from spamicity.settings.schema import Settings
 from spamicity.util import log
@@ -25,7 +25,7 @@ class SetupReader:
         if time.monotonic() < self._due and all(_stamp(path) == old for path, old in self._stamps.items()):
             return
         self._due = time.monotonic() + _READ_EVERY
-        if not (self._settings.milter.listen and (mta := configured_mta(self._settings.mta))):
+        if not (self._settings.milter.listen and (mta := find_mta(self._settings.mta))):
             return
         try:
             self._stamps = {path: _stamp(path) for path in mta.files()}

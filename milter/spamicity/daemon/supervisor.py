@@ -30,7 +30,7 @@ from spamicity.store.snapshot import Snapshot
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError, describe, panics_as_errors
 
-STUCK_AFTER = 60  # Seconds without a heartbeat.
+MAX_HEARTBEAT_AGE = 60  # Seconds without a heartbeat.
 _RESTART_PAUSE = 1.0  # After a worker that died young.
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 
@@ -119,7 +119,7 @@ class Supervisor:
                     prepare_state(self._settings)
             raise
         self._use_of_folder.close()
-        self._use_of_folder.enter_context(files.in_use(settings.state_dir))
+        self._use_of_folder.enter_context(files.lock_folder(settings.state_dir))
         self._state_watch = self._use_of_folder.enter_context(StateWatch(settings))
         self._settings, self._unsaved, self._announced = settings, unsaved, False
         log.use_format(settings.log.format)
@@ -177,7 +177,7 @@ class Supervisor:
     def _tend(self) -> None:
         now = time.monotonic()
         for pid, worker in self._workers.items():
-            if now - max(worker.started, self._counters.last_beat(worker.row)) > STUCK_AFTER:
+            if now - max(worker.started, self._counters.last_beat(worker.row)) > MAX_HEARTBEAT_AGE:
                 log.warning(f"the {worker.role.name} {pid} is stuck; killing it")
                 os.kill(pid, signal.SIGKILL)
             elif self._counters.gave_up_at(worker.row) > worker.started and not worker.gave_up:

@@ -6,7 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 from spamicity.util import log
 from spamicity.util.errors import describe
-from spamicity.util.threads import watched
+from spamicity.util.threads import watch_job
 
 LOCK_TIMEOUT = 5.0  # Seconds that a chore waits for a lock. It is tried again soon anyway.
 _RETRY_WITHIN = 30.0
@@ -50,15 +50,15 @@ class PeriodicTask(threading.Thread):
         while not self._stopping.wait(min(self._every, _RETRY_WITHIN) if self.problem else self._every):
             self._attempt()
 
-    def stop(self, one_last_time: bool = False) -> None:
+    def stop(self, run_once_more: bool = False) -> None:
         self._stopping.set()
         self.join(LOCK_TIMEOUT)
-        if one_last_time and not self.is_alive():
+        if run_once_more and not self.is_alive():
             self._attempt()
 
     def _attempt(self) -> None:
         try:
-            with watched():
+            with watch_job():
                 self._work()
         except Exception as error:
             if not self.problem:

@@ -42,10 +42,10 @@ class WorkerConfig(NamedTuple):
 class WorkerLifecycle:
     def __init__(self, config: WorkerConfig) -> None:
         self._config = config
-        self.leaving = asyncio.Event()
-        self.in_a_hurry = False
+        self.stopping = asyncio.Event()
+        self.is_terminating = False
         loop = asyncio.get_running_loop()
-        loop.add_signal_handler(RETIRE, self.leaving.set)
+        loop.add_signal_handler(RETIRE, self.stopping.set)
         loop.add_signal_handler(signal.SIGTERM, self._hurry)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         # With the supervisor killed, its successor needs our sockets at once.
@@ -90,5 +90,5 @@ class WorkerLifecycle:
             log.warning(f"{reason}, so the worker {os.getpid()} is being replaced")
 
     def _hurry(self) -> None:
-        self.in_a_hurry = True
-        self.leaving.set()
+        self.is_terminating = True
+        self.stopping.set()

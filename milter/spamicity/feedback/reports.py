@@ -54,7 +54,7 @@ def spool_report(
         raise SpoolFull(f"{MAX_WAITING} reports are waiting for the database already")
     name = f"{time.time_ns():020}-{os.urandom(4).hex()}"
     teaching = LabelledMessage(content, is_spam, Trust.REPORTED, source, reporter.strip())
-    with files.durably(folder / f"{name}.report", folder / f"{name}.draft") as draft:
+    with files.write_durably(folder / f"{name}.report", folder / f"{name}.draft") as draft:
         draft.write(msgpack.encode(_Report(teaching, echo)))
 
 
@@ -67,7 +67,7 @@ def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Cou
     """If this fails, the reports stay. One that a crash leaves behind is known the next time."""
     if not list_spooled_reports(settings):
         return Counter()
-    with files.locked(settings.state_dir / "reports.lock"):
+    with files.lock_file(settings.state_dir / "reports.lock"):
         paths = list_spooled_reports(settings)
         with open_trainer(settings, lock_timeout) as trainer:
             quota = ReporterQuota(trainer, settings)

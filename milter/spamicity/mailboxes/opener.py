@@ -21,7 +21,7 @@ from spamicity.mailboxes.mailbox import check_count
 from spamicity.mailboxes.sources import is_maildir
 from spamicity.settings.feedback import Retrain
 from spamicity.util.errors import SpamicityError
-from spamicity.util.layout import user_name
+from spamicity.util.users import user_name
 
 # Any other request is the number of a file to open.
 _NEXT_FOLDER, _LIST = -1, -2

@@ -25,9 +25,9 @@ from spamicity.protocols.milter_replies import (
 from spamicity.protocols.transaction import Answer, Mail, Recipient, Spool, bare
 
 # Postfix sends a header of up to 102,400 bytes in one packet, so libmilter's 64 KiB is too little.
-PACKET_LIMIT = 2 * 1024 * 1024
-MEMORY_LIMIT = 256 * 1024  # Of one message; a larger one goes to a spool.
-ENVELOPE_LIMIT = 4 * 1024 * 1024  # Of one message's recipients.
+MAX_PACKET_BYTES = 2 * 1024 * 1024
+MAX_BYTES_IN_MEMORY = 256 * 1024  # Of one message; a larger one goes to a spool.
+MAX_ENVELOPE_BYTES = 4 * 1024 * 1024  # Of one message's recipients.
 # Postfix reads the whole header again for each deletion, and its cleanup panics after 10,000 of them.
 MAX_DELETIONS = 200
 MAX_DELETION_BYTES = 64 * 1024 * 1024  # This bounds the deletions times the header's size.
@@ -35,9 +35,9 @@ MAX_DELETION_BYTES = 64 * 1024 * 1024  # This bounds the deletions times the hea
 # Given the sender and the first recipient, it says whether another recipient may join the transaction.
 RecipientCheck = Callable[[bytes, Recipient, Recipient], bool]
 
-_PACKET_LIMIT = cython.declare(cython.int, PACKET_LIMIT)
-_ENVELOPE_LIMIT = cython.declare(cython.int, ENVELOPE_LIMIT)
-_MEMORY_LIMIT = cython.declare(cython.int, MEMORY_LIMIT)
+_PACKET_LIMIT = cython.declare(cython.int, MAX_PACKET_BYTES)
+_ENVELOPE_LIMIT = cython.declare(cython.int, MAX_ENVELOPE_BYTES)
+_MEMORY_LIMIT = cython.declare(cython.int, MAX_BYTES_IN_MEMORY)
 
 _HOST_CHARACTERS = cython.declare(
     bytes,
@@ -285,7 +285,7 @@ class Session:
         self._recipients.append(recipient)
         self._envelope_size += len(data) + 8
         if self._envelope_size > _ENVELOPE_LIMIT:
-            raise ProtocolError(f"more than {ENVELOPE_LIMIT} bytes of recipients")
+            raise ProtocolError(f"more than {MAX_ENVELOPE_BYTES} bytes of recipients")
         return True
 
     @cython.cfunc

@@ -24,7 +24,7 @@ class Reply(NamedTuple):
 
 
 @contextmanager
-def connected(address: SocketAddress, timeout: float) -> Iterator[BufferedIOBase]:
+def connect(address: SocketAddress, timeout: float) -> Iterator[BufferedIOBase]:
     if address.path:
         connection = socket.socket(socket.AF_UNIX)
     else:

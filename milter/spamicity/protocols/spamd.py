@@ -13,15 +13,15 @@ from msgspec import Struct
 
 from spamicity.protocols.transaction import Spool
 
-HEAD_LIMIT = 16 * 1024  # Of the request's own lines.
-MEMORY_LIMIT = 256 * 1024  # Of one message; a larger one goes to a spool.
-MESSAGE_LIMIT = 256 * 1024 * 1024  # The most that spamc can be told to send.
+MAX_REQUEST_HEADER_BYTES = 16 * 1024  # Of the request's own lines.
+MAX_BYTES_IN_MEMORY = 256 * 1024  # Of one message; a larger one goes to a spool.
+MAX_MESSAGE_BYTES = 256 * 1024 * 1024  # The most that spamc can be told to send.
 
 PONG = b"SPAMD/1.5 0 PONG\r\n"
 
 _OK = b"SPAMD/1.1 0 EX_OK\r\n"
 _REQUEST_LINE = re.compile(rb"([A-Z_]+) SPAMC/(\d{1,3})\.(\d{1,3})\s*")
-_TOO_LARGE = f"the message has more than {MESSAGE_LIMIT >> 20} MiB"
+_TOO_LARGE = f"the message has more than {MAX_MESSAGE_BYTES >> 20} MiB"
 
 
 class Command(Enum):
@@ -69,7 +69,7 @@ class Request(Struct, gc=False):
     def is_compressed(self) -> bool:
         return b"compress" in self.headers
 
-    def places(self, header: bytes) -> set[bytes]:
+    def tell_targets(self, header: bytes) -> set[bytes]:
         """Of a TELL's Set or Remove: local, remote or both."""
         return set(self.headers.get(header, b"").lower().replace(b",", b" ").split())
 
@@ -111,8 +111,10 @@ class Session:
         while at < len(data) and not self._in_message:
             end = data.find(b"\n", at) + 1 or len(data)
             self._head_size += end - at
-            if self._head_size > HEAD_LIMIT:
-                raise ProtocolError(f"the request's headers have more than {HEAD_LIMIT >> 10} KiB")
+            if self._head_size > MAX_REQUEST_HEADER_BYTES:
+                raise ProtocolError(
+                    f"the request's headers have more than {MAX_REQUEST_HEADER_BYTES >> 10} KiB"
+                )
             self._buffer += data[at:end]
             at = end
             if self._buffer.endswith(b"\n"):
@@ -140,11 +142,11 @@ class Session:
             if has_ended:
                 raise ProtocolError(f"Content-length is {self._length}, but only {request.size} bytes came")
         request.size += len(data)
-        if request.size > MESSAGE_LIMIT:
+        if request.size > MAX_MESSAGE_BYTES:
             raise ProtocolError(_TOO_LARGE, Status.DATAERR)
         self._buffer += data
         is_whole = has_ended or request.size == self._length
-        if len(self._buffer) > MEMORY_LIMIT or (is_whole and self._spool is not None):
+        if len(self._buffer) > MAX_BYTES_IN_MEMORY or (is_whole and self._spool is not None):
             if self._spool is None:
                 self._spool = self._open_spool()
             self._spool.write(bytes(self._buffer))
@@ -170,19 +172,19 @@ def _checked_length(headers: dict[bytes, bytes]) -> int | None:
         return None  # Haraka sends none.
     if not length.isdigit():
         raise ProtocolError("Content-length is no number")
-    if len(length) > 20 or int(length) > MESSAGE_LIMIT:
+    if len(length) > 20 or int(length) > MAX_MESSAGE_BYTES:
         raise ProtocolError(_TOO_LARGE, Status.DATAERR)
     return int(length)
 
 
-def inflated(blocks: Iterable[bytes]) -> Iterator[bytes]:
+def inflate(blocks: Iterable[bytes]) -> Iterator[bytes]:
     """A compressed message, in bounded blocks."""
     inflater, size = zlib.decompressobj(), 0
     try:
         for block in blocks:
-            while not inflater.eof and (piece := inflater.decompress(block, MEMORY_LIMIT)):
+            while not inflater.eof and (piece := inflater.decompress(block, MAX_BYTES_IN_MEMORY)):
                 size += len(piece)
-                if size > MESSAGE_LIMIT:
+                if size > MAX_MESSAGE_BYTES:
                     raise ProtocolError(_TOO_LARGE, Status.DATAERR)
                 yield piece
                 block = inflater.unconsumed_tail

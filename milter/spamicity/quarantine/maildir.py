@@ -45,7 +45,7 @@ class Maildir:
         """Returns once the message is on the disk. `content` starts with the from-clause of its client."""
         if not (self.root / "tmp").is_dir():
             self.prepare()
-        with files.durably(self.root / "new" / envelope.id, self.root / "tmp" / envelope.id) as file:
+        with files.write_durably(self.root / "new" / envelope.id, self.root / "tmp" / envelope.id) as file:
             file.write(envelope.as_header() + received_field(content, server_name, envelope.id.encode()))
             shutil.copyfileobj(content, file)
         with suppress(OSError):  # The mail is safe, and the next full survey finds it anyway.

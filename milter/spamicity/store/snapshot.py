@@ -58,7 +58,7 @@ def write_snapshot(state_dir: Path, snapshot: Snapshot) -> None:
     path = snapshot_path(state_dir)
     draft = path.with_suffix(".draft")
     draft.unlink(missing_ok=True)
-    with files.durably(path, draft) as file:
+    with files.write_durably(path, draft) as file:
         file.write(front.ljust(_table_offset(len(header)), b"\0"))
         file.write(token_counts.memory)
         file.flush()

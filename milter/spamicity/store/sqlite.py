@@ -29,7 +29,7 @@ class SQLite:
         self.run("PRAGMA secure_delete = ON")
         if self.run("PRAGMA journal_mode") != [("wal",)]:
             # Of two processes that switch at once, SQLite fails one without waiting.
-            with files.locked(path.with_name("create.lock")):
+            with files.lock_file(path.with_name("create.lock")):
                 self.run("PRAGMA page_size = 16384")
                 self.run("PRAGMA journal_mode = WAL")
         if not is_precious:

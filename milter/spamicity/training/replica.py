@@ -20,7 +20,7 @@ _LOT_BYTES = 64 * 1024 * 1024
 
 
 def model_lock(state_dir: Path) -> AbstractContextManager[None]:
-    return files.locked(files.make_folder(state_dir) / "model.lock")
+    return files.lock_file(files.make_folder(state_dir) / "model.lock")
 
 
 def load_current(

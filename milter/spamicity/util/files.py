@@ -64,7 +64,7 @@ def touch(path: Path) -> None:
 
 
 @contextmanager
-def durably(path: Path, draft: Path) -> Iterator[BinaryIO]:
+def write_durably(path: Path, draft: Path) -> Iterator[BinaryIO]:
     """Write to `draft`, which becomes `path` only once it is whole and on the disk."""
     file = create(draft)
     try:
@@ -89,7 +89,7 @@ def sync(path: Path) -> None:
 
 
 @contextmanager
-def locked(path: Path) -> Iterator[None]:
+def lock_file(path: Path) -> Iterator[None]:
     """Wait for our turn among this host's processes. A killed holder frees it."""
     touch(path)
     with path.open("rb") as file:
@@ -114,12 +114,12 @@ def try_lock_byte(path: Path, offset: int) -> BinaryIO | None:
 
 
 @contextmanager
-def in_use(folder: Path, alone: bool = False) -> Iterator[None]:
+def lock_folder(folder: Path, exclusive: bool = False) -> Iterator[None]:
     """The daemon says so while it runs, which lets a command that must be `alone` notice it."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if alone else fcntl.LOCK_SH)
+            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB if exclusive else fcntl.LOCK_SH)
         except BlockingIOError:
             raise SpamicityError(f"{folder}: a daemon is using it; stop that first") from None
         yield

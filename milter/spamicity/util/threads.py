@@ -16,7 +16,7 @@ _started: dict[threading.Thread, float] = {}  # When each busy thread began its 
 
 
 @contextmanager
-def watched() -> Iterator[None]:
+def watch_job() -> Iterator[None]:
     """Time the block as one job of this thread. A panic in it leaves as an ordinary exception."""
     thread = threading.current_thread()
     _started[thread] = time.monotonic()
@@ -34,9 +34,9 @@ def longest_job() -> tuple[float, str]:
 
 
 class WatchedExecutor(ThreadPoolExecutor):
-    """This thread pool runs each job under `watched`."""
+    """This thread pool runs each job under `watch_job`."""
 
     def submit(
         self, function: Callable[Arguments, Result], /, *args: Arguments.args, **kwargs: Arguments.kwargs
     ) -> Future[Result]:
-        return super().submit(watched()(function), *args, **kwargs)
+        return super().submit(watch_job()(function), *args, **kwargs)

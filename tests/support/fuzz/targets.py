@@ -74,7 +74,7 @@ def spamd_outcome(chunks):
         if not isinstance(asked.message, bytes):
             asked.message = asked.message.getvalue()
         if asked.is_compressed:
-            asked.message = b"".join(spamd.inflated([asked.message]))
+            asked.message = b"".join(spamd.inflate([asked.message]))
     except spamd.ProtocolError as error:
         assert re.fullmatch(rb"SPAMD/1.0 \d\d [ -~]+\r\n", error.reply)
         return error.reply

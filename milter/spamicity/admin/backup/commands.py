@@ -50,7 +50,7 @@ def migrate(settings: Settings, to_shared: bool, overwrite: bool) -> Counter[str
     local = replace(settings, database=None)
     source, target = (local, settings) if to_shared else (settings, local)
     _require_ledger(source)
-    with files.in_use(files.make_folder(settings.state_dir), alone=True):
+    with files.lock_folder(files.make_folder(settings.state_dir), exclusive=True):
         # With the turn, a training that is under way ends first, and comes along.
         with Database(source, LEDGER) as ledger, ledger.writing():
             counts = load(target, tables_of(source), overwrite)
@@ -80,7 +80,7 @@ def _clear_if_unreadable(settings: Settings, area: Area, overwrite: bool) -> Non
             return
     if not overwrite:
         raise SpamicityError(f"{path} is damaged or of a newer release; --force sets it aside")
-    with files.in_use(settings.state_dir, alone=True):  # A daemon would go on with the old file.
+    with files.lock_folder(settings.state_dir, exclusive=True):  # A daemon would go on with the old file.
         _set_aside(path, ".unreadable")
     log.warning(f"{path} could not be read, and is kept as {path}.unreadable")
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from spamicity.util.layout import account
+from spamicity.util.users import account
 
 
 def first_barrier(user: str, path: Path, wanted: int) -> Path | None:

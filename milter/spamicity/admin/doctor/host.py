@@ -8,9 +8,10 @@ from pathlib import Path
 
 from spamicity.admin.doctor.access import first_barrier
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical, fine, warning
+from spamicity.admin.layout import ADD_USER, SERVICE_USER, STATE_DIR
 from spamicity.admin.status import UNCOMPILED
 from spamicity.tokenizer.tokenset import COMPILED
-from spamicity.util.layout import ADD_USER, SERVICE_USER, STATE_DIR, account, user_name
+from spamicity.util.users import account, user_name
 
 _MIB = 1 << 20
 _MIN_BYTES, _LOW_BYTES = 100 * _MIB, 1024 * _MIB

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from spamicity.admin.doctor.access import first_barrier
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical, fine, warning
-from spamicity.admin.mta.listeners import MilterEntry, Mta, SmtpListener, address_or_none, incoming
+from spamicity.admin.mta.listeners import Milter, Mta, SmtpListener, address_or_none, incoming
 from spamicity.admin.mta.postfix import Postfix
 from spamicity.mail.received import is_within
 from spamicity.settings.values import SocketAddress, networks
@@ -83,7 +83,7 @@ def _not_called(
     return critical(text, *mta.milter_lines(ours, release), mta.reload)
 
 
-def _lost_in_chroot(smtp_listener: SmtpListener, ours: SocketAddress) -> MilterEntry | None:
+def _lost_in_chroot(smtp_listener: SmtpListener, ours: SocketAddress) -> Milter | None:
     return next(
         (entry for entry in smtp_listener.milters if ours.path and address_or_none(entry.written) == ours),
         None,

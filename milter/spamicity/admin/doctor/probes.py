@@ -9,7 +9,7 @@ from spamicity.admin.doctor.findings import CheckContext, Finding, critical, fin
 from spamicity.admin.mta.listeners import reachable
 from spamicity.admin.mta.setup import read_setup
 from spamicity.filtering.headers import SHADOW_HEADER
-from spamicity.protocols.milter_client import connected, submit
+from spamicity.protocols.milter_client import connect, submit
 from spamicity.protocols.smtp_client import Refused, smtp_session
 from spamicity.protocols.transaction import PROBE_ID, Recipient
 from spamicity.quarantine.digest import HELO_NAME
@@ -32,7 +32,7 @@ def test_message(context: CheckContext) -> Iterator[Finding]:
         if not address:
             continue
         try:
-            with connected(reachable(address), _TIMEOUT) as line:
+            with connect(reachable(address), _TIMEOUT) as line:
                 finding = check(context, line)
         except PermissionError:
             finding = critical(f"you may not use {address}", "run `doctor` as the daemon's user or root")

@@ -31,16 +31,16 @@ def add_mta_options(parser: ArgumentParser) -> None:
     )
 
 
-def chosen_mta(args: Namespace, settings: MtaSettings) -> Postfix | Sendmail | None:
+def choose_mta(args: Namespace, settings: MtaSettings) -> Postfix | Sendmail | None:
     """An option goes before the settings."""
     if args.sendmail:
         return Sendmail(args.sendmail)
     if args.postfix:
         return Postfix(args.postfix if isinstance(args.postfix, Path) else settings.postfix)
-    return configured_mta(settings)
+    return find_mta(settings)
 
 
-def configured_mta(settings: MtaSettings) -> Postfix | Sendmail | None:
+def find_mta(settings: MtaSettings) -> Postfix | Sendmail | None:
     """Return the MTA that the settings name, or else the one that is installed."""
     if settings.sendmail:
         return Sendmail(settings.sendmail)

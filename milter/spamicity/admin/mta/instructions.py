@@ -7,10 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from spamicity.admin.layout import DATA, SERVICE_USER, STATE_DIR
 from spamicity.admin.mta.postfix import Postfix
 from spamicity.admin.mta.sendmail import Sendmail
 from spamicity.settings.schema import Settings
-from spamicity.util.layout import DATA, SERVICE_USER, STATE_DIR
 
 Step = tuple[str, list[str]]
 

@@ -14,7 +14,7 @@ _EVERY_HOST = ("", "0.0.0.0", "::")
 _LOOPBACK = ("127.", "::1", "localhost")
 
 
-class MilterEntry(NamedTuple):
+class Milter(NamedTuple):
     """One milter in an MTA's list."""
 
     written: str
@@ -35,7 +35,7 @@ class SmtpListener(NamedTuple):
     name: str
     host: str
     port: int
-    milters: list[MilterEntry]
+    milters: list[Milter]
     filter: str = ""  # The content filter that gets its mail.
     filters_before_queue: bool = False  # Postfix then shows milters no content here.
 

@@ -11,7 +11,7 @@ from functools import cached_property, partial
 from pathlib import Path
 
 from spamicity.admin.mta.listeners import (
-    MilterEntry,
+    Milter,
     Obstacle,
     SmtpListener,
     address_or_none,
@@ -159,7 +159,7 @@ class Postfix:
             fix = self._override(release.name, {name: wanted}), self.reload
             yield Obstacle(f"the release listener would not deliver messages as they came: {cause}", fix)
 
-    def local_milters(self) -> list[MilterEntry]:
+    def local_milters(self) -> list[Milter]:
         """The milters of mail from the `sendmail` command."""
         return self._parse_milters(
             self._main["non_smtpd_milters"], self._main["milter_default_action"], False
@@ -249,10 +249,10 @@ class Postfix:
     def _value(self, service: str, name: str) -> str:
         return self._overrides.get(f"{service}/{name}", self._main[name])
 
-    def _parse_milters(self, milters: str, action: str, chrooted: bool) -> list[MilterEntry]:
+    def _parse_milters(self, milters: str, action: str, chrooted: bool) -> list[Milter]:
         return [self._parse_milter(item, action, chrooted) for item in LIST_ITEM.findall(milters)]
 
-    def _parse_milter(self, item: str, action: str, chrooted: bool) -> MilterEntry:
+    def _parse_milter(self, item: str, action: str, chrooted: bool) -> Milter:
         written = next(iter(LIST_ITEM.findall(item.strip("{}"))), "")
         address = address_or_none(written)
         if address and address.path:
@@ -260,7 +260,7 @@ class Postfix:
                 f"unix:{self.queue / (address.path.lstrip('/') if chrooted else address.path)}"
             )
         own_action = _OWN_ACTION.search(item)
-        return MilterEntry(written, address, (own_action[1] if own_action else action).lower())
+        return Milter(written, address, (own_action[1] if own_action else action).lower())
 
     @cached_property
     def _main(self) -> dict[str, str]:

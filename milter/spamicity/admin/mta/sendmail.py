@@ -5,8 +5,9 @@ from collections.abc import Collection, Iterator
 from functools import cached_property
 from pathlib import Path
 
+from spamicity.admin.layout import DATA
 from spamicity.admin.mta.listeners import (
-    MilterEntry,
+    Milter,
     Obstacle,
     SmtpListener,
     address_or_none,
@@ -18,7 +19,6 @@ from spamicity.admin.mta.tables import keys_of
 from spamicity.mail.address import normal_domain
 from spamicity.mail.received import Network
 from spamicity.settings.values import SocketAddress
-from spamicity.util.layout import DATA
 
 USUAL_CF = Path("/etc/mail/sendmail.cf")
 
@@ -111,7 +111,7 @@ def _fields(text: str) -> dict[str, str]:
     return {name[0].upper(): value.strip() for name, _, value in pairs if name}
 
 
-def _parse_milter(fields: dict[str, str]) -> MilterEntry:
+def _parse_milter(fields: dict[str, str]) -> Milter:
     written = fields.get("S", "")
     action = next((action for flag, action in _ACTIONS.items() if flag in fields.get("F", "")), "accept")
-    return MilterEntry(written, address_or_none(written), action)
+    return Milter(written, address_or_none(written), action)

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from spamicity.admin.mta.listeners import MilterEntry, Mta, Obstacle, address_or_none, incoming
+from spamicity.admin.mta.listeners import Milter, Mta, Obstacle, address_or_none, incoming
 from spamicity.mail.received import Network
-from spamicity.protocols.milter_client import connected, may_edit_envelope
+from spamicity.protocols.milter_client import connect, may_edit_envelope
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import SocketAddress
 from spamicity.util.errors import SpamicityError
@@ -90,9 +90,7 @@ def _merge(routes: list[Route]) -> Route:
     )
 
 
-def _later_milters(
-    mta: Mta, own: MilterEntry, later: list[MilterEntry], ours: SocketAddress
-) -> Iterator[Obstacle]:
+def _later_milters(mta: Mta, own: Milter, later: list[Milter], ours: SocketAddress) -> Iterator[Obstacle]:
     for entry in later:
         if not entry.leads_to(ours):
             problem = f"{entry.written} comes after us, so it would never see mail that we hold and release"
@@ -109,7 +107,7 @@ class _EarlierMilters:
         )
         self.was_one_down = False
 
-    def obstacles(self, milters: list[MilterEntry]) -> Iterator[Obstacle]:
+    def obstacles(self, milters: list[Milter]) -> Iterator[Obstacle]:
         for entry in milters:
             if entry.address and self._may_edit.get(entry.written, True) and self._ask(entry.address):
                 yield Obstacle(
@@ -121,7 +119,7 @@ class _EarlierMilters:
         if address not in self._may_edit:
             self._may_edit[address] = False
             try:
-                with connected(address, _MILTER_TIMEOUT) as line:
+                with connect(address, _MILTER_TIMEOUT) as line:
                     self._may_edit[address] = may_edit_envelope(line)
             except PermissionError:
                 pass  # Its socket is for the MTA alone, as is usual for OpenDKIM and ClamAV.

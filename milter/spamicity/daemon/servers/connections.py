@@ -26,14 +26,14 @@ class Connection(asyncio.Protocol):
     def connection_lost(self, error: Exception | None) -> None:
         self._open_connections.discard(self)
 
-    def heard(self, data: bytes) -> None:
+    def note_input(self, data: bytes) -> None:
         """Call it for all data. The loop would read megabytes from one peer before it turned to the next."""
         self.idle_minutes = 0
         if len(data) >= _LARGE_READ:
             self.transport.pause_reading()
-            asyncio.get_running_loop().call_soon(self.read_on)
+            asyncio.get_running_loop().call_soon(self.resume_reading)
 
-    def read_on(self) -> None:
+    def resume_reading(self) -> None:
         if not (self._is_backed_up or self.transport.is_closing()):
             self.transport.resume_reading()
 
@@ -43,7 +43,7 @@ class Connection(asyncio.Protocol):
 
     def resume_writing(self) -> None:
         self._is_backed_up = False
-        self.read_on()
+        self.resume_reading()
 
 
 def close_idle(connections: set[Connection]) -> None:

@@ -28,10 +28,10 @@ from spamicity.settings.schema import Settings
 from spamicity.settings.values import networks
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
-from spamicity.util.layout import user_name
 from spamicity.util.text import printable
+from spamicity.util.users import user_name
 
-SIZE_LIMIT = 64 * 1024 * 1024
+MAX_REPORT_BYTES = 64 * 1024 * 1024
 MAX_ATTACHMENTS = 100
 # Agents are counted apart, so that no other account can crowd them out.
 MAX_AGENT_CONNECTIONS = 200
@@ -93,7 +93,7 @@ class _Connection(LMTP):
         self._settings, self._parsers, self._slots = settings, parsers, slots
         super().__init__(
             self.desk,
-            data_size_limit=SIZE_LIMIT,
+            data_size_limit=MAX_REPORT_BYTES,
             enable_SMTPUTF8=True,
             hostname=socket.gethostname(),
             ident="Spamicity",
@@ -120,8 +120,8 @@ class _Connection(LMTP):
         self.envelope = Envelope()
         await self.push("354 End data with <CR><LF>.<CR><LF>")
         with SpooledTemporaryFile(_IN_MEMORY, dir=str(self._settings.state_dir)) as message:
-            if await _receive(self._reader, message) > SIZE_LIMIT:
-                reply = f"552 5.3.4 A report may have at most {SIZE_LIMIT >> 20} MiB"
+            if await _receive(self._reader, message) > MAX_REPORT_BYTES:
+                reply = f"552 5.3.4 A report may have at most {MAX_REPORT_BYTES >> 20} MiB"
             else:
                 message.seek(0)
                 reply = await self.loop.run_in_executor(self._parsers, self.desk.take, message, is_spam)
@@ -202,7 +202,7 @@ class _Desk:
 
 
 async def _receive(reader: asyncio.StreamReader, file: IO[bytes]) -> int:
-    """Copies a message to `file`, up to SIZE_LIMIT, and returns its whole size.
+    """Copies a message to `file`, up to MAX_REPORT_BYTES, and returns its whole size.
 
     It reads to the end even if the disk is full, or the rest of the message would be taken for commands.
     """
@@ -219,7 +219,7 @@ async def _receive(reader: asyncio.StreamReader, file: IO[bytes]) -> int:
             piece = piece.removeprefix(b".")
         at_line_start = piece.endswith(b"\r\n")
         size += len(piece)
-        if size <= SIZE_LIMIT and not failure:
+        if size <= MAX_REPORT_BYTES and not failure:
             try:
                 file.write(piece)
             except OSError as error:

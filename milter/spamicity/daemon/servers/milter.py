@@ -33,7 +33,7 @@ class MilterConnection(Connection):
         return self._session.in_message
 
     def data_received(self, data: bytes) -> None:
-        self.heard(data)
+        self.note_input(data)
         self._session.receive(data)
         if self._waiting is None:
             self._advance()
@@ -90,5 +90,5 @@ class MilterConnection(Connection):
         self._waiting = None
         self._session.answer(step)
         if not self.transport.is_closing():
-            self.read_on()
+            self.resume_reading()
             self._advance()

@@ -35,7 +35,7 @@ class SpamdConnection(Connection):
 
     def data_received(self, data: bytes) -> None:
         if self._wants_input:
-            self.heard(data)
+            self.note_input(data)
             self._advance(data)
 
     def eof_received(self) -> bool:

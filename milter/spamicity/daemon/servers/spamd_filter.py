@@ -59,7 +59,7 @@ class SpamdFilter:
         elif request.is_compressed:
             with closing(self.open_spool()) as spool:
                 blocks, request.message, request.size = blocks_of(_opened(request)), spool, 0
-                for block in spamd.inflated(blocks):
+                for block in spamd.inflate(blocks):
                     spool.write(block)
                     request.size += len(block)
                 yield from self._answer(request)
@@ -88,7 +88,9 @@ class SpamdFilter:
         try:
             scanner = context.scanner()
             message.seek(0)
-            scan = context.timed_scan(scanner, message.read() if mail.size <= spamd.MEMORY_LIMIT else message)
+            scan = context.timed_scan(
+                scanner, message.read() if mail.size <= spamd.MAX_BYTES_IN_MEMORY else message
+            )
             decision = decision_for(mail, context.policies, scanner, scan)
             if self._settings.shadow:
                 context.recorder.judged(mail, scan, replace(decision, note="shadow"), mail.recipients)
@@ -127,12 +129,14 @@ class SpamdFilter:
     def _tell(self, request: Request, message: IO[bytes]) -> bytes:
         if not self._settings.spamd.tell:
             raise ProtocolError("TELL is off; set spamd.tell to true", Status.UNAVAILABLE)
-        if b"local" in request.places(b"remove"):
+        if b"local" in request.tell_targets(b"remove"):
             raise ProtocolError("a lesson is erased only by `spamicity forget`", Status.UNAVAILABLE)
         label = request.headers.get(b"message-class", b"").lower()
-        if label not in (b"ham", b"spam") or not (request.places(b"set") or request.places(b"remove")):
+        if label not in (b"ham", b"spam") or not (
+            request.tell_targets(b"set") or request.tell_targets(b"remove")
+        ):
             raise ProtocolError("TELL needs `Message-class: ham` or `spam`, and `Set: local`")
-        if b"local" not in request.places(b"set"):
+        if b"local" not in request.tell_targets(b"set"):
             return spamd.tell_reply(did_set=False)
         try:
             spool_report(self._settings, message, label == b"spam", TELLER, TELLER)
@@ -170,7 +174,7 @@ def _head_for_spamc(
     message.seek(0)
     yield from rewrite_headers(message, headers, remove_forged, subject_tag)
     while (lacking := end - message.tell()) > 0:
-        yield message.read(min(lacking, spamd.MEMORY_LIMIT))
+        yield message.read(min(lacking, spamd.MAX_BYTES_IN_MEMORY))
 
 
 def _symbols(finding: _Finding | None, shadow: bool) -> bytes:

@@ -1,4 +1,4 @@
-"""Giving up root and capabilities for good, before any mail is parsed."""
+"""This module looks up the system's users, and gives up root and capabilities for good."""
 
 import ctypes
 import os
@@ -8,12 +8,25 @@ from pathlib import Path
 
 from spamicity.util import files
 from spamicity.util.errors import SpamicityError
-from spamicity.util.layout import user_name
 
 # These are from <linux/prctl.h> and <linux/capability.h>. Python has no wrapper for either call.
 _PR_SET_NO_NEW_PRIVS = 38
 _CAPABILITY_VERSION_3 = 0x20080522
 _NO_CAPABILITIES = bytes(24)  # The effective, permitted and inheritable sets, of 64 bits each.
+
+
+def account(name: str) -> pwd.struct_passwd | None:
+    try:
+        return pwd.getpwnam(name)
+    except KeyError:
+        return None
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return str(uid)
 
 
 def drop_privileges(state_dir: Path) -> None:
