@@ -107,7 +107,7 @@ def test_the_postmaster_signs_in_and_confirms_in_bulk(site, page):
 
 
 def test_the_report_is_one_file_whose_figures_are_the_results(tmp_path, page):
-    dice, tag = random.Random(1), Costs().bounds()[Action.TAG]
+    dice, tag = random.Random(1), Costs().thresholds()[Action.TAG]
     scored = [(number % 3 == 0, dice.gauss(6 if number % 3 == 0 else -6, 4)) for number in range(3000)]
     results = [result(spam, score, Action(score >= tag), "<img src=x>") for spam, score in scored]
     flagged = sum(not spam and score >= tag for spam, score in scored)

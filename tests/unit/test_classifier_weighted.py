@@ -34,7 +34,7 @@ def test_shares_add_up_to_the_score(opening, shown, hidden):
 
 @given(prose, st.integers(0, 30))
 def test_the_clues_are_the_largest_shares(text, most):
-    shares = MODEL.weigh(hashes(MODEL, mail(text))).shares
+    shares = MODEL.weigh(hashes(MODEL, mail(text))).contributions
     exact, strongest = list(shares), shares.strongest(most)
     assert all(exact[at] == share for at, share in strongest)
     assert len(dict(strongest)) == len(strongest)
@@ -94,4 +94,4 @@ def test_a_young_model_earns_its_actions():
         judge = Judge(model, Costs(), Stages())
         assert judge.verdict(100).action is harshest
         required.append(judge.required)
-    assert required[1] > required[2] > required[3] == Costs().bounds()[Action.TAG]
+    assert required[1] > required[2] > required[3] == Costs().thresholds()[Action.TAG]

@@ -9,8 +9,8 @@ from hypothesis import strategies as st
 
 from hazards import HAZARDS, attached, nested
 from installation import fixture_mail, unseen
-from spamicity.mail.canonical import HEAD_LIMIT, Site, canonical, identity
-from spamicity.mail.excerpt import BODY_LIMIT
+from spamicity.mail.canonical import MAX_HEADER_BYTES, Site, canonical, identity
+from spamicity.mail.excerpt import MAX_BODY_BYTES
 from spamicity.mail.reading import read
 from spamicity.mail.received import client_of
 from spamicity.tokenizer.tokens import tokenize
@@ -108,7 +108,7 @@ def test_an_excerpt_keeps_both_ends_of_every_text_part(padding):
     attachment = b"--b\nContent-Type: image/png\n" + BASE64 + base64.encodebytes(bytes(2_000_000))
     text = b"--b\nContent-Type: text/plain\n\nfirst " + padding + b" last\n"
     content = canonical(MIXED + attachment + text + attachment + b"--b--\n", SITE)
-    assert len(content) <= BODY_LIMIT + 100
+    assert len(content) <= MAX_BODY_BYTES + 100
     words = read(content).text.split()
     assert (words[0], words[-1]) == ("first", "last")
 
@@ -116,7 +116,7 @@ def test_an_excerpt_keeps_both_ends_of_every_text_part(padding):
 @pytest.mark.parametrize("name", HAZARDS)
 def test_the_canonical_form_is_bounded_and_the_same_from_a_file(name):
     content = canonical(HAZARDS[name], SITE)
-    assert len(content) <= HEAD_LIMIT + BODY_LIMIT + 2
+    assert len(content) <= MAX_HEADER_BYTES + MAX_BODY_BYTES + 2
     assert canonical(BytesIO(HAZARDS[name].replace(b"\n", b"\r\n")), SITE) == content
 
 

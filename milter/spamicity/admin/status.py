@@ -65,16 +65,16 @@ def _status(settings: Settings, model: Model) -> Status:
     judge = Judge(model, settings.costs, settings.stages)
     status = Status(
         str(settings.state_dir),
-        model.model_settings.kind,
+        model.settings.kind,
         model.token_counts.size,
         model.lessons[0],
         model.lessons[1],
         judge.stage_status.stage,
         judge.stage_status.reason,
-        dict(reversed({str(action): bound for bound, action in judge.bounds}.items())),
+        dict(reversed({str(action): bound for bound, action in judge.thresholds}.items())),
         settings.shadow,
         COMPILED,
-        mismatch=describe_mismatch(model.model_settings, settings.model),
+        mismatch=describe_mismatch(model.settings, settings.model),
     )
     if exists(settings, LEDGER):
         with Ledger(settings) as ledger:

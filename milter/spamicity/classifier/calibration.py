@@ -25,21 +25,21 @@ class Calibration(Struct, frozen=True):
     ham_ceiling: float = 0.0  # The calibrated score that 99 in 100 of them stay under.
 
     def scale(self, raw_score: float) -> float:
-        """What this raw score, and so each of its shares, is multiplied by."""
+        """What this raw score, and so each of its contributions, is multiplied by."""
         return self.slope * _squashed(raw_score) / raw_score if self.fitted and raw_score else self.slope
 
     def apply(self, raw_score: float) -> float:
         return self.scale(raw_score) * raw_score + self.offset
 
 
-def calibrate(model_settings: ModelSettings, recent: Sequence[Lesson]) -> Calibration:
+def calibrate(settings: ModelSettings, recent: Sequence[Lesson]) -> Calibration:
     """`recent` holds the latest RECENT_LESSONS filed lessons of each class, oldest first."""
     ham, spam = (
         [each.held_out for each in recent if each.is_spam == is_spam and each.held_out is not None]
         for is_spam in (False, True)
     )
     calibration = Calibration()
-    if model_settings.kind != "weighted" and min(len(ham), len(spam)) >= _MIN_TO_FIT:
+    if settings.kind != "weighted" and min(len(ham), len(spam)) >= _MIN_TO_FIT:
         calibration = Calibration(True, *_platt([_squashed(s) for s in ham], [_squashed(s) for s in spam]))
     ceiling = calibration.apply(sorted(ham)[len(ham) * 99 // 100]) if ham else 0.0
     return replace(calibration, held_out_ham=len(ham), ham_ceiling=ceiling)
@@ -78,16 +78,16 @@ def _platt(ham: list[float], spam: list[float]) -> tuple[float, float]:
 
 
 def caution(lessons: Sequence[int], tag_after: int = TAG_AFTER) -> float:
-    """What is added to every bound of a young model. It is gone at ten times `tag_after` of each class."""
+    """Return what a young model adds to each threshold. It is 0 at ten times `tag_after` of each class."""
     return max(0.0, 2.4 * log(10 * tag_after / max(min(lessons), tag_after)))
 
 
-def prior_odds(model_settings: ModelSettings, ham: int, spam: int) -> float:
+def prior_odds(settings: ModelSettings, ham: int, spam: int) -> float:
     """In logs."""
-    if model_settings.prior is not None:
-        return log(model_settings.prior / (1 - model_settings.prior))
+    if settings.prior is not None:
+        return log(settings.prior / (1 - settings.prior))
     odds = (spam or 0.5) / (ham or 0.5)
-    if model_settings.kind != "weighted":
+    if settings.kind != "weighted":
         return log(odds)
     # Its prior is among its constants. But the scarcer its ham lessons, the more unusual ham resembles spam.
     return -min(0.8 * log(odds), 1.2) if odds > 1 else 0.0

@@ -36,13 +36,13 @@ class Costs(Struct, frozen=True, forbid_unknown_fields=True):
     reject: Annotated[Cost | None, Meta(description="Rejecting refuses the message with a 550 reply.")] = None
 
     def __post_init__(self) -> None:
-        self.bounds()
+        self.thresholds()
 
-    def bounds(self) -> dict[Action, float]:
+    def thresholds(self) -> dict[Action, float]:
         """The log odds from which each action but pass has the least expected cost."""
         table = zip(Action, (self.pass_, self.tag, self.quarantine, self.reject), strict=True)
         enabled = [(action, cost) for action, cost in table if cost is not None]
-        bounds: dict[Action, float] = {}
+        thresholds: dict[Action, float] = {}
         for (milder, mild), (action, cost) in pairwise(enabled):
             if cost.ham <= mild.ham:
                 raise ValueError(
@@ -54,10 +54,10 @@ class Costs(Struct, frozen=True, forbid_unknown_fields=True):
                     f"`{action}` costs no less for spam than `{milder}`, so it would never be chosen; "
                     f"put {action}.spam below {milder}.spam, or set one of the two actions to null"
                 )
-            bounds[action] = log((cost.ham - mild.ham) / (mild.spam - cost.spam))
-            if milder in bounds and bounds[action] <= bounds[milder]:
+            thresholds[action] = log((cost.ham - mild.ham) / (mild.spam - cost.spam))
+            if milder in thresholds and thresholds[action] <= thresholds[milder]:
                 raise ValueError(
                     f"`{milder}` would never be chosen, as `{action}` is cheaper first; "
                     f"raise {action}.ham, or set {milder} to null"
                 )
-        return bounds
+        return thresholds

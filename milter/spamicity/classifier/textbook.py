@@ -6,8 +6,8 @@ from __future__ import annotations
 import cython
 from cython.cimports.libc.math import log
 
+from spamicity.classifier.contributions import Contributions
 from spamicity.classifier.model_settings import ModelSettings
-from spamicity.classifier.shares import Shares
 
 BERNOULLI_VOCABULARY = 10_000
 
@@ -26,12 +26,12 @@ class Textbook:
     _spam_total: cython.double
     _all_absent: cython.double
 
-    def __init__(self, model_settings: ModelSettings, counts: cython.uint[::1], ham: int, spam: int) -> None:
+    def __init__(self, settings: ModelSettings, counts: cython.uint[::1], ham: int, spam: int) -> None:
         """`counts` has each word's plain ham and spam counts in turn; `ham` and `spam` count lessons."""
-        self._is_bernoulli = model_settings.kind == "bernoulli"
-        most = model_settings.vocabulary or (BERNOULLI_VOCABULARY if self._is_bernoulli else None)
+        self._is_bernoulli = settings.kind == "bernoulli"
+        most = settings.vocabulary or (BERNOULLI_VOCABULARY if self._is_bernoulli else None)
         self._is_open = most is None
-        self._smoothing = model_settings.smoothing
+        self._smoothing = settings.smoothing
         self._least = 1 if most is None else _least_count(counts, most)
         self._ham_total = ham + 2 * self._smoothing if self._is_bernoulli else 0
         self._spam_total = spam + 2 * self._smoothing if self._is_bernoulli else 0
@@ -51,13 +51,13 @@ class Textbook:
         """P(word | ham) and P(word | spam), for a word with these counts."""
         return (ham + self._smoothing) / self._ham_total, (spam + self._smoothing) / self._spam_total
 
-    def weigh(self, gathered: bytearray) -> tuple[float, float, Shares]:
-        """A message's log likelihood ratio, the part of it that an empty one has, and each word's share."""
+    def weigh(self, gathered: bytearray) -> tuple[float, float, Contributions]:
+        """Return the log likelihood ratio, that of an empty message, and each word's contribution."""
         counts: cython.uint[::1] = memoryview(gathered).cast("I")
         size: cython.Py_ssize_t = len(counts) // 4
         memory = bytearray(16 * size)
         if not self.vocabulary:
-            return 0.0, 0.0, Shares(memory, [])
+            return 0.0, 0.0, Contributions(memory, [])
         ratios: cython.double[::1] = memoryview(memory).cast("d")  # If it is present, and if absent.
         total: cython.double = self._all_absent
         at: cython.Py_ssize_t
@@ -72,7 +72,7 @@ class Textbook:
                 if self._is_bernoulli:
                     ratios[2 * at + 1] = self._absent(ham, spam)
                 total += log(ratios[2 * at] / ratios[2 * at + 1])
-        return total, self._all_absent, Shares(memory, [(0, size, 1.0, -1.0)])
+        return total, self._all_absent, Contributions(memory, [(0, size, 1.0, -1.0)])
 
     @cython.cfunc
     def _absent(self, ham: cython.double, spam: cython.double) -> cython.double:

@@ -29,11 +29,11 @@ class Stage(StrEnum):
 class StageStatus(NamedTuple):
     stage: Stage
     reason: str
-    caution: float  # Added to every bound.
+    caution: float  # Added to every threshold.
 
 
-def stage_status(model: Model, stages: Stages, hold_bound: float | None) -> StageStatus:
-    """`hold_bound` is the score from which the costs would keep mail from its recipient."""
+def stage_status(model: Model, stages: Stages, hold_threshold: float | None) -> StageStatus:
+    """`hold_threshold` is the score from which the costs would keep mail from its recipient."""
     if lacking := _lacking(model, stages.tag_after, stages.tag_after):
         return StageStatus(Stage.LEARNING, f"nothing is tagged until it has {lacking}", 0.0)
     caution = calibration.caution(model.lessons, stages.tag_after)
@@ -42,7 +42,7 @@ def stage_status(model: Model, stages: Stages, hold_bound: float | None) -> Stag
     if model.calibration.held_out_ham < stages.quarantine_after // 2:
         reason = "nothing is held until it is checked on ordinary ham: use `train --ham` on a whole folder"
         return StageStatus(Stage.TAGGING, reason, caution)
-    if hold_bound is not None and model.calibration.ham_ceiling + model.prior >= hold_bound:
+    if hold_threshold is not None and model.calibration.ham_ceiling + model.prior >= hold_threshold:
         reason = "nothing is held, as some held-out ham scored too high: `evaluate` lists likely wrong labels"
         return StageStatus(Stage.TAGGING, reason, caution)
     return StageStatus(Stage.MATURE, "it has enough lessons and passed the held-out check", caution)
@@ -55,7 +55,7 @@ def _lacking(model: Model, *wanted: int) -> str:
     )
 
 
-UNSURE_BAND = 3.0  # Passed mail this close to the first bound is marked unsure.
+UNSURE_BAND = 3.0  # Passed mail this close to the first threshold is marked unsure.
 _PASS = Action.PASS  # Looking up an enum's member is slow.
 
 
@@ -79,24 +79,26 @@ class Judge:
     """Holds for the model as it is now: make a new one after it learns."""
 
     def __init__(self, model: Model, costs: Costs, stages: Stages) -> None:
-        bounds = costs.bounds()
+        thresholds = costs.thresholds()
         self.stage_status = stage_status(
-            model, stages, bounds.get(Action.QUARANTINE, bounds.get(Action.REJECT))
+            model, stages, thresholds.get(Action.QUARANTINE, thresholds.get(Action.REJECT))
         )
-        self.required = min(bounds.values(), default=Costs().bounds()[Action.TAG]) + self.stage_status.caution
+        self.required = (
+            min(thresholds.values(), default=Costs().thresholds()[Action.TAG]) + self.stage_status.caution
+        )
         self._spam_from = inf if self.stage_status.stage is Stage.LEARNING else self.required
         # Harshest first. Until it may hold mail, a model tags what it would have held.
         harshest = Action.REJECT if self.stage_status.stage is Stage.MATURE else Action.TAG
-        self.bounds = [
-            (bound + self.stage_status.caution, min(action, harshest))
-            for action, bound in reversed(bounds.items())
+        self.thresholds = [
+            (threshold + self.stage_status.caution, min(action, harshest))
+            for action, threshold in reversed(thresholds.items())
             if self.stage_status.stage is not Stage.LEARNING
         ]
 
     def verdict(self, score: float) -> Verdict:
         action = _PASS
-        for bound, harsher in self.bounds:
-            if score >= bound:
+        for threshold, harsher in self.thresholds:
+            if score >= threshold:
                 action = harsher
                 break
         label = (

@@ -10,7 +10,7 @@ import cython
 from cython.cimports.libc.math import exp, log, sqrt
 
 from spamicity.classifier.calibration import caution
-from spamicity.classifier.shares import Run, Shares
+from spamicity.classifier.contributions import Contributions, Run
 
 if cython.compiled:
     from cython.cimports.spamicity.util.pointers import as_doubles, as_hashes, as_uints
@@ -115,7 +115,7 @@ class Weighing:
             score: cython.double = base + _seen(whole, head)
             if not read_to or score > self.score:
                 text, read_to, self.score, offset = whole, end, score, base
-        # The offset is shown as the first token's share.
+        # The offset is shown as the first token's contribution.
         self._ratios[0], self._ratios[1] = 2, 1
         self._runs.append((0, 1, offset / log(2), 0.0))
 
@@ -130,8 +130,8 @@ class Weighing:
             self._count(unseen, head_end, size, _UNSEEN * gain, _UNSEEN * gain)
 
     @property
-    def shares(self) -> Shares:
-        return Shares(self._memory, self._runs)
+    def contributions(self) -> Contributions:
+        return Contributions(self._memory, self._runs)
 
     @cython.cfunc
     def _extended(
@@ -172,7 +172,7 @@ class Weighing:
     def _count(
         self, sums: _Sums, start: int, end: int, weighted: cython.double, plain: cython.double
     ) -> cython.double:
-        """Give a run its shares. Returns the plain tallies' part of them."""
+        """Give a run its contributions. Returns the plain tallies' part of them."""
         self._runs.append((start, end, weighted * _weighted_gain(sums), plain * _plain_gain(sums)))
         return _total(sums, 0, plain)
 

@@ -115,7 +115,7 @@ def _volumes(samples: Sequence[Sample], stated: float | None) -> list[float | No
 
 def _print_mistakes(results: Sequence[Result], settings: Settings, volumes: Sequence[float | None]) -> None:
     print(f"\n{'action':12}{'mistake':13}{'count':>15}{'share':>9}{'95% interval':>20}{'a week':>9}")
-    for action in settings.costs.bounds():
+    for action in settings.costs.thresholds():
         mistakes = zip(("ham flagged", "spam missed"), rates(results, action), volumes, strict=True)
         for mistake, rate, volume in mistakes:
             print(f"{action!s:12}{mistake:13}{_columns(rate, volume)}")

@@ -33,7 +33,8 @@ def run(args: Namespace) -> None:
     scan = sources[0].use(scanner.scan)
     verdict, evidence = scan.verdict, scan.evidence
     clues = [
-        (printable(scan.tokens.name(at)), evidence.scale * share) for at, share in enumerate(evidence.shares)
+        (printable(scan.tokens.name(at)), evidence.scale * share)
+        for at, share in enumerate(evidence.contributions)
     ]
     clues.sort(key=lambda clue: -abs(clue[1]))
     if evidence.base:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from email.message import Message
 
-from spamicity.mail.canonical import HEAD_LIMIT
+from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mail.headers import MAX_VALUE_LENGTH, Headers, decoded
 from spamicity.util.errors import SpamicityError
 from spamicity.util.text import readable
@@ -21,7 +21,7 @@ _LOGIN = re.compile(rb"\n[ \t]+\(Authenticated sender: ([^\r\n]+)\)\r?\n[ \t]+by
 
 def login_of(message: bytes) -> str | None:
     """Only the topmost Received field is our own MTA's. All below it is the sender's claim."""
-    head = Headers(message[:HEAD_LIMIT])
+    head = Headers(message[:MAX_HEADER_BYTES])
     ours = next(iter(head.named(b"received")), b"")
     login = _LOGIN.search(ours)
     return readable(login[1]) if login else None
@@ -49,7 +49,7 @@ def _parts(part: memoryview, default_type: str, depth: int) -> Iterator[tuple[Me
     """Yields the MIME fields and the body of `part`, and then of each part of a multipart."""
     if depth > MAX_DEPTH:
         raise SpamicityError(f"A report's MIME parts may be nested at most {MAX_DEPTH} deep")
-    head, fields = Headers(bytes(part[:HEAD_LIMIT])), Message()
+    head, fields = Headers(bytes(part[:MAX_HEADER_BYTES])), Message()
     fields.set_default_type(default_type)
     for name in "content-type", "content-disposition", "content-transfer-encoding":
         if value := head.value(name.encode()):

@@ -13,7 +13,7 @@ from msgspec import DecodeError, Struct, msgpack
 from spamicity.classifier.lessons import Trust
 from spamicity.feedback.quota import ReporterQuota
 from spamicity.feedback.traces import was_tagged
-from spamicity.mail.canonical import HEAD_LIMIT, canonical, identity
+from spamicity.mail.canonical import MAX_HEADER_BYTES, canonical, identity
 from spamicity.mailboxes.content import EmptyMessage
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
@@ -41,7 +41,7 @@ def spool_report(
 ) -> None:
     """Returns once the report is on the disk. The caller vouches for `reporter`."""
     file = BytesIO(message) if isinstance(message, bytes) else message
-    echo = source == MOVED and is_spam and bool(was_tagged(file.read(HEAD_LIMIT)))
+    echo = source == MOVED and is_spam and bool(was_tagged(file.read(MAX_HEADER_BYTES)))
     file.seek(0)
     content = canonical(file, settings.site)
     if content.isspace():

@@ -1,13 +1,13 @@
 """Our own traces in a delivered message."""
 
-from spamicity.mail.canonical import HEAD_LIMIT
+from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mail.headers import Headers
 from spamicity.quarantine.digest import MESSAGE_ID_START
 
 
 def was_tagged(start: bytes) -> bool | None:
     """From the message's first bytes. None if it has no verdict."""
-    start = start[:HEAD_LIMIT]
+    start = start[:MAX_HEADER_BYTES]
     head = Headers(start, start.find(b"\n") + 1 if start.startswith(b"From ") else 0)
     if head.value(b"x-spam-flag").lower() == b"yes":
         return True

@@ -23,7 +23,7 @@ class Scan(Struct, frozen=True, gc=False):
 
     def clues(self, most: int) -> list[Clue]:
         """The tokens that moved the score most, and by how much. Their names are the sender's text."""
-        return self.tokens.named(self.evidence.shares.strongest(most), self.evidence.scale)
+        return self.tokens.named(self.evidence.contributions.strongest(most), self.evidence.scale)
 
 
 class Scanner:

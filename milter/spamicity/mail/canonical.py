@@ -12,17 +12,17 @@ from typing import IO, NamedTuple
 
 import cython
 
-from spamicity.mail.excerpt import BODY_LIMIT, excerpt
+from spamicity.mail.excerpt import MAX_BODY_BYTES, excerpt
 from spamicity.mail.headers import HeaderNameTable, Headers
 from spamicity.mail.received import Network, outside_client
 from spamicity.mail.subject import remove_tags
 
-HEAD_LIMIT = 256 * 1024
+MAX_HEADER_BYTES = 256 * 1024
 # Later ones are left out, as each is slow to read. MTAs take more hops than this for a loop.
 _MAX_HOPS = cython.declare(cython.int, 200)
 _MAX_SUBJECTS = cython.declare(cython.int, 10)
 
-_BLOCK = max(HEAD_LIMIT, BODY_LIMIT) + 1024  # Small, as other threads wait while one is worked on.
+_BLOCK = max(MAX_HEADER_BYTES, MAX_BODY_BYTES) + 1024  # Small, as other threads wait while one is worked on.
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?\n*(?:From (?! *:)[^\n]*\n)?")
 _ADDED_NAMES = b"""return-path delivered-to x-original-to envelope-to x-envelope-to x-envelope-from
     delivery-date x-haraka-uuid x-sieve bcc resent-bcc content-length lines status x-status x-keywords x-uid
@@ -42,20 +42,20 @@ class Site(NamedTuple):
 
 
 def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
-    """LF line ends, and at most HEAD_LIMIT + BODY_LIMIT bytes whatever the message's size."""
+    """LF line ends, and at most MAX_HEADER_BYTES + MAX_BODY_BYTES bytes whatever the message's size."""
     start: bytes
     file: IO[bytes] | None = None
-    if isinstance(message, bytes) and len(message) <= BODY_LIMIT:
+    if isinstance(message, bytes) and len(message) <= MAX_BODY_BYTES:
         start = message.replace(b"\r", b"")
     else:
         file = BytesIO(message) if isinstance(message, bytes) else message
         start = _filled(b"", file)
     preamble = _PREAMBLE.match(start) if start and start[0] in (0xEF, ord("\n"), ord("F")) else None
-    head = Headers(start[:HEAD_LIMIT], min(preamble.end(), HEAD_LIMIT) if preamble else 0)
+    head = Headers(start[:MAX_HEADER_BYTES], min(preamble.end(), MAX_HEADER_BYTES) if preamble else 0)
     body_start: cython.Py_ssize_t = head.end
     if file is not None:
         body = _filled(start[body_start:], file)
-        if len(body) > _BLOCK or len(body.rstrip(b"\n")) > BODY_LIMIT:
+        if len(body) > _BLOCK or len(body.rstrip(b"\n")) > MAX_BODY_BYTES:
             body = excerpt(_blocks(body, file))
         start, body_start = body, 0
     pieces: list[bytes] = _kept(head, site)

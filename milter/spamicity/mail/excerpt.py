@@ -3,16 +3,16 @@
 import re
 from collections.abc import Iterable
 
-BODY_LIMIT = 256 * 1024
+MAX_BODY_BYTES = 256 * 1024
 PART_START = re.compile(rb"\n(?=--[^\n]{1,200}\n[A-Za-z-]{1,60}:)")
 
 _OPAQUE = re.compile(rb"^content-type:\s*(?:application|image|audio|video)/", re.IGNORECASE | re.MULTILINE)
 _MIN_SHARE = 1024
-_MAX_PARTS = BODY_LIMIT // _MIN_SHARE
+_MAX_PARTS = MAX_BODY_BYTES // _MIN_SHARE
 
 
 def excerpt(blocks: Iterable[bytes]) -> bytes:
-    """At most BODY_LIMIT bytes of a body with LF line ends. Memory does not grow with the body."""
+    """At most MAX_BODY_BYTES bytes of a body with LF line ends. Memory does not grow with the body."""
     parts = [b""]
     for block in blocks:
         rest, *fresh = PART_START.split(block) if b"-" in block else [block]  # Base64 has no dashes.
@@ -26,7 +26,7 @@ def excerpt(blocks: Iterable[bytes]) -> bytes:
 
 def _fitted(parts: list[bytes]) -> list[bytes]:
     """Attachments give way first, then the longest texts, all down to the same length."""
-    room = BODY_LIMIT - len(parts)
+    room = MAX_BODY_BYTES - len(parts)
     if sum(map(len, parts)) <= room:
         return parts
     parts = [_ends(part, _MIN_SHARE) if _is_opaque(part) else part for part in parts]

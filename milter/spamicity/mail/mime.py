@@ -32,7 +32,7 @@ _DIGEST_DEFAULT = b"Content-Type: message/rfc822\n"  # RFC 2046, 5.1.5.
 class MimeHeaders(Struct, frozen=True, gc=False):
     """What a part's headers say about its body."""
 
-    kind: str
+    media_type: str
     filename: str
     content_type: str  # The whole value, with its parameters.
     transfer_encoding: str
@@ -68,12 +68,12 @@ class _TreeBuilder:
         self._bytes_left -= _BYTES_FOR_A_NODE + len(body)
         if depth > MAX_DEPTH or self._bytes_left < 0:
             raise ParseError("the parts are nested too deeply")
-        if headers.kind == "message/rfc822":
+        if headers.media_type == "message/rfc822":
             return Node(headers, b"", [self.node(*_split_part(decode_body(headers, body)), depth + 1)])
-        if not headers.kind.startswith("multipart/"):
+        if not headers.media_type.startswith("multipart/"):
             self._leaves += 1
             return Node(headers, body, [])
-        default = _DIGEST_DEFAULT if headers.kind == "multipart/digest" else b""
+        default = _DIGEST_DEFAULT if headers.media_type == "multipart/digest" else b""
         children = []
         for section in _sections(body, _boundary(headers.content_type)):
             children.append(self.node(*_split_part(section, default), depth + 1))

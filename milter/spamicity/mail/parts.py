@@ -21,7 +21,7 @@ _MAX_TYPE_LENGTH = 1000
 
 
 class Part(Struct, gc=False):
-    kind: str
+    media_type: str
     filename: str
     text: str | None  # None unless the part is text.
     shown: bool  # False for an alternative that mail clients pass over.
@@ -40,26 +40,26 @@ def read_parts(head: Headers) -> list[Part]:
 def _collect(node: Node, shown: bool, parts: list[Part]) -> None:
     headers = node.headers
     if node.children:
-        chosen = _richest(node.children) if headers.kind == "multipart/alternative" else None
+        chosen = _richest(node.children) if headers.media_type == "multipart/alternative" else None
         for child in node.children:
             _collect(child, shown and (chosen is None or child is chosen), parts)
-    elif _is_text(headers.kind):
+    elif _is_text(headers.media_type):
         text = _as_text(decode_body(headers, node.body), headers.content_type)
-        parts.append(Part(headers.kind, headers.filename, text, shown))
+        parts.append(Part(headers.media_type, headers.filename, text, shown))
     else:
-        parts.append(Part(headers.kind, headers.filename, None, shown))
+        parts.append(Part(headers.media_type, headers.filename, None, shown))
 
 
 def _richest(alternatives: list[Node]) -> Node | None:
     for node in reversed(alternatives):
-        if node.headers.kind == "text/html" or node.children:
+        if node.headers.media_type == "text/html" or node.children:
             return node
     return None
 
 
-def _is_text(kind: str) -> bool:
+def _is_text(media_type: str) -> bool:
     """Clients show a part whose type is malformed as plain text (RFC 2045, 5.2)."""
-    return kind.startswith(("text/", "message/")) or "/" not in kind
+    return media_type.startswith(("text/", "message/")) or "/" not in media_type
 
 
 def _as_text(body: bytes, content_type: str) -> str:
@@ -80,24 +80,24 @@ def _salvage(head: Headers, body: bytes) -> list[Part]:
         own = Headers(section, section.find(b"\n") + 1)
         parts.append(_loose_part(own, section[own.end :]))
     has_alternatives = b"multipart/alternative" in (head.value(b"content-type") + body).lower()
-    if has_alternatives and any(part.kind == "text/html" for part in parts):
-        return [replace(part, shown=part.kind != "text/plain") for part in parts]
+    if has_alternatives and any(part.media_type == "text/html" for part in parts):
+        return [replace(part, shown=part.media_type != "text/plain") for part in parts]
     return parts
 
 
 def _loose_part(head: Headers, body: bytes) -> Part:
     content_type = head.value(b"content-type").decode("latin-1")
-    kind = content_type.partition(";")[0].strip().lower() or "text/plain"
-    if kind.startswith("multipart/"):
-        kind = "text/html" if b"<html" in body.lower() else "text/plain"
-    if not _is_text(kind):
-        return Part(kind, "", None, True)
+    media_type = content_type.partition(";")[0].strip().lower() or "text/plain"
+    if media_type.startswith("multipart/"):
+        media_type = "text/html" if b"<html" in body.lower() else "text/plain"
+    if not _is_text(media_type):
+        return Part(media_type, "", None, True)
     encoding = head.value(b"content-transfer-encoding").lower()
     if encoding == b"base64":
         body = _loose_base64(body)
     elif encoding == b"quoted-printable":
         body = binascii.a2b_qp(body)
-    return Part(kind, "", _as_text(body, content_type), True)
+    return Part(media_type, "", _as_text(body, content_type), True)
 
 
 def _loose_base64(body: bytes) -> bytes:

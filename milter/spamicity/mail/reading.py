@@ -18,9 +18,9 @@ _PIECE = 512
 
 
 class Reading(Struct, gc=False):
-    head: Headers
+    headers: Headers
     text: str
-    unseen: str  # Hidden by style, or in an alternative that clients pass over.
+    hidden: str  # Hidden by style, or in an alternative that clients pass over.
     links: list[str]
     markup: list[dict[str, dict[str, str | None]]]
     parts: list[Part]
@@ -28,25 +28,25 @@ class Reading(Struct, gc=False):
 
 def read(content: bytes) -> Reading:
     """`content` is a message in canonical form."""
-    head = Headers(content)
-    parts = read_parts(head)
-    seen: list[str] = []
-    unseen: list[str] = []
+    headers = Headers(content)
+    parts = read_parts(headers)
+    visible: list[str] = []
+    hidden: list[str] = []
     links: list[str] = []
     markup: list[dict[str, dict[str, str | None]]] = []
     for part in parts:
         text = part.text
         if text is None:
             continue
-        if part.kind == "text/html":
-            page = _html_reader()(text, sum([each.kind == "text/html" for each in parts]))
+        if part.media_type == "text/html":
+            page = _html_reader()(text, sum([each.media_type == "text/html" for each in parts]))
             text = page.visible
-            unseen.append(page.hidden)
+            hidden.append(page.hidden)
             links += page.links
             markup.append(page.markup)
-        (seen if part.shown else unseen).append(text)
-    text = _composed("\n".join(seen))
-    return Reading(head, text, "\n".join(unseen), links + links_in(text), markup, parts)
+        (visible if part.shown else hidden).append(text)
+    text = _composed("\n".join(visible))
+    return Reading(headers, text, "\n".join(hidden), links + links_in(text), markup, parts)
 
 
 @cache

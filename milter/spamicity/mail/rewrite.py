@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import IO
 
 from spamicity.filtering.headers import Header, is_forged
-from spamicity.mail.canonical import HEAD_LIMIT
+from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mail.headers import Field, Headers
 from spamicity.mail.subject import tagged
 
@@ -18,7 +18,7 @@ _BLANK_LINES = (b"\n", b"\r\n")
 def raw_headers(message: IO[bytes]) -> Headers:
     """The fields as they stand, with the verdicts and delivery's own, which the canonical form drops."""
     message.seek(0)
-    start = message.read(HEAD_LIMIT)
+    start = message.read(MAX_HEADER_BYTES)
     return Headers(start, _prelude_size(start))
 
 

@@ -11,7 +11,7 @@ from typing import IO, Any, TypeVar
 
 from msgspec import Struct
 
-from spamicity.mail.excerpt import BODY_LIMIT
+from spamicity.mail.excerpt import MAX_BODY_BYTES
 from spamicity.util.errors import SpamicityError, panics_as_errors
 from spamicity.util.text import printable
 
@@ -49,7 +49,7 @@ class Source(Struct, frozen=True, gc=False):
             return open(self.path, "rb", buffering=0)
         start, end = self.span
         file = open(self.path, "rb", buffering=0, closefd=isinstance(self.path, str))  # noqa: SIM115
-        if end - start > BODY_LIMIT:
+        if end - start > MAX_BODY_BYTES:
             return BufferedReader(_Span(file, start, end))
         with file:
             return BytesIO(os.pread(file.fileno(), end - start, start))
@@ -57,8 +57,8 @@ class Source(Struct, frozen=True, gc=False):
     def use(self, reader: Callable[[bytes | IO[bytes]], Result]) -> Result:
         """Call `reader` with the bytes of a small message, or the open file of a large one."""
         with self.open() as file, panics_as_errors():
-            start = file.read(BODY_LIMIT + 1)
-            if len(start) <= BODY_LIMIT:
+            start = file.read(MAX_BODY_BYTES + 1)
+            if len(start) <= MAX_BODY_BYTES:
                 return reader(start)
             file.seek(0)
             return reader(file)

@@ -21,7 +21,7 @@ class Preview(NamedTuple):
 
 def preview(file: IO[bytes], site: Site) -> Preview:
     reading = read(canonical(file, site))
-    headers = {name: text for name in _SHOWN_HEADERS if (text := reading.head.text(name.encode()))}
+    headers = {name: text for name in _SHOWN_HEADERS if (text := reading.headers.text(name.encode()))}
     lines = [
         printable(line.strip(), _MAX_TEXT_LENGTH) for line in reading.text[:_MAX_TEXT_LENGTH].split("\n")
     ]
@@ -30,7 +30,7 @@ def preview(file: IO[bytes], site: Site) -> Preview:
         re.sub(r"\n{3,}", "\n\n", "\n".join(lines)).strip(),
         [printable(link) for link in dict.fromkeys(reading.links)][:_MAX_LINKS],
         [
-            printable(f"{part.filename} ({part.kind})")
+            printable(f"{part.filename} ({part.media_type})")
             for part in reading.parts
             if part.filename or part.text is None
         ],

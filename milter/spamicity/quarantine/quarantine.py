@@ -7,7 +7,7 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Self
 
-from spamicity.mail.canonical import HEAD_LIMIT
+from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mail.headers import Headers
 from spamicity.quarantine.envelope import ID, Envelope, read_envelope
 from spamicity.quarantine.maildir import Maildir, Subfolder
@@ -122,7 +122,7 @@ def subfolder_of(states: set[State]) -> Subfolder:
 
 
 def _summary(envelope: Envelope, file: IO[bytes], state: State) -> Message:
-    head = Headers(file.read(HEAD_LIMIT))
+    head = Headers(file.read(MAX_HEADER_BYTES))
     author, subject = (printable(head.text(name)) for name in (b"from", b"subject"))
     return Message(
         envelope.id,

@@ -41,7 +41,7 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     reading = read(content)
     tokens = TokenSet(key, MAX_TOKENS)
     tokens.add("", "(every message)")  # Comes first: its tallies are the totals of all lessons.
-    subject = reading.head.text(b"subject")
+    subject = reading.headers.text(b"subject")
     text = reading.text.strip()
     tokens.add("length", f"under {1 << len(text).bit_length()}")
     tokens.add_words("", subject, _FROM_SUBJECT, _STEMS)
@@ -50,9 +50,9 @@ def tokenize(content: bytes, key: int) -> TokenSet:
 
     tokens.place = SEEN | HEAD
     tokens.add_words("subject", f"\n{subject}\n", _FROM_SUBJECT, _SIGNS)
-    tokens.add_head(reading.head, _treatments(reading.head), _FROM_HEADER)
+    tokens.add_head(reading.headers, _treatments(reading.headers), _FROM_HEADER)
     for part in reading.parts:
-        tokens.add("part", part.kind)
+        tokens.add("part", part.media_type)
         if part.filename:
             tokens.add("attachment", part.filename.rpartition(".")[2])
     _add_links(tokens, reading.links)
@@ -63,9 +63,9 @@ def tokenize(content: bytes, key: int) -> TokenSet:
             for attribute in attributes:
                 tokens.add(field, attribute)
 
-    if reading.unseen:
+    if reading.hidden:
         tokens.place = 0
-        tokens.add_words("", reading.unseen[:_ENDING_LENGTH], _FROM_UNSEEN, _PAIRS)
+        tokens.add_words("", reading.hidden[:_ENDING_LENGTH], _FROM_UNSEEN, _PAIRS)
     return tokens
 
 
@@ -73,7 +73,7 @@ def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozense
     """The textbook's tokens: the words of the subject and of the visible text."""
     reading = read(content)
     tokens = TokenSet(key, MAX_TOKENS, repeats, stop_words)
-    tokens.add_words("", reading.head.text(b"subject") + "\n" + reading.text, MAX_TOKENS, _WORDS)
+    tokens.add_words("", reading.headers.text(b"subject") + "\n" + reading.text, MAX_TOKENS, _WORDS)
     return tokens
 
 

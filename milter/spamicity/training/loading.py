@@ -40,7 +40,7 @@ _LOCK_TIMEOUT = 2.0
 def load_model(settings: Settings) -> Model:
     """Return the stored model, with a warning if the settings describe another."""
     model = stored_model(settings)
-    warn_of_mismatch(model.model_settings, settings.model)
+    warn_of_mismatch(model.settings, settings.model)
     return model
 
 

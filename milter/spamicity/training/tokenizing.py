@@ -12,7 +12,7 @@ from spamicity.util.pointers import as_hashes
 
 
 def tokenize_for(model: Model, content: bytes) -> TokenSet:
-    settings = model.model_settings
+    settings = model.settings
     if settings.kind == "weighted":
         return tokenize(content, model.key)
     stop_words = _stop_hashes(settings.stop_words, model.key) if settings.stop_words else None

@@ -22,7 +22,7 @@ def write_page(path: Path, results: Sequence[Result], costs: Costs, warm_up: int
     page = render(
         "evaluation/page/page.html",
         scores=scores,
-        rates={action: rates(results, action) for action in costs.bounds()},
+        rates={action: rates(results, action) for action in costs.thresholds()},
         choices=cost_choices(scores, costs),
         worst={
             "Flagged ham that scored highest": [each for each in wrong if not each.is_spam][:_WORST_SHOWN],

@@ -23,7 +23,7 @@ def trade_off(scores: Scores, costs: Costs) -> Plot:
     plot = Plot("Spam missed against ham flagged", x, y)
     bounds = [*sorted({*scores.ham, *scores.spam}), float("inf")]
     plot.line("every bound", "plain", (scores.shares(scores.mistakes(bound)) for bound in bounds))
-    for action, bound in costs.bounds().items():
+    for action, bound in costs.thresholds().items():
         made = scores.mistakes(bound)
         note = f"{made.ham_flagged:,} ham flagged, {made.spam_missed:,} spam missed"
         plot.dot(f"{action} bound", str(action), scores.shares(made), note)
@@ -33,7 +33,7 @@ def trade_off(scores: Scores, costs: Costs) -> Plot:
 def histogram(scores: Scores, costs: Costs) -> Plot:
     return score_histogram(
         [("ham", "ham", {**Counter(scores.ham)}), ("spam", "spam", {**Counter(scores.spam)})],
-        {str(action): bound for action, bound in costs.bounds().items()},
+        {str(action): bound for action, bound in costs.thresholds().items()},
     )
 
 

@@ -36,7 +36,7 @@ class Scores:
 
 
 def cost_choices(scores: Scores, costs: Costs) -> list[Choice]:
-    present = {bound: str(action) for action, bound in costs.bounds().items()}
+    present = {bound: str(action) for action, bound in costs.thresholds().items()}
     others = [log(odds) for odds in _ODDS if all(abs(log(odds) - bound) > 0.2 for bound in present)]
     return [
         Choice(exp(bound), bound, scores.mistakes(bound), present.get(bound, ""))

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from spamicity.feedback.folders.bookmarks import Rereading, load_bookmark
 from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record
 from spamicity.feedback.traces import was_tagged
-from spamicity.mail.canonical import HEAD_LIMIT
+from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.local import open_folder
 from spamicity.mailboxes.mailbox import Folder, Mailbox
@@ -105,7 +105,7 @@ class FolderReader:
         try:
             with mailbox.fetch(key) as source:
                 with source.open() as file:
-                    tagged = was_tagged(file.read(HEAD_LIMIT))
+                    tagged = was_tagged(file.read(MAX_HEADER_BYTES))
                 content = read_canonical(source, self._settings.site)
             if isinstance(content, bytes):
                 return FiledMessage(folder, key, content, tagged)

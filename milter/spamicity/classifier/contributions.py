@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""Each token's share of a score. Scoring needs none of them, so they are worked out when asked for."""
+"""Each token's contribution of a score. Scoring needs none of them, so they are worked out when asked for."""
 
 from __future__ import annotations
 
@@ -25,28 +25,28 @@ _ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than c
 
 @cython.final
 @cython.cclass
-class Shares:
+class Contributions:
     _ratios: bytearray
     _runs: list[Run]
     _size: cython.Py_ssize_t
 
     def __init__(self, ratios: bytearray, runs: list[Run]) -> None:
-        """`ratios` has two doubles for each token. A token that is in no run has no share."""
+        """`ratios` has two doubles for each token. A token that is in no run has no contribution."""
         self._ratios, self._runs, self._size = ratios, runs, len(ratios) // 16
 
     def __iter__(self) -> Iterator[float]:
-        shares = [0.0] * self._size
+        contributions = [0.0] * self._size
         ratios: cython.p_double = as_doubles(self._ratios)
         for start, end, first, second in self._runs:
             for at in range(max(0, start), min(end, self._size)):
-                shares[at] = _share(ratios, at, first, second)
-        return iter(shares)
+                contributions[at] = _contribution(ratios, at, first, second)
+        return iter(contributions)
 
     def strongest(self, most: cython.Py_ssize_t) -> list[tuple[int, float]]:
-        """The positions and shares that are farthest from zero, farthest first."""
+        """The positions and contributions that are farthest from zero, farthest first."""
         most = max(0, min(most, self._size))
         memory: bytearray = _ZERO * (16 * most + 16)
-        best: cython.p_double = as_doubles(memory)  # A share, then its position, and so on.
+        best: cython.p_double = as_doubles(memory)  # A contribution, then its position, and so on.
         ratios: cython.p_double = as_doubles(self._ratios)
         bits: cython.p_longlong = as_bits(self._ratios)
         found: cython.Py_ssize_t = 0
@@ -63,9 +63,9 @@ class Shares:
             for at in range(max(0, start), min(end, self._size)):
                 if abs(first * (bits[2 * at] - one) + second * (bits[2 * at + 1] - one)) <= rough_floor:
                     continue
-                share: cython.double = _share(ratios, at, first, second)
-                if abs(share) > floor:
-                    _insert(best, found, share, at)
+                contribution: cython.double = _contribution(ratios, at, first, second)
+                if abs(contribution) > floor:
+                    _insert(best, found, contribution, at)
                     found = min(found + 1, most)
                     floor = abs(best[2 * found - 2]) if found == most > 0 else 0
                     rough_floor = (floor - slack) / _ROUGH_LOG
@@ -75,7 +75,7 @@ class Shares:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _share(
+def _contribution(
     ratios: cython.p_double, at: cython.Py_ssize_t, first: cython.double, second: cython.double
 ) -> cython.double:
     return first * log(ratios[2 * at]) + second * log(ratios[2 * at + 1])
@@ -85,9 +85,9 @@ def _share(
 @cython.inline
 @cython.exceptval(check=False)
 def _insert(
-    best: cython.p_double, count: cython.Py_ssize_t, share: cython.double, position: cython.Py_ssize_t
+    best: cython.p_double, count: cython.Py_ssize_t, contribution: cython.double, position: cython.Py_ssize_t
 ) -> cython.void:
-    while count and abs(best[2 * count - 2]) < abs(share):
+    while count and abs(best[2 * count - 2]) < abs(contribution):
         best[2 * count], best[2 * count + 1] = best[2 * count - 2], best[2 * count - 1]
         count -= 1
-    best[2 * count], best[2 * count + 1] = share, position
+    best[2 * count], best[2 * count + 1] = contribution, position
