@@ -1,6 +1,9 @@
-"""Prints docs/settings.md from the typed models. `make docs` runs it."""
+"""This script prints docs/settings.md from the typed models. `make docs` runs it."""
 
+import ast
 from collections.abc import Iterator
+from inspect import getsource
+from itertools import pairwise
 from typing import Any
 
 import msgspec
@@ -42,10 +45,12 @@ def page() -> str:
     assert isinstance(settings, inspect.StructType)
     sections = [field for field in settings.fields if any(_parts(field.type, ""))]
     general = [field for field in settings.fields if field not in sections]
-    text = INTRODUCTION + _table("General", "", [row for field in general for row in _rows(field, "")])
+    text = INTRODUCTION + _table(
+        "General", "", [row for field in general for row in _rows(Settings, field, "")]
+    )
     for field in sections:
-        _, *rows = _rows(field, "")
-        text += _table(field.encode_name, _description(field) + "\n\n", rows)
+        _, *rows = _rows(Settings, field, "")
+        text += _table(field.encode_name, _description(Settings, field) + "\n\n", rows)
     return text
 
 
@@ -53,19 +58,21 @@ def _table(title: str, lead: str, rows: list[str]) -> str:
     return f"\n## {title}\n\n{lead}| Key | Value | Default | Meaning |\n|---|---|---|---|\n" + "".join(rows)
 
 
-def _rows(field: inspect.Field, section: str, outer_default: Any = None) -> Iterator[str]:
+def _rows(owner: type, field: inspect.Field, section: str, outer_default: Any = None) -> Iterator[str]:
     path = f"{section}.{field.encode_name}".lstrip(".")
     default = getattr(outer_default, field.name, _default(field))
     shown = "required" if default is msgspec.NODEFAULT else f"`{_as_yaml(default)}`"
     if isinstance(default, msgspec.Struct):
         shown = "see its keys"
-    cells = f"`{path}`", _kind(field.type), shown, _description(field)
+    cells = f"`{path}`", _kind(field.type), shown, _description(owner, field)
     yield "| " + " | ".join(cell.replace("|", "\\|") for cell in cells) + " |\n"
     for inner_path, struct in _parts(field.type, path):
         if section and field.name == "costs":
             continue  # Its keys are those of the site's own table.
         for inner in struct.fields:
-            yield from _rows(inner, inner_path, default if isinstance(default, struct.cls) else None)
+            yield from _rows(
+                struct.cls, inner, inner_path, default if isinstance(default, struct.cls) else None
+            )
 
 
 def _parts(kind: inspect.Type, path: str) -> Iterator[tuple[str, inspect.StructType]]:
@@ -105,10 +112,19 @@ def _default(field: inspect.Field) -> Any:
     return field.default if field.default_factory is msgspec.NODEFAULT else field.default_factory()
 
 
-def _description(field: inspect.Field) -> str:
+def _description(owner: type, field: inspect.Field) -> str:
+    """Return the description in the field's `Meta`, or else the docstring below the field."""
     if isinstance(field.type, inspect.Metadata) and field.type.extra_json_schema:
         return str(field.type.extra_json_schema["description"])
-    raise SystemExit(f"the setting `{field.encode_name}` needs Meta(description=...)")
+    definer = next(cls for cls in owner.__mro__ if field.name in cls.__annotations__)
+    [definition] = ast.parse(getsource(definer)).body
+    for statements in pairwise(ast.iter_child_nodes(definition)):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))) if (
+                name == field.name
+            ):
+                return " ".join(text.split())
+    raise SystemExit(f"the setting `{field.encode_name}` needs a docstring")
 
 
 def _as_yaml(value: object) -> str:

@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 
 from installation import ROOT
 from servers.process import output_of
-from spamicity.settings.load import SIZE_LIMIT, load_settings
+from spamicity.settings.load import MAX_FILE_SIZE, load_settings
 from spamicity.settings.schema import Settings
 from spamicity.util.errors import SpamicityError
 
@@ -60,6 +60,29 @@ def test_the_reference_page_is_current():
         re.search(rf"^## {key}$|^\| `{key}`", page, re.MULTILINE) for key in Settings.__struct_fields__
     )
     assert page == (ROOT / "docs/settings.md").read_text(), "run `make docs`"
+
+
+def is_sentence(text):
+    """Check the form alone: a capital, no opening typical of a fragment, four words and a full stop."""
+    fragment = re.match(r"(Of|For|By|When|Where|What|Who|How|Whether|Holds) |[\w ]{,20}:", text)
+    first = text.split(". ")[0]
+    return bool(re.fullmatch(r"[A-Z`].*\.", text)) and not fragment and len(first.split()) >= 4
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["Of the lines on standard error.", "Deliver.", "Textbook forms: added to each count.", "It has no stop"],
+)
+def test_a_fragment_is_no_sentence(text):
+    assert not is_sentence(text)
+
+
+def test_every_description_has_the_form_of_a_sentence():
+    page = (ROOT / "docs/settings.md").read_text()
+    of_keys = re.findall(r"^\| `.* \| (.*) \|$", page, re.MULTILINE)
+    of_sections = re.findall(r"^## [a-z]+\n\n(.*)", page, re.MULTILINE)
+    assert len(of_keys) > 50 and len(of_sections) > 10
+    assert [text for text in of_keys + of_sections if not is_sentence(text)] == []
 
 
 @pytest.mark.parametrize(
@@ -119,7 +142,7 @@ def test_a_relative_path_starts_at_the_file(load, tmp_path):
         ("workers:\xa02\nshadow: true", "line 2", "plain space after each colon"),
         ("workers=2", "key: value", "space after each colon"),
         ("policies: {bücher.example: {}}".encode("latin-1"), "not YAML", "UTF-8"),
-        pytest.param(b" " * (SIZE_LIMIT + 1), "at most", "16 MiB", id="too large"),
+        pytest.param(b" " * (MAX_FILE_SIZE + 1), "at most", "16 MiB", id="too large"),
         pytest.param("workers: " + "[" * 5000, "not YAML", "recursion", id="too deep"),
     ],
 )

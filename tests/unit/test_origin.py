@@ -11,7 +11,7 @@ from spamicity.filtering.relays import real_client
 from spamicity.mail.authentication.origin import Origin
 from spamicity.mail.headers import Headers
 from spamicity.mail.received import client_of
-from spamicity.settings.verifier import Verifier
+from spamicity.settings.mta import Verifier
 
 ANN = "ann@partner.example"
 ALL_CHECKS = Verifier("mx.example.com", ("dkim", "spf", "dmarc"))

@@ -6,8 +6,8 @@ import socket
 
 from itsdangerous import BadData, URLSafeTimedSerializer
 
+from spamicity.settings.listeners import Web
 from spamicity.settings.values import DAY
-from spamicity.settings.web import Web
 from spamicity.store.held import HeldIndex
 
 

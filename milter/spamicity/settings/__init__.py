@@ -1,1 +1,1 @@
-"""The settings file: its typed models and its reader."""
+"""This package defines the settings as typed models, and reads them from the YAML file."""

@@ -1,4 +1,4 @@
-"""Settings of retraining and of people's reports."""
+"""These settings govern retraining and users' reports."""
 
 import re
 from pathlib import Path
@@ -11,15 +11,22 @@ from spamicity.settings.values import Days, Section, Subnet
 
 
 class ImapAccount(Section, frozen=True):
-    host: Annotated[str, Meta(description="The IMAP server.")]
-    user: Annotated[str, Meta(description="The login. It is also the reporter of these lessons.")]
-    password_file: Annotated[Path, Meta(description="A file whose first line is the password.")]
-    port: Annotated[int | None, Meta(description="993 with `tls: implicit`, and otherwise 143.")] = None
-    tls: Annotated[
-        Literal["implicit", "starttls", "none"], Meta(description="The certificate is always verified.")
-    ] = "implicit"
-    ham: Annotated[tuple[str, ...], Meta(description="Folders of good mail. `*` matches any text.")] = ()
-    spam: Annotated[tuple[str, ...], Meta(description="Folders of spam. `*` matches any text.")] = ()
+    """An IMAP account whose folders `retrain` reads."""
+
+    host: str
+    """This is the host name of the IMAP server."""
+    user: str
+    """`retrain` logs in under this name, and records it as the reporter of the account's lessons."""
+    password_file: Path
+    """The first line of this file is the account's password."""
+    port: int | None = None
+    """This is the server's port. If null, it is 993 with `tls: implicit`, and otherwise 143."""
+    tls: Literal["implicit", "starttls", "none"] = "implicit"
+    """This selects how the connection is encrypted. With TLS, the certificate is always verified."""
+    ham: tuple[str, ...] = ()
+    """Mail in these IMAP folders is learned as ham. `*` matches any text."""
+    spam: tuple[str, ...] = ()
+    """Mail in these IMAP folders is learned as spam. `*` matches any text."""
 
     def __post_init__(self) -> None:
         if self.port is not None and not 0 < self.port < 65536:
@@ -29,21 +36,24 @@ class ImapAccount(Section, frozen=True):
 
 
 class Retrain(Section, frozen=True):
-    ham: Annotated[
-        tuple[Path, ...],
-        Meta(
-            description="Maildirs or mboxes of good mail, as globs. `{user}` and `{domain}` name the owner."
-        ),
-    ] = ()
-    spam: Annotated[tuple[Path, ...], Meta(description="Maildirs or mboxes of spam, likewise.")] = ()
-    imap: Annotated[tuple[ImapAccount, ...], Meta(description="Accounts whose folders are read.")] = ()
-    guess_after_days: Annotated[
-        Days | None, Meta(description="Held or tagged mail that nobody corrects is then spam. Off if null.")
-    ] = 14
-    keep_days: Annotated[Days, Meta(description="Older lessons are aged out.")] = 730
-    keep_at_least: Annotated[
-        int, Meta(ge=1, description="The newest lessons of each class that stay, whatever their age.")
-    ] = 2000
+    """The `retrain` section, which names the folders to learn from and says when lessons expire."""
+
+    ham: tuple[Path, ...] = ()
+    """Maildirs or mboxes that match these globs are learned as ham. `{user}` and `{domain}` name the owner.
+    """
+    spam: tuple[Path, ...] = ()
+    """Maildirs or mboxes that match these globs are learned as spam. `{user}` and `{domain}` name the owner.
+    """
+    imap: tuple[ImapAccount, ...] = ()
+    """`retrain` also reads folders in these IMAP accounts."""
+    guess_after_days: Days | None = 14
+    """Held or tagged mail that nobody corrects is auto-learned as spam after this many days. Null turns
+    auto-learning off.
+    """
+    keep_days: Days = 730
+    """Lessons expire from the model after this many days."""
+    keep_at_least: Annotated[int, Meta(ge=1)] = 2000
+    """This many of the newest ham lessons, and as many spam lessons, never expire."""
 
     def __post_init__(self) -> None:
         for pattern in self.ham + self.spam:
@@ -55,24 +65,24 @@ class Retrain(Section, frozen=True):
 
 
 class Reports(Listener, frozen=True):
-    socket_mode: Annotated[
-        int | str, Meta(description="In octal. It is open to all, as `agents` decides who may report.")
-    ] = "0666"
-    agents: Annotated[
-        tuple[str, ...], Meta(description="Unix accounts that may say who reported, on a unix socket.")
-    ] = ("postfix", "vmail")
-    agent_networks: Annotated[
-        tuple[Subnet, ...], Meta(description="Clients that may say who reported, on a TCP socket.")
-    ] = ()
-    system_users: Annotated[
-        bool, Meta(description="Let every other Unix account report, under its own name only.")
-    ] = False
-    per_day: Annotated[
-        int, Meta(ge=0, description="The most lessons of one kind that one person teaches in 24 hours.")
-    ] = 50
-    disputed_per_month: Annotated[
-        int, Meta(ge=0, description="Of those, the most in 30 days that the model flatly contradicts.")
-    ] = 5
+    """The `reports` section: the LMTP socket for users' reports, who may use it, and their quotas."""
+
+    socket_mode: int | str = "0666"
+    """The unix socket gets these permissions, in octal. It can be open to all, as `agents` decides who may
+    report.
+    """
+    agents: tuple[str, ...] = ("postfix", "vmail")
+    """On a unix socket, these Unix accounts may report in any user's name."""
+    agent_networks: tuple[Subnet, ...] = ()
+    """On a TCP socket, clients in these networks may report in any user's name."""
+    system_users: bool = False
+    """If true, every other Unix account may report too, but only under its own name."""
+    per_day: Annotated[int, Meta(ge=0)] = 50
+    """One person can teach at most this many lessons of each kind in 24 hours."""
+    disputed_per_month: Annotated[int, Meta(ge=0)] = 5
+    """In 30 days, one person can teach at most this many ham, and as many spam, that the model strongly
+    contradicts.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()

@@ -1,20 +1,26 @@
-"""Settings of the sockets that the daemon listens on."""
+"""These settings describe the sockets that the daemon listens on."""
 
+import re
+from pathlib import Path
 from typing import Annotated
 
 from msgspec import Meta
 
 from spamicity.settings.values import Section, SocketAddress
 
+_URL = r"(?i:https?)://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?(?P<path>(?:/[\w~-][\w.~-]*)*)/?"
+
 
 class Listener(Section, frozen=True):
-    listen: Annotated[
-        SocketAddress | None, Meta(description="`inet:HOST:PORT` or `unix:PATH`. Off if null.")
-    ] = None
-    socket_group: Annotated[str | None, Meta(description="The group of a unix socket.")] = None
-    socket_mode: Annotated[int | str, Meta(description="The permissions of a unix socket, in octal.")] = (
-        "0660"
-    )
+    """The settings that every listening socket has."""
+
+    listen: SocketAddress | None = None
+    """The daemon listens at this address, written `inet:HOST:PORT` or `unix:PATH`. Null turns the socket off.
+    """
+    socket_group: str | None = None
+    """A unix socket is given to this group."""
+    socket_mode: int | str = "0660"
+    """A unix socket gets these permissions, in octal."""
 
     def __post_init__(self) -> None:
         if not 0 <= self.mode <= 0o777:
@@ -31,13 +37,35 @@ class Listener(Section, frozen=True):
 
 
 class Milter(Listener, frozen=True):
-    listen: Annotated[
-        SocketAddress | None,
-        Meta(description="`inet:HOST:PORT`, `inet:PORT@HOST` or `unix:PATH`. Off if null."),
-    ] = SocketAddress("inet:127.0.0.1:7830")
+    """The `milter` section, for the socket that the MTA calls."""
+
+    listen: SocketAddress | None = SocketAddress("inet:127.0.0.1:7830")
+    """The milter listens at `inet:HOST:PORT`, `inet:PORT@HOST` or `unix:PATH`. Null turns it off."""
 
 
 class Spamd(Listener, frozen=True):
-    tell: Annotated[bool, Meta(description="Let any client of this socket teach the model with TELL.")] = (
-        False
-    )
+    """The `spamd` section, for the socket that speaks SpamAssassin's protocol."""
+
+    tell: bool = False
+    """If true, any client of this socket may train the model with TELL (`spamc -L`)."""
+
+
+class Web(Listener, frozen=True):
+    """The `web` section, for the page on which held mail is reviewed."""
+
+    url: str | None = None
+    """Digests link to the page at this public address. If null, the address of `listen` is used."""
+    password_file: Path | None = None
+    """This file holds the postmaster's password. If null, nobody can sign in as the postmaster."""
+    link_days: Annotated[float, Meta(gt=0, le=365)] = 7
+    """The link in a digest works for this many days."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.url is not None and not re.fullmatch(_URL, self.url, re.ASCII):
+            raise ValueError("url must be like https://mail.example.com or https://example.com/quarantine")
+
+    @property
+    def root(self) -> str:
+        """The path under which the page is served, without a final slash."""
+        return url["path"] if self.url and (url := re.fullmatch(_URL, self.url)) else ""

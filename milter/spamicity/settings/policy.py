@@ -1,8 +1,6 @@
-"""Settings that differ by recipient or domain."""
+"""Policies are the settings that differ by recipient or domain."""
 
-from typing import Annotated
-
-from msgspec import UNSET, Meta, Struct, UnsetType, field
+from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import asdict
 
 from spamicity.classifier.costs import Cost, Costs
@@ -11,7 +9,7 @@ from spamicity.settings.values import Section, Subnet
 
 
 def normal_pattern(pattern: str) -> str:
-    """Return an address or a domain in its one spelling. Raise ValueError for anything else."""
+    """Return an address or a domain in its normalized spelling. Raise ValueError for anything else."""
     text = pattern.strip().removeprefix("@")
     normal = None if "*" in text else parse_address(text) if "@" in text else normal_domain(text)
     if not normal:
@@ -22,10 +20,14 @@ def normal_pattern(pattern: str) -> str:
 class CostChanges(Struct, frozen=True, forbid_unknown_fields=True):
     """The actions for which a policy has costs of its own."""
 
-    pass_: Annotated[Cost | UnsetType, Meta(description="Deliver.")] = field(name="pass", default=UNSET)
-    tag: Annotated[Cost | UnsetType | None, Meta(description="Deliver with `X-Spam-Flag: YES`.")] = UNSET
-    quarantine: Annotated[Cost | UnsetType | None, Meta(description="Hold for review.")] = UNSET
-    reject: Annotated[Cost | UnsetType | None, Meta(description="Refuse with 550.")] = UNSET
+    pass_: Cost | UnsetType = field(name="pass", default=UNSET)
+    """Passing delivers the message without a spam flag."""
+    tag: Cost | UnsetType | None = UNSET
+    """Tagging adds `X-Spam-Flag: YES`."""
+    quarantine: Cost | UnsetType | None = UNSET
+    """The quarantine holds mail for review."""
+    reject: Cost | UnsetType | None = UNSET
+    """Rejecting refuses the message with a 550 reply."""
 
     def apply_to(self, costs: Costs) -> Costs:
         return Costs(
@@ -34,22 +36,29 @@ class CostChanges(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Allowed(Section, frozen=True):
-    sender: Annotated[str, Meta(description="An address or a domain.")]
-    networks: Annotated[tuple[Subnet, ...], Meta(description="Clients that may send in its name.")] = ()
+    """An allowlist entry that also names the networks from which the sender's mail comes."""
+
+    sender: str
+    """The entry matches this From address or domain."""
+    networks: tuple[Subnet, ...] = ()
+    """Mail from clients in these networks needs no other proof of the sender."""
 
 
 class Policy(Section, frozen=True):
-    costs: Annotated[
-        CostChanges | None, Meta(description="The costs that differ from those of the domain and the site.")
-    ] = None
-    opt_out: Annotated[bool | None, Meta(description="Never tag or hold this recipient's mail.")] = None
-    allow: Annotated[
-        tuple[str | Allowed, ...],
-        Meta(
-            description="From addresses or domains that pass, if `verifier` or `networks` vouches for them."
-        ),
-    ] = ()
-    block: Annotated[tuple[str, ...], Meta(description="Senders or domains whose mail is always held.")] = ()
+    """The costs, allowlist and blocklist of one recipient, of one domain, or of everyone."""
+
+    costs: CostChanges | None = None
+    """These costs replace those of the domain and the site. The keys are those of `costs`."""
+    opt_out: bool | None = None
+    """If true, the recipient's mail is never tagged or held."""
+    allow: tuple[str | Allowed, ...] = ()
+    """This is the allowlist. Mail from these From addresses or domains passes, if `verifier` or the entry's
+    `networks` proves the sender.
+    """
+    block: tuple[str, ...] = ()
+    """This is the blocklist. Mail from these addresses or domains is held, or tagged if the quarantine is
+    off.
+    """
 
     def __post_init__(self) -> None:
         for entry in self.allow + self.block:
@@ -57,6 +66,7 @@ class Policy(Section, frozen=True):
 
 
 def by_normal_name(policies: dict[str, Policy]) -> dict[str, Policy]:
+    """Return the policies under their normalized names. Raise ValueError if two names are the same."""
     named: dict[str, Policy] = {}
     for name, policy in policies.items():
         if (normal := normal_pattern(name)) in named:

@@ -1,4 +1,7 @@
-"""Every setting, with its type, its default and its line in the reference."""
+"""This module defines the settings file as a whole, with its smaller sections.
+
+The docstring below each setting is its description in docs/settings.md, which `make docs` writes.
+"""
 
 import re
 from pathlib import Path
@@ -11,94 +14,125 @@ from spamicity.classifier.model_settings import ModelSettings
 from spamicity.classifier.thresholds import Stages
 from spamicity.mail.canonical import Site
 from spamicity.settings.feedback import Reports, Retrain
-from spamicity.settings.listeners import Listener, Milter, Spamd
-from spamicity.settings.mta import MtaSettings
+from spamicity.settings.listeners import Listener, Milter, Spamd, Web
+from spamicity.settings.mta import MtaSettings, Verifier
 from spamicity.settings.policy import Policy, by_normal_name, costs_of
 from spamicity.settings.values import Days, Section, SocketAddress, Subnet, networks
-from spamicity.settings.verifier import Verifier
-from spamicity.settings.web import DigestSettings, Web
+
+_DOMAIN = r"[\w-]+(?:\.[\w-]+)*"
 
 
 class QuarantineSettings(Section, frozen=True):
-    method: Annotated[
-        Literal["maildir", "hold"],
-        Meta(description="Keep mail in `state_dir/quarantine`, or in the MTA's hold queue."),
-    ] = "maildir"
-    keep_days: Annotated[
-        Days, Meta(description="`purge` takes mail this long after its review or digest.")
-    ] = 30
+    """The `quarantine` section, which says where mail is held and for how long."""
+
+    method: Literal["maildir", "hold"] = "maildir"
+    """`maildir` holds mail in `state_dir/quarantine`, and `hold` leaves it in the MTA's hold queue."""
+    keep_days: Days = 30
+    """`quarantine purge` deletes a message this many days after it was reviewed or listed in a digest."""
 
 
 class Release(Section, frozen=True):
-    smtp: Annotated[SocketAddress, Meta(description="An MTA listener without milters.")] = SocketAddress(
-        "127.0.0.1:7831"
-    )
+    """The `release` section, which says how mail is handed back to the MTA."""
+
+    smtp: SocketAddress = SocketAddress("127.0.0.1:7831")
+    """Released mail and digests are sent to this SMTP listener of the MTA, which must have no milters."""
 
     def __post_init__(self) -> None:
         if self.smtp.path:
             raise ValueError("smtp must be a TCP address, such as 127.0.0.1:7831")
 
 
+class DigestSettings(Section, frozen=True):
+    """The `digest` section, for the mail that lists a person's held messages."""
+
+    sender: str | None = None
+    """Digests come from this address, and name it as the one to ask. If null, it is postmaster at the
+    recipient's domain.
+    """
+    domains: tuple[str, ...] = ()
+    """Only recipients in these domains get a digest. If the list is empty, the MTA decides."""
+    most_listed: Annotated[int, Meta(ge=1, le=5000)] = 500
+    """One digest lists at most this many messages, and the rest wait for the next."""
+
+    def __post_init__(self) -> None:
+        if self.sender is not None and not re.fullmatch(rf"[\w.+-]+@{_DOMAIN}", self.sender, re.ASCII):
+            raise ValueError("sender must be a bare address, such as postmaster@example.com")
+        for domain in self.domains:
+            if not re.fullmatch(f"@?{_DOMAIN}", domain):
+                raise ValueError(f"{domain!r} is no domain; write example.com")
+
+
 class HistorySettings(Section, frozen=True):
-    keep_days: Annotated[Days, Meta(description="How long `why` can explain a verdict. 0 records none.")] = 14
+    """The `history` section, for the record of past verdicts."""
+
+    keep_days: Days = 14
+    """`why` can explain a verdict for this many days. With 0, no verdict is recorded."""
 
 
 class Log(Section, frozen=True):
-    format: Annotated[Literal["text", "json"], Meta(description="Of the lines on standard error.")] = "text"
+    """The `log` section, for the daemon's log."""
+
+    format: Literal["text", "json"] = "text"
+    """The daemon writes its log to standard error in this format."""
 
 
 class Settings(Section, frozen=True):
-    state_dir: Annotated[Path, Meta(description="Holds the ledger, the model and the quarantine.")] = Path(
-        "/var/lib/spamicity"
-    )
-    database: Annotated[str | None, Meta(description="A `postgresql://` URL that several hosts share.")] = (
-        None
-    )
-    workers: Annotated[int, Meta(ge=1, le=64, description="Scanning processes. They share one model.")] = 1
-    shadow: Annotated[bool, Meta(description="Only add `X-Spamicity-Status`; change and hold nothing.")] = (
-        False
-    )
-    subject_tag: Annotated[str | None, Meta(description="Put before a tagged subject. It breaks DKIM.")] = (
-        None
-    )
-    trusted_networks: Annotated[
-        tuple[Subnet, ...], Meta(description="Clients whose mail is not scanned.")
-    ] = ()
-    relays: Annotated[
-        tuple[Subnet, ...], Meta(description="Your other MX hosts. Their mail is judged by its real client.")
-    ] = ()
-    verifier: Annotated[
-        str | Verifier | None,
-        Meta(description="Who writes Authentication-Results. `verifier: NAME` means DKIM alone."),
-    ] = None
-    costs: Annotated[Costs, Meta(description="What each action costs. `null` turns one off.")] = Costs()
-    policies: Annotated[
-        dict[str, Policy], Meta(description="By recipient address, domain, or `default`.")
-    ] = {}  # noqa: RUF012
-    model: Annotated[
-        ModelSettings, Meta(description="`rebuild`, or the daemon's start or reload, applies a change here.")
-    ] = ModelSettings()
-    stages: Annotated[Stages, Meta(description="When a young model earns its actions.")] = Stages()
-    milter: Annotated[Milter, Meta(description="The socket for Postfix or Sendmail.")] = Milter()
-    mta: Annotated[
-        MtaSettings, Meta(description="The MTA whose configuration the daemon, `init` and `doctor` read.")
-    ] = MtaSettings()
-    spamd: Annotated[Spamd, Meta(description="The socket for spamc, Exim or Haraka.")] = Spamd()
-    quarantine: Annotated[QuarantineSettings, Meta(description="Where and how long mail is held.")] = (
-        QuarantineSettings()
-    )
-    release: Annotated[Release, Meta(description="The route of released mail and digests.")] = Release()
-    history: Annotated[HistorySettings, Meta(description="The record of past verdicts.")] = HistorySettings()
-    retrain: Annotated[Retrain, Meta(description="What `retrain` learns from, and forgets.")] = Retrain()
-    reports: Annotated[Reports, Meta(description="The LMTP socket for the report addresses.")] = Reports()
-    digest: Annotated[DigestSettings, Meta(description="The mail that lists a person's held messages.")] = (
-        DigestSettings()
-    )
-    web: Annotated[Web, Meta(description="The page for recipients and the postmaster.")] = Web()
-    metrics: Annotated[Listener, Meta(description="The HTTP socket for `/metrics` and `/health`.")] = (
-        Listener()
-    )
-    log: Annotated[Log, Meta(description="The daemon's log.")] = Log()
+    """The whole settings file."""
+
+    state_dir: Path = Path("/var/lib/spamicity")
+    """The ledger, the model and the quarantine are kept in this folder."""
+    database: str | None = None
+    """Hosts that name the same `postgresql://` URL share their data. If null, SQLite is used."""
+    workers: Annotated[int, Meta(ge=1, le=64)] = 1
+    """The daemon runs this many scan workers, which share one model."""
+    shadow: bool = False
+    """If true, the daemon only adds `X-Spamicity-Status`, and tags, holds and rejects nothing."""
+    subject_tag: str | None = None
+    """This text is put before the subject of tagged mail, which breaks its DKIM signature."""
+    trusted_networks: tuple[Subnet, ...] = ()
+    """Mail from clients in these networks is not scanned."""
+    relays: tuple[Subnet, ...] = ()
+    """These are your other MX hosts. Mail from them is judged by the client that gave it to them."""
+    verifier: str | Verifier | None = None
+    """This section describes the milter that writes your Authentication-Results headers. `verifier: NAME` is
+    short for one that checks only DKIM.
+    """
+    costs: Costs = Costs()
+    """Each action has a cost for ham and for spam, and the thresholds follow from them. `null` turns an
+    action off.
+    """
+    policies: dict[str, Policy] = {}  # noqa: RUF012
+    """A policy changes the filtering for some recipients. Its NAME is an address, a domain or `default`."""
+    model: ModelSettings = ModelSettings()
+    """These settings shape the model. The textbook models are `multinomial` and `bernoulli`. A change applies
+    at `rebuild`, or when the daemon starts or reloads.
+    """
+    stages: Stages = Stages()
+    """A new model must learn some mail before it may tag, and more before it may hold or reject."""
+    milter: Milter = Milter()
+    """Postfix or Sendmail connects to this socket."""
+    mta: MtaSettings = MtaSettings()
+    """The daemon, `init` and `doctor` read the configuration of this MTA."""
+    spamd: Spamd = Spamd()
+    """Clients of spamd, such as spamc, Exim and Haraka, connect to this socket."""
+    quarantine: QuarantineSettings = QuarantineSettings()
+    """These settings say where mail is held, and for how long."""
+    release: Release = Release()
+    """Released mail and digests go back to the MTA by this route."""
+    history: HistorySettings = HistorySettings()
+    """The history records past verdicts, for `why` and the web page."""
+    retrain: Retrain = Retrain()
+    """These settings say what `retrain` learns from, and when lessons expire."""
+    reports: Reports = Reports()
+    """Dovecot's hook and the report addresses deliver users' reports to this LMTP socket."""
+    digest: DigestSettings = DigestSettings()
+    """A digest is the mail that lists a person's held messages."""
+    web: Web = Web()
+    """Recipients and the postmaster review held mail on this web page."""
+    metrics: Listener = Listener()
+    """This socket serves `/metrics` and `/health` over HTTP."""
+    log: Log = Log()
+    """The daemon logs each message that it handles."""
 
     def __post_init__(self) -> None:
         if self.database is not None and not self.database.startswith(("postgresql://", "postgres://")):

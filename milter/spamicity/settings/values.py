@@ -1,4 +1,4 @@
-"""Kinds of value that several settings share."""
+"""These are the types of value that several settings share."""
 
 import re
 from ipaddress import ip_network
@@ -17,7 +17,7 @@ _SOCKET_PATH = re.compile(r"(?:unix:|local:|(?=/))(.+)", re.IGNORECASE)
 
 
 class Section(Struct, frozen=True, forbid_unknown_fields=True):
-    pass
+    """The base class of the sections of the settings file, in which an unknown key is an error."""
 
 
 class SocketAddress:
@@ -49,6 +49,8 @@ class SocketAddress:
 
 
 class Subnet:
+    """An IP network, written in CIDR form or as a single address."""
+
     def __init__(self, text: str) -> None:
         try:
             self.network: Network = ip_network(text.replace("[", "").replace("]", ""), strict=False)

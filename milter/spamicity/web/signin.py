@@ -11,7 +11,7 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 
 from spamicity.quarantine.links import signer
 from spamicity.quarantine.quarantine import Quarantine
-from spamicity.settings.web import Web
+from spamicity.settings.listeners import Web
 from spamicity.util import log
 from spamicity.util.errors import describe
 from spamicity.web.request import PageRequest, Refusal, View

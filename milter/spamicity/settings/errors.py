@@ -1,4 +1,4 @@
-"""Turns a validation error into the key at fault and the likely fix."""
+"""This module rewrites msgspec's validation errors to name the key at fault and the likely fix."""
 
 import re
 from collections.abc import Iterator
@@ -21,9 +21,9 @@ _PLAIN_WORDS = {
 }
 
 
-def advice(error: str, document: Any) -> str:
-    problem, _, place = error.partition(" - at `$")
-    path = place.strip(".`")
+def explain_error(error: str, document: Any) -> str:
+    problem, _, location = error.partition(" - at `$")
+    path = location.strip(".`")
     fields = dict(_fields(inspect.type_info(Settings), ""))
     general_path = re.sub(r"\[\d+\]", "", path)
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
@@ -71,7 +71,7 @@ def _fields(kind: inspect.Type, path: str) -> Iterator[tuple[str, inspect.Type]]
 
 
 def _with_policy_name(path: str, document: Any) -> str:
-    """msgspec writes `[...]` for a mapping's key, so look for the policy that fails alone."""
+    """Put the failing policy's name into the path, where msgspec writes only `[...]`."""
     if not path.startswith("policies[...]"):
         return path
     for name, policy in document["policies"].items():
