@@ -318,7 +318,7 @@ def held_one(stored, sink):
         ("before", "spamicity.quarantine.quarantine:Quarantine.move_to_subfolder", 1),
         ("after", "spamicity.quarantine.quarantine:Quarantine.move_to_subfolder", 1),
         ("after", "spamicity.store.ledger:Ledger.append", 1),
-        ("before", "spamicity.feedback.review:mark_taught", 1),
+        ("before", "spamicity.store.held:HeldIndex.mark_taught", 1),
     ],
 )
 def test_a_killed_release_can_be_run_again(held_one, sink, when, function, copies):

@@ -25,7 +25,7 @@ from spamicity.feedback.forwarded import attached_messages
 from spamicity.feedback.reports import learn_reports, list_spooled_reports, spool_report
 from spamicity.feedback.review import review, try_learn_reviews
 from spamicity.quarantine.quarantine import Quarantine
-from spamicity.store.held import State
+from spamicity.store.held import CopyState
 from spamicity.util.errors import SpamicityError
 
 READER = "reader@example.com"
@@ -74,7 +74,7 @@ def test_reports_and_own_reviews_share_a_cap_but_the_postmaster_has_none(stored)
         learn_reports(site.settings)
     with Quarantine(site.settings) as quarantine:
         for held in site.held()[:3]:
-            review(quarantine, held["id"], [READER], State.CONFIRMED, READER)
+            review(quarantine, held["id"], [READER], CopyState.CONFIRMED, READER)
         try_learn_reviews(quarantine)
     assert (len(entries(site)), len(site.held())) == (3, 4)
     site.run("quarantine", "confirm", "--all")
@@ -104,7 +104,7 @@ def test_reports_and_reviews_wait_for_the_database(site):
             [held] = site.held()
             os.killpg(daemon.pid, signal.SIGSTOP)
             with Quarantine(site.settings) as quarantine:
-                review(quarantine, held["id"], [], State.CONFIRMED, "postmaster")
+                review(quarantine, held["id"], [], CopyState.CONFIRMED, "postmaster")
             server.kill()
             os.killpg(daemon.pid, signal.SIGCONT)
             site.run("report", "ham", "--by", READER, input=unseen("ham"))

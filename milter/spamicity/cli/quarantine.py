@@ -18,7 +18,7 @@ from spamicity.cli.options import local_time, login_name, parse_time, print_json
 from spamicity.mail.address import address_key, normal_domain
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.settings.load import load_settings
-from spamicity.store.held import Filter, State
+from spamicity.store.held import CopyState, Filter
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 from spamicity.util.text import printable
@@ -32,7 +32,9 @@ def configure(parser: ArgumentParser) -> None:
     listing = actions.add_parser("list", help="list held mail, newest first")
     listing.set_defaults(act=_list)
     _add_filters(listing)
-    listing.add_argument("--state", choices=[*map(str, State), "any"], default="held", help="default: held")
+    listing.add_argument(
+        "--state", choices=[*map(str, CopyState), "any"], default="held", help="default: held"
+    )
     listing.add_argument(
         "--limit", type=int, metavar="N", help=f"default: {_SHOWN_BY_DEFAULT}, or all with --json"
     )
@@ -44,8 +46,8 @@ def configure(parser: ArgumentParser) -> None:
     show.add_argument("--raw", action="store_true", help="write its exact bytes")
 
     for name, state, help in (
-        ("release", State.RELEASED, "deliver it, and learn it as ham"),
-        ("confirm", State.CONFIRMED, "learn it as spam"),
+        ("release", CopyState.RELEASED, "deliver it, and learn it as ham"),
+        ("confirm", CopyState.CONFIRMED, "learn it as spam"),
     ):
         reviewing = actions.add_parser(name, help=help)
         reviewing.set_defaults(act=_review, new_state=state)
@@ -81,12 +83,12 @@ def _add_filters(parser: ArgumentParser) -> None:
     parser.add_argument("--until", type=parse_time, metavar="WHEN")
 
 
-def _filter(args: Namespace, state: State | None) -> Filter:
+def _filter(args: Namespace, state: CopyState | None) -> Filter:
     return Filter(state, args.to, args.sender, args.search, args.since, args.until)
 
 
 def _list(quarantine: Quarantine, args: Namespace) -> None:
-    state = None if args.state == "any" else State(args.state)
+    state = None if args.state == "any" else CopyState(args.state)
     wanted = _filter(args, state)
     limit = max(0, args.limit) if args.limit is not None else None if args.json else _SHOWN_BY_DEFAULT
     messages = quarantine.index.find(wanted, limit)
@@ -135,7 +137,7 @@ def _review(quarantine: Quarantine, args: Namespace) -> int:
 
     if bool(args.ids) == args.all:
         raise SpamicityError("give either ids or --all")
-    ids = args.ids or [message.id for message in quarantine.index.find(_filter(args, State.HELD))]
+    ids = args.ids or [message.id for message in quarantine.index.find(_filter(args, CopyState.HELD))]
     failed = False
     for id in ids:
         try:

@@ -13,7 +13,7 @@ from spamicity.filtering.scan import Scan
 from spamicity.mail.headers import MAX_VALUE_LENGTH, decoded
 from spamicity.protocols.transaction import Mail, Recipient
 from spamicity.settings.schema import Settings
-from spamicity.store.history import CLUES_KEPT, History, Record, new_id
+from spamicity.store.history import MAX_CLUES_KEPT, History, Record, new_id
 from spamicity.util import log
 from spamicity.util.errors import describe
 from spamicity.util.text import printable, readable
@@ -99,7 +99,7 @@ class VerdictRecorder:
         # Mail that we were told to leave alone has no scan, and keeps its subject to itself.
         subject = mail.subject[:MAX_VALUE_LENGTH] if scan and mail.subject else b""
         try:
-            clues = scan.clues(CLUES_KEPT) if scan else []
+            clues = scan.clues(MAX_CLUES_KEPT) if scan else []
             draft = (
                 new_id(),
                 queue_id,

@@ -124,10 +124,10 @@ class _AllowedSenders:
 
     def refresh(self) -> None:
         with self._index as index:
-            version = index.run("SELECT COUNT(*), MAX(allowed_at) FROM allowed_senders")
+            version = index.allowlists_version()
             if version == self._version:
                 return
             allowed: dict[str, set[str]] = {}
-            for recipient, sender in index.run("SELECT recipient, sender FROM allowed_senders"):
+            for recipient, sender in index.allowlists():
                 allowed.setdefault(address_key(recipient), set()).add(address_key(sender))
             self._policies.allowed, self._version = allowed, version

@@ -8,7 +8,7 @@ from pathlib import Path
 from spamicity.daemon.tasks import LOCK_TIMEOUT
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Database, NewerFormat, Unavailable, check_url, file_of
+from spamicity.store.database import Database, NewerFormat, Unavailable, check_url, sqlite_path
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import AREAS, HELD, HISTORY, LEDGER
 from spamicity.store.snapshot import Snapshot, read_snapshot
@@ -67,8 +67,8 @@ class StateWatch(ExitStack):
     def __init__(self, settings: Settings) -> None:
         super().__init__()
         self._folder = settings.state_dir
-        self._essential = self._folder if settings.database else file_of(settings, LEDGER)
-        databases = [] if settings.database else [file_of(settings, area) for area in AREAS]
+        self._essential = self._folder if settings.database else sqlite_path(settings, LEDGER)
+        databases = [] if settings.database else [sqlite_path(settings, area) for area in AREAS]
         self.originals: dict[Path, os.stat_result] = {}
         for path in self._folder, *databases:
             with suppress(FileNotFoundError):

@@ -50,11 +50,7 @@ class AutoLearner:
         """Newest first. Those that find no room now may find it later."""
         if not self.room:
             return
-        query = """SELECT DISTINCT id, held_at FROM held_copies
-            WHERE taught = 0 AND state = 'held' AND held_at <= ? AND NOT EXISTS (
-                SELECT 1 FROM held_copies other WHERE other.id = held_copies.id AND other.state != 'held'
-            ) ORDER BY held_at DESC LIMIT ?"""
-        for id, _ in quarantine.index.run(query, [self.ripe_before, self.room]):
+        for id in quarantine.index.auto_learn_candidates(self.ripe_before, self.room):
             self.considered.append(id)
             try:
                 with quarantine.open(id) as (_, file):
@@ -66,6 +62,4 @@ class AutoLearner:
                 yield LabelledMessage(content, True, Trust.AUTO_LEARNED, "quarantine", AUTO_LEARN_REPORTER)
 
     def mark_considered(self, quarantine: Quarantine) -> None:
-        """A later review clears the mark."""
-        query = "UPDATE held_copies SET taught = 1 WHERE state = 'held' AND id IN ({})"
-        quarantine.index.run_for(query, self.considered)
+        quarantine.index.mark_auto_learned(self.considered)

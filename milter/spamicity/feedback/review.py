@@ -10,10 +10,10 @@ from spamicity.feedback.quota import ReporterQuota
 from spamicity.mail.address import address_key
 from spamicity.mail.canonical import canonical
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
-from spamicity.quarantine.reconcile import FILER, reconcile
+from spamicity.quarantine.reconcile import FOLDER_REVIEWER, reconcile
 from spamicity.quarantine.release import release
 from spamicity.store.database import Row, StoreError
-from spamicity.store.held import State
+from spamicity.store.held import CopyState
 from spamicity.training.trainer import LabelledMessage, Outcome, Trainer, open_trainer
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
@@ -36,7 +36,7 @@ class Review(NamedTuple):
 
 
 def review(
-    quarantine: Quarantine, id: str, recipients: Sequence[str], state: State, reviewer: str
+    quarantine: Quarantine, id: str, recipients: Sequence[str], state: CopyState, reviewer: str
 ) -> list[Review]:
     """Release or confirm the copies of `recipients`; with none given, those that are still held.
 
@@ -47,18 +47,18 @@ def review(
     recipients = [names.get(address_key(recipient.strip()), recipient) for recipient in recipients]
     if strangers := [recipient for recipient in recipients if recipient not in message.copies]:
         raise NotHeld(f"{message.id} was not sent to {strangers[0]}, but to {', '.join(message.copies)}")
-    recipients = recipients or message.recipients(State.HELD) or message.recipients(None)
-    act = _release if state is State.RELEASED else _confirm
+    recipients = recipients or message.recipients(CopyState.HELD) or message.recipients(None)
+    act = _release if state is CopyState.RELEASED else _confirm
     return [act(quarantine, message.id, recipient, reviewer) for recipient in recipients]
 
 
 def review_filed(quarantine: Quarantine) -> list[Review]:
     """Act on what the postmaster moved into the ham and spam subfolders."""
     return [
-        _release(quarantine, id, recipient, FILER)
+        _release(quarantine, id, recipient, FOLDER_REVIEWER)
         for id in reconcile(quarantine)
         for recipient, state in quarantine.message(id).copies.items()
-        if state is not State.RELEASED
+        if state is not CopyState.RELEASED
     ]
 
 
@@ -72,21 +72,13 @@ def try_learn_reviews(quarantine: Quarantine) -> Counter[Outcome]:
 
 
 def learn_reviews(quarantine: Quarantine, lock_timeout: float) -> Counter[Outcome]:
-    if not untaught_reviews(quarantine):
+    if not quarantine.index.untaught_reviews():
         return Counter()
     with open_trainer(quarantine.settings, lock_timeout) as trainer:
-        reviews = untaught_reviews(quarantine)  # Another host may have taught them while we waited.
+        reviews = quarantine.index.untaught_reviews()  # Another host may have taught them while we waited.
         outcomes = teach_from(quarantine, trainer, reviews)
-    mark_taught(quarantine, reviews)
+    quarantine.index.mark_taught(reviews)
     return outcomes
-
-
-def untaught_reviews(quarantine: Quarantine) -> list[Row]:
-    """Releases come last, so that one outweighs any confirmation of the same message."""
-    return quarantine.index.run(
-        """SELECT id, recipient, state, reviewer FROM held_copies
-        WHERE taught = 0 AND state IN ('confirmed', 'released') ORDER BY state, reviewed_at"""
-    )
 
 
 def teach_from(quarantine: Quarantine, trainer: Trainer, reviews: Sequence[Row]) -> Counter[Outcome]:
@@ -96,19 +88,13 @@ def teach_from(quarantine: Quarantine, trainer: Trainer, reviews: Sequence[Row])
     return outcomes
 
 
-def mark_taught(quarantine: Quarantine, reviews: Sequence[Row]) -> None:
-    with quarantine.index.writing():
-        query = "UPDATE held_copies SET taught = 1 WHERE id = ? AND recipient = ? AND state = ?"
-        quarantine.index.run_many(query, [row[:3] for row in reviews])
-
-
 def _teachings(
     quarantine: Quarantine, reviews: Sequence[Row], quota: ReporterQuota
 ) -> Iterator[LabelledMessage]:
     for id, recipient, state, reviewer in reviews:
         try:
-            is_spam = state == State.CONFIRMED
-            if is_spam and quarantine.message(id).recipients(State.RELEASED):
+            is_spam = state == CopyState.CONFIRMED
+            if is_spam and quarantine.message(id).recipients(CopyState.RELEASED):
                 continue  # Somebody wanted it, and losing ham is the worse mistake.
             with quarantine.open(id) as (_, file):
                 content = canonical(file, quarantine.settings.site)
@@ -130,8 +116,8 @@ def _release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> 
 
 def _confirm(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> Review:
     with quarantine.index.writing():
-        if quarantine.message(id).copies[recipient] is State.RELEASED:
+        if quarantine.message(id).copies[recipient] is CopyState.RELEASED:
             return Review(id, recipient, Result.ALREADY_RELEASED)
-        quarantine.index.review(id, recipient, State.CONFIRMED, reviewer)
+        quarantine.index.review(id, recipient, CopyState.CONFIRMED, reviewer)
     quarantine.move_to_subfolder(id)
     return Review(id, recipient, Result.CONFIRMED)

@@ -13,7 +13,7 @@ from spamicity.quarantine.envelope import ID, Envelope, read_envelope
 from spamicity.quarantine.maildir import Maildir, Subfolder
 from spamicity.settings.schema import Settings
 from spamicity.store.database import LOCK_TIMEOUT
-from spamicity.store.held import HeldIndex, Message, State
+from spamicity.store.held import CopyState, HeldIndex, HeldMessage
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
 from spamicity.util.text import printable, readable
@@ -46,7 +46,7 @@ class Quarantine:
     def close(self) -> None:
         self.index.close()
 
-    def message(self, id: str) -> Message:
+    def message(self, id: str) -> HeldMessage:
         if message := self.index.get(printable(id).strip().lower()):
             return message
         raise NotHeld(f"no held message has the id {id}; see `quarantine list`")
@@ -74,7 +74,7 @@ class Quarantine:
             for id in batch:
                 (self.maildir.arrivals / id).unlink(missing_ok=True)
 
-    def index_file(self, path: Path, state: State = State.HELD) -> str | None:
+    def index_file(self, path: Path, state: CopyState = CopyState.HELD) -> str | None:
         """Returns its id. A file that is no held message is reported and left alone."""
         try:
             with path.open("rb") as file:
@@ -111,20 +111,20 @@ class Quarantine:
         return None
 
 
-def subfolder_of(states: set[State]) -> Subfolder:
+def subfolder_of(states: set[CopyState]) -> Subfolder:
     return (
         Subfolder.HELD
-        if State.HELD in states
+        if CopyState.HELD in states
         else Subfolder.RELEASED
-        if State.RELEASED in states
+        if CopyState.RELEASED in states
         else Subfolder.SPAM
     )
 
 
-def _summary(envelope: Envelope, file: IO[bytes], state: State) -> Message:
+def _summary(envelope: Envelope, file: IO[bytes], state: CopyState) -> HeldMessage:
     head = Headers(file.read(MAX_HEADER_BYTES))
     author, subject = (printable(head.text(name)) for name in (b"from", b"subject"))
-    return Message(
+    return HeldMessage(
         envelope.id,
         envelope.held_at,
         readable(envelope.queue_id),

@@ -7,11 +7,11 @@ from pathlib import Path
 from spamicity.quarantine.envelope import ID
 from spamicity.quarantine.maildir import Subfolder
 from spamicity.quarantine.quarantine import NotHeld, Quarantine, subfolder_of
-from spamicity.store.held import State
+from spamicity.store.held import CopyState
 
-FILER = "quarantine folder"  # The reviewer of mail that was moved in a mail client.
+FOLDER_REVIEWER = "quarantine folder"  # The reviewer of mail that was moved in a mail client.
 
-_FIRST_STATE = {Subfolder.RELEASED: State.RELEASED}
+_FIRST_STATE = {Subfolder.RELEASED: CopyState.RELEASED}
 _DRAFT_LIFETIME = 36 * 3600  # As maildir(5) says.
 _FILES_A_TURN = 500  # Every host's releases wait while we have the turn.
 
@@ -69,7 +69,7 @@ def _indexed(
         ids = [
             name
             if name in known
-            else quarantine.index_file(Path(path), _FIRST_STATE.get(subfolder, State.HELD))
+            else quarantine.index_file(Path(path), _FIRST_STATE.get(subfolder, CopyState.HELD))
             for subfolder, name, path in files
         ]
     return [(id, subfolder, path) for id, (subfolder, _, path) in zip(ids, files, strict=True) if id]
@@ -79,25 +79,25 @@ def _purged(quarantine: Quarantine, ids: list[str]) -> set[str]:
     return {id for (id,) in quarantine.index.run_for("SELECT id FROM held_purged WHERE id IN ({})", ids)}
 
 
-def _states(quarantine: Quarantine, ids: list[str]) -> dict[str, set[State]]:
-    states: dict[str, set[State]] = {}
+def _states(quarantine: Quarantine, ids: list[str]) -> dict[str, set[CopyState]]:
+    states: dict[str, set[CopyState]] = {}
     for id, state in quarantine.index.run_for("SELECT id, state FROM held_copies WHERE id IN ({})", ids):
-        states.setdefault(id, set()).add(State(state))
+        states.setdefault(id, set()).add(CopyState(state))
     return states
 
 
 def _file_away(
-    quarantine: Quarantine, id: str, states: set[State], places: list[tuple[Subfolder, str]]
+    quarantine: Quarantine, id: str, states: set[CopyState], places: list[tuple[Subfolder, str]]
 ) -> bool:
     """Put the file where its state says. True if it waits in the ham subfolder to be released."""
     if len(places) == 1 and places[0][0] is subfolder_of(states) and id in places[0][1]:
         return False
     subfolders = {subfolder for subfolder, _ in places}
-    wanted = Subfolder.HAM in subfolders and states != {State.RELEASED}
+    wanted = Subfolder.HAM in subfolders and states != {CopyState.RELEASED}
     if Subfolder.SPAM in subfolders and not wanted:
         with quarantine.index.writing():
-            for recipient in quarantine.message(id).recipients(State.HELD):
-                quarantine.index.review(id, recipient, State.CONFIRMED, FILER)
+            for recipient in quarantine.message(id).recipients(CopyState.HELD):
+                quarantine.index.review(id, recipient, CopyState.CONFIRMED, FOLDER_REVIEWER)
     subfolder = Subfolder.HAM if wanted else subfolder_of(set(quarantine.message(id).copies.values()))
     quarantine.maildir.move([Path(path) for _, path in places], id, subfolder)
     return wanted

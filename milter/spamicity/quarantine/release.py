@@ -10,7 +10,7 @@ from spamicity.protocols.smtp_client import Refused, submit
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.quarantine.release_signature import RELEASE_HEADER, release_signature
 from spamicity.store.database import StoreError
-from spamicity.store.held import State
+from spamicity.store.held import CopyState
 from spamicity.store.ledger import Ledger
 from spamicity.util.errors import SpamicityError, describe
 
@@ -26,14 +26,14 @@ def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> b
     with quarantine.index.claim(f"release {id} {recipient}", _WAIT_FOR_OTHER_RELEASE) as is_ours:
         if not is_ours:
             raise ReleaseFailed(f"{id} is being released to {recipient} by another process")
-        if quarantine.message(id).copies[recipient] is State.RELEASED:
+        if quarantine.message(id).copies[recipient] is CopyState.RELEASED:
             return False
         with quarantine.index.writing():
             pass  # A database that cannot record the release must show that before the mail goes out.
         _deliver(quarantine, id, recipient)
         try:
             with quarantine.index.writing():
-                quarantine.index.review(id, recipient, State.RELEASED, reviewer)
+                quarantine.index.review(id, recipient, CopyState.RELEASED, reviewer)
         except StoreError as error:
             raise ReleaseFailed(
                 f"{id} was delivered to {recipient}, but is still listed as held: {error}"

@@ -80,10 +80,14 @@ class Database:
     def close(self) -> None:
         self.engine.close()
 
+    def column(self, sql: str, parameters: Sequence[object] = ()) -> list[Any]:
+        """Return the first value of each row."""
+        return [row[0] for row in self.run(sql, parameters)]
+
     def run_for(self, sql: str, keys: Sequence[object]) -> list[Row]:
         """Run `sql`, which has `IN ({})`, over any number of keys."""
         chunks = (keys[at : at + _MAX_PARAMETERS] for at in range(0, len(keys), _MAX_PARAMETERS))
-        return [row for chunk in chunks for row in self.run(sql.format(marks(len(chunk))), chunk)]
+        return [row for chunk in chunks for row in self.run(sql.format(placeholders(len(chunk))), chunk)]
 
     def reading(self) -> AbstractContextManager[None]:
         """Every query in the block sees the same moment."""
@@ -140,19 +144,19 @@ class Database:
             )
 
 
-def marks(count: int) -> str:
+def placeholders(count: int) -> str:
     return ", ".join("?" * count)
 
 
 def exists(settings: Settings, area: Area) -> bool:
     """Commands that only read ask first, so that they create nothing."""
     try:
-        return bool(settings.database or file_of(settings, area).stat())
+        return bool(settings.database or sqlite_path(settings, area).stat())
     except FileNotFoundError:
         return False
 
 
-def file_of(settings: Settings, area: Area) -> Path:
+def sqlite_path(settings: Settings, area: Area) -> Path:
     return settings.state_dir / f"{area.name}.db"
 
 
@@ -171,7 +175,7 @@ def _engine(settings: Settings, area: Area, lock_timeout: float) -> Engine:
     if settings.database is None:
         from spamicity.store.sqlite import SQLite
 
-        return SQLite(file_of(settings, area), lock_timeout, area.is_precious)
+        return SQLite(sqlite_path(settings, area), lock_timeout, area.is_precious)
     check_url(settings.database)
     from spamicity.store.postgresql import PostgreSQL
 

@@ -10,21 +10,22 @@ from msgspec import Struct
 
 from spamicity.mail.address import MAX_LENGTH, address_key, normal_domain
 from spamicity.settings.schema import Settings
-from spamicity.store.database import LOCK_TIMEOUT, Database, Row, marks
+from spamicity.store.database import LOCK_TIMEOUT, Database, Row, placeholders
 from spamicity.store.schema import HELD
 from spamicity.util.text import printable
 
 _COLUMNS = "id, held_at, queue_id, sender, author, subject, score, size"
+_UNDIGESTED = "state = 'held' AND digested_at IS NULL"
 _PIECE = 1024 * 1024
 
 
-class State(StrEnum):
+class CopyState(StrEnum):
     HELD = "held"
     RELEASED = "released"
     CONFIRMED = "confirmed"
 
 
-class Message(Struct):
+class HeldMessage(Struct):
     """All its text is printable. Recipients are in lower case."""
 
     id: str
@@ -35,14 +36,14 @@ class Message(Struct):
     subject: str
     score: float
     size: int
-    copies: dict[str, State]
+    copies: dict[str, CopyState]
 
-    def recipients(self, state: State | None = State.HELD) -> list[str]:
+    def recipients(self, state: CopyState | None = CopyState.HELD) -> list[str]:
         return [recipient for recipient, has in self.copies.items() if state in (has, None)]
 
 
 class Filter(Struct, frozen=True):
-    state: State | None = State.HELD
+    state: CopyState | None = CopyState.HELD
     recipient: str | None = None  # An address, or "@domain".
     sender: str | None = None  # Part of the envelope's or the header's.
     search: str | None = None  # Part of the sender, subject or queue id.
@@ -55,13 +56,13 @@ class HeldIndex(Database):
     def __init__(self, settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> None:
         super().__init__(settings, HELD, lock_timeout)
 
-    def add(self, message: Message, content: IO[bytes] | None = None) -> None:
+    def add(self, message: HeldMessage, content: IO[bytes] | None = None) -> None:
         """Adding a message again changes nothing. `content` is for a database that hosts share."""
         m = message
         search_text = f"{m.sender} {m.author}\n{m.subject}\n{m.queue_id}".casefold()
         with self.writing(take_turns=False):
             self.run(
-                f"INSERT INTO held VALUES ({marks(9)}) ON CONFLICT DO NOTHING",
+                f"INSERT INTO held VALUES ({placeholders(9)}) ON CONFLICT DO NOTHING",
                 [m.id, m.held_at, m.queue_id, m.sender, m.author, m.subject, m.score, m.size, search_text],
             )
             self.run_many(
@@ -72,7 +73,7 @@ class HeldIndex(Database):
                         recipient,
                         m.held_at,
                         str(state),
-                        *((None, 0) if state is State.HELD else (time.time(), 1)),
+                        *((None, 0) if state is CopyState.HELD else (time.time(), 1)),
                     )
                     for recipient, state in m.copies.items()
                 ],
@@ -88,15 +89,15 @@ class HeldIndex(Database):
         for (piece,) in self.run("SELECT piece FROM held_contents WHERE id = ? ORDER BY piece", [id]):
             yield self.run("SELECT data FROM held_contents WHERE id = ? AND piece = ?", [id, piece])[0][0]
 
-    def get(self, id: str) -> Message | None:
+    def get(self, id: str) -> HeldMessage | None:
         return next(iter(self.get_many([id])), None)
 
-    def get_many(self, ids: Sequence[str]) -> list[Message]:
+    def get_many(self, ids: Sequence[str]) -> list[HeldMessage]:
         rows = self.run_for(f"SELECT {_COLUMNS} FROM held WHERE id IN ({{}})", ids)
         found = {message.id: message for message in self._with_copies(rows)}
         return [found[id] for id in ids if id in found]
 
-    def find(self, wanted: Filter, most: int | None = None, skip: int = 0) -> list[Message]:
+    def find(self, wanted: Filter, most: int | None = None, skip: int = 0) -> list[HeldMessage]:
         """Newest first."""
         condition, parameters = _condition(wanted)
         query = f"SELECT {_COLUMNS} FROM held WHERE {condition} ORDER BY held_at DESC LIMIT ? OFFSET ?"
@@ -106,12 +107,58 @@ class HeldIndex(Database):
         condition, parameters = _condition(wanted)
         return int(self.run(f"SELECT COUNT(*) FROM held WHERE {condition}", parameters)[0][0])
 
-    def review(self, id: str, recipient: str, state: State, reviewer: str) -> None:
+    def ids(self) -> set[str]:
+        return set(self.column("SELECT id FROM held"))
+
+    def states(self, ids: Sequence[str]) -> dict[str, set[CopyState]]:
+        """Return the states of the copies of each of these messages that is in the index."""
+        states: dict[str, set[CopyState]] = {}
+        for id, state in self.run_for("SELECT id, state FROM held_copies WHERE id IN ({})", ids):
+            states.setdefault(id, set()).add(CopyState(state))
+        return states
+
+    def review(self, id: str, recipient: str, state: CopyState, reviewer: str) -> None:
         self.run(
             """UPDATE held_copies SET state = ?, reviewer = ?, reviewed_at = ?, taught = 0
             WHERE id = ? AND recipient = ?""",
             [str(state), reviewer, time.time(), id, recipient],
         )
+
+    def untaught_reviews(self) -> list[Row]:
+        """Return the id, recipient, state and reviewer of each review that is not yet a lesson.
+
+        Releases come last, so that one outweighs any confirmation of the same message.
+        """
+        return self.run(
+            """SELECT id, recipient, state, reviewer FROM held_copies
+            WHERE taught = 0 AND state IN ('confirmed', 'released') ORDER BY state, reviewed_at"""
+        )
+
+    def mark_taught(self, reviews: Sequence[Row]) -> None:
+        """Take rows of `untaught_reviews`. A copy whose state has changed since then stays untaught."""
+        query = "UPDATE held_copies SET taught = 1 WHERE id = ? AND recipient = ? AND state = ?"
+        with self.writing():
+            self.run_many(query, [row[:3] for row in reviews])
+
+    def count_untaught(self, reviewed_before: float) -> int:
+        query = "SELECT COUNT(DISTINCT id) FROM held_copies WHERE taught = 0 AND state <> 'held'"
+        return int(self.column(f"{query} AND reviewed_at < ?", [reviewed_before])[0])
+
+    def auto_learn_candidates(self, held_before: float, limit: int) -> list[str]:
+        """Return the ids of unreviewed messages that auto-learning has not seen, newest first."""
+        query = """SELECT DISTINCT id, held_at FROM held_copies
+            WHERE taught = 0 AND state = 'held' AND held_at <= ? AND NOT EXISTS (
+                SELECT 1 FROM held_copies other WHERE other.id = held_copies.id AND other.state != 'held'
+            ) ORDER BY held_at DESC LIMIT ?"""
+        return self.column(query, [held_before, limit])
+
+    def mark_auto_learned(self, ids: Sequence[str]) -> None:
+        """Keep these messages out of `auto_learn_candidates`. A later review is still taught."""
+        self.run_for("UPDATE held_copies SET taught = 1 WHERE state = 'held' AND id IN ({})", ids)
+
+    def count_undigested(self, held_before: float) -> int:
+        query = f"SELECT COUNT(DISTINCT id) FROM held_copies WHERE {_UNDIGESTED} AND held_at < ?"
+        return int(self.column(query, [held_before])[0])
 
     def remove(self, ids: Sequence[str]) -> None:
         for table in "held", "held_copies", "held_contents":
@@ -129,7 +176,15 @@ class HeldIndex(Database):
 
     def allowed(self, recipient: str) -> list[str]:
         query = "SELECT sender FROM allowed_senders WHERE recipient = ? ORDER BY sender"
-        return [sender for (sender,) in self.run(query, [recipient.lower()])]
+        return self.column(query, [recipient.lower()])
+
+    def allowlists(self) -> list[Row]:
+        """Return every pair of a recipient and a sender whom they allow."""
+        return self.run("SELECT recipient, sender FROM allowed_senders")
+
+    def allowlists_version(self) -> object:
+        """Return a cheap value that changes whenever `allowlists` does."""
+        return self.run("SELECT COUNT(*), MAX(allowed_at) FROM allowed_senders")
 
     def secret(self, name: str) -> bytes:
         """Made on first use, and the same on every host."""
@@ -140,9 +195,9 @@ class HeldIndex(Database):
     def renew_secret(self, name: str) -> None:
         self.run("UPDATE secrets SET secret = ? WHERE name = ?", [os.urandom(32), name])
 
-    def _with_copies(self, rows: Iterable[Row]) -> list[Message]:
-        messages = {row[0]: Message(*row, copies={}) for row in rows}  # type: ignore[misc]
-        states = {str(state): state for state in State}
+    def _with_copies(self, rows: Iterable[Row]) -> list[HeldMessage]:
+        messages = {row[0]: HeldMessage(*row, copies={}) for row in rows}  # type: ignore[misc]
+        states = {str(state): state for state in CopyState}
         query = "SELECT id, recipient, state FROM held_copies WHERE id IN ({}) ORDER BY id, recipient"
         for id, recipient, state in self.run_for(query, list(messages)):
             messages[id].copies[recipient] = states[state]

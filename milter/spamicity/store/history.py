@@ -9,10 +9,10 @@ from msgspec.structs import astuple
 
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
-from spamicity.store.database import LOCK_TIMEOUT, Database, marks
+from spamicity.store.database import LOCK_TIMEOUT, Database, placeholders
 from spamicity.store.schema import HISTORY
 
-CLUES_KEPT = 10
+MAX_CLUES_KEPT = 10
 _RANDOM_BITS = 10  # They keep hosts apart within a microsecond. With more, ids would overflow this century.
 _IDS_A_SECOND = 1_000_000 << _RANDOM_BITS
 _EXPIRED_AT_ONCE = 10_000
@@ -59,9 +59,11 @@ class History(Database):
         self._keep_days = settings.history.keep_days
 
     def add(self, records: Sequence[Record]) -> None:
-        query = f"INSERT INTO verdicts VALUES ({marks(len(Record.__struct_fields__))}) ON CONFLICT DO NOTHING"
+        values = placeholders(len(Record.__struct_fields__))
         with self.writing(take_turns=False):
-            self.run_many(query, map(astuple, records))
+            self.run_many(
+                f"INSERT INTO verdicts VALUES ({values}) ON CONFLICT DO NOTHING", map(astuple, records)
+            )
 
     def find(self, condition: str, parameters: Sequence[object], most: int) -> list[Record]:
         """Newest first. `condition` is SQL of our own."""

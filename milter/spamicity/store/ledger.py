@@ -9,7 +9,7 @@ from spamicity.classifier.calibration import RECENT_LESSONS, Calibration
 from spamicity.classifier.lessons import Lesson, Trust
 from spamicity.classifier.model_settings import ModelSettings
 from spamicity.settings.schema import Settings
-from spamicity.store.database import LOCK_TIMEOUT, Database, NewerFormat, Row, StoreError, marks
+from spamicity.store.database import LOCK_TIMEOUT, Database, NewerFormat, Row, StoreError, placeholders
 from spamicity.store.schema import LEDGER
 from spamicity.tokenizer import tokens
 
@@ -102,7 +102,7 @@ class Ledger(Database):
              e.weight, e.replaced_weight, e.held_out)
             for e in entries
         )  # fmt: skip
-        self.run_many(f"INSERT INTO lessons ({_COLUMNS}) VALUES ({marks(11)})", rows)
+        self.run_many(f"INSERT INTO lessons ({_COLUMNS}) VALUES ({placeholders(11)})", rows)
 
     def save_weights(self, entries: Iterable[Entry]) -> None:
         self.run_many(

@@ -5,7 +5,7 @@ from aiohttp import web
 from spamicity.mail.address import address_key, normal_domain
 from spamicity.quarantine.preview import preview
 from spamicity.quarantine.quarantine import Quarantine
-from spamicity.store.held import Filter, Message, State
+from spamicity.store.held import CopyState, Filter, HeldMessage
 from spamicity.web.request import PageRequest
 from spamicity.web.reviewing import asked_state, chosen_state, listing, review_chosen
 from spamicity.web.verdicts import verdict_on
@@ -56,10 +56,10 @@ def _to(page_request: PageRequest) -> str:
     return f"@{normal_domain(to.lstrip('@')) or to.lstrip('@')}" if is_domain else address_key(to)
 
 
-def _copies(page_request: PageRequest, message: Message) -> list[str]:
+def _copies(page_request: PageRequest, message: HeldMessage) -> list[str]:
     """Those that the list shows are those that its buttons act on."""
     if only := page_request.text("only"):
         return [only] if only in message.copies else []
     to = _to(page_request)
-    recipients = message.recipients(chosen_state(page_request)) or message.recipients(State.RELEASED)
+    recipients = message.recipients(chosen_state(page_request)) or message.recipients(CopyState.RELEASED)
     return [each for each in recipients if not to or each == to or (to[0] == "@" and each.endswith(to))]

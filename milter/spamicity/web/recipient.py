@@ -8,7 +8,7 @@ from spamicity.mail.canonical import canonical
 from spamicity.quarantine.links import recipient_of
 from spamicity.quarantine.preview import preview
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
-from spamicity.store.held import Filter, Message, State
+from spamicity.store.held import CopyState, Filter, HeldMessage
 from spamicity.web.request import PageRequest, Refusal
 from spamicity.web.reviewing import asked_state, chosen_state, listing, review_chosen
 
@@ -56,7 +56,7 @@ def act(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
         return page_request.redirect(_home(page_request), disallowed=1)
     if action == "allow":
         _allow(quarantine, me, _own_copy(quarantine.message(page_request.text("id")), me))
-    state = State.RELEASED if action == "allow" else asked_state(page_request)
+    state = CopyState.RELEASED if action == "allow" else asked_state(page_request)
     notices = review_chosen(
         page_request, quarantine, state, lambda message: [me] if me in message.copies else [], me
     )
@@ -78,14 +78,14 @@ def _home(page_request: PageRequest) -> str:
     return f"/mail/{page_request.place['token']}"
 
 
-def _own_copy(message: Message, me: str) -> Message:
+def _own_copy(message: HeldMessage, me: str) -> HeldMessage:
     """No template of a recipient's is given the other recipients."""
     if me not in message.copies:
         raise NotHeld(message.id)
     return replace(message, copies={me: message.copies[me]})
 
 
-def _author(quarantine: Quarantine, message: Message) -> tuple[str | None, bool]:
+def _author(quarantine: Quarantine, message: HeldMessage) -> tuple[str | None, bool]:
     """The address that the policy would look up, and whether our verifier vouched for it."""
     with quarantine.open(message.id) as (envelope, file):
         origin = Origin(
@@ -96,7 +96,7 @@ def _author(quarantine: Quarantine, message: Message) -> tuple[str | None, bool]
     return origin.author, origin.is_verified
 
 
-def _allow(quarantine: Quarantine, me: str, message: Message) -> None:
+def _allow(quarantine: Quarantine, me: str, message: HeldMessage) -> None:
     author, _ = _author(quarantine, message)
     if not (author and quarantine.settings.verifier):
         raise Refusal(409, "This sender cannot be allowed", "Nothing could prove that mail is really theirs.")

@@ -8,11 +8,11 @@ from typing import NamedTuple
 from spamicity.feedback.review import Result, review
 from spamicity.quarantine.envelope import ID
 from spamicity.quarantine.quarantine import Quarantine
-from spamicity.store.held import Filter, Message, State
+from spamicity.store.held import CopyState, Filter, HeldMessage
 from spamicity.util import log
 from spamicity.web.request import PAGE_SIZE, PageRequest, Refusal
 
-_STATES = {"release": State.RELEASED, "confirm": State.CONFIRMED}
+_STATES = {"release": CopyState.RELEASED, "confirm": CopyState.CONFIRMED}
 # From the least to the most in need of telling.
 _NOTICES = {
     Result.ALREADY_RELEASED: "already",
@@ -23,7 +23,7 @@ _NOTICES = {
 
 
 class Listing(NamedTuple):
-    messages: list[Message]
+    messages: list[HeldMessage]
     total: int
     page: int
     pages: int
@@ -37,15 +37,15 @@ def listing(page_request: PageRequest, quarantine: Quarantine, wanted: Filter) -
     return Listing(messages, total, page, pages)
 
 
-def chosen_state(page_request: PageRequest) -> State:
-    return {str(state): state for state in State}.get(page_request.text("state"), State.HELD)
+def chosen_state(page_request: PageRequest) -> CopyState:
+    return {str(state): state for state in CopyState}.get(page_request.text("state"), CopyState.HELD)
 
 
 def review_chosen(
     page_request: PageRequest,
     quarantine: Quarantine,
-    state: State,
-    copies: Callable[[Message], list[str]],
+    state: CopyState,
+    copies: Callable[[HeldMessage], list[str]],
     reviewer: str,
 ) -> Counter[str]:
     """Review `copies` of each message in the form. Counts the messages by the notice that they earn."""
@@ -63,7 +63,7 @@ def review_chosen(
     return notices or Counter(nothing=1)
 
 
-def asked_state(page_request: PageRequest) -> State:
+def asked_state(page_request: PageRequest) -> CopyState:
     if not (state := _STATES.get(page_request.text("action"))):
         raise Refusal(400, "No such action", "Nothing was done.")
     return state

@@ -8,8 +8,8 @@ from aiohttp import web
 from spamicity.classifier.costs import Action
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
-from spamicity.store.database import marks
-from spamicity.store.held import Message, like_pattern
+from spamicity.store.database import placeholders
+from spamicity.store.held import HeldMessage, like_pattern
 from spamicity.store.history import History, Record, id_at
 from spamicity.web.request import LOCK_TIMEOUT, PAGE_SIZE, PageRequest, Refusal, whole_number
 
@@ -49,7 +49,7 @@ def explanation(page_request: PageRequest, quarantine: Quarantine) -> web.Respon
     return page_request.page("verdict", record=records[0])
 
 
-def verdict_on(settings: Settings, message: Message) -> Record | None:
+def verdict_on(settings: Settings, message: HeldMessage) -> Record | None:
     """MTAs use queue ids again, so the time must agree too."""
     with History(settings, LOCK_TIMEOUT) as history:
         around = [id_at(message.held_at - 1), id_at(message.held_at + _HOLDING_SECONDS)]
@@ -84,7 +84,7 @@ def _read_stretches(history: History, condition: str, values: list[object], befo
         # `History.find` has a lower bound of its own, which SQLite might prefer to the stretch's.
         query = f"SELECT id FROM verdicts WHERE id >= ? AND {condition} ORDER BY id DESC LIMIT ?"
         if ids := [id for (id,) in history.run(query, [start, before, *values, PAGE_SIZE + 1])]:
-            records += history.find(f"id IN ({marks(len(ids))})", ids, len(ids))
+            records += history.find(f"id IN ({placeholders(len(ids))})", ids, len(ids))
         if len(records) > PAGE_SIZE:
             return Found(records[:PAGE_SIZE], records[PAGE_SIZE - 1].id)
         if not start or time.monotonic() > deadline:

@@ -14,7 +14,7 @@ from spamicity.admin.backup.loading import load
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.quarantine.reconcile import reconcile
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Damaged, Database, NewerFormat, exists, file_of
+from spamicity.store.database import Damaged, Database, NewerFormat, exists, sqlite_path
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import AREAS, LEDGER, Area
 from spamicity.training import replica
@@ -56,7 +56,7 @@ def migrate(settings: Settings, to_shared: bool, overwrite: bool) -> Counter[str
             counts = load(target, tables_of(source), overwrite)
         if to_shared:  # Left in place, they would look current to anyone who drops `database`.
             for area in AREAS:
-                _set_aside(file_of(local, area), MIGRATED)
+                _set_aside(sqlite_path(local, area), MIGRATED)
         _make_ready(target)
     return counts
 
@@ -74,7 +74,7 @@ def _require_ledger(settings: Settings) -> None:
 
 def _clear_if_unreadable(settings: Settings, area: Area, overwrite: bool) -> None:
     """Such an SQLite file cannot even be emptied, so a new one takes its place."""
-    path = file_of(settings, area)
+    path = sqlite_path(settings, area)
     with suppress(Damaged, NewerFormat), Database(settings, area) as database:
         if database.run("PRAGMA quick_check(1)") == [("ok",)]:
             return

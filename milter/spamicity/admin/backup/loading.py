@@ -15,7 +15,7 @@ from spamicity.quarantine.envelope import new_id
 from spamicity.quarantine.maildir import Subfolder
 from spamicity.quarantine.quarantine import Quarantine, subfolder_of
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Database, marks
+from spamicity.store.database import Database, placeholders
 from spamicity.store.history import History
 from spamicity.store.ledger import Ledger, new_generation
 from spamicity.store.schema import AREAS, HELD, HISTORY, LEDGER
@@ -76,7 +76,7 @@ def _insert(databases: dict[str, Database], item: Rows) -> None:
     if item.table not in databases:
         raise SpamicityError(f"the table {item.table} is of a newer Spamicity; upgrade")
     if item.rows:
-        query = f"INSERT INTO {item.table} VALUES ({marks(len(item.rows[0]))})"
+        query = f"INSERT INTO {item.table} VALUES ({placeholders(len(item.rows[0]))})"
         databases[item.table].run_many(query, item.rows)
 
 

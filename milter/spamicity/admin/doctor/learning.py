@@ -1,13 +1,13 @@
 """Checks that the model is fit, that it still learns, and that people see what is held."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from spamicity.admin.doctor.findings import CheckContext, Finding, fine, warning
 from spamicity.classifier.thresholds import Stage
 from spamicity.settings.values import DAY
 from spamicity.store.database import exists
-from spamicity.store.held import HeldIndex, State
+from spamicity.store.held import HeldIndex
 from spamicity.store.schema import HELD
 
 _STALE_DAYS = 30
@@ -44,7 +44,7 @@ def model_age(context: CheckContext) -> Iterator[Finding]:
 def feedback(context: CheckContext) -> Iterator[Finding]:
     ages = _ages(context)
     stale = [label for label, days in ages.items() if days >= _STALE_DAYS]
-    untaught = _count(context, "taught = 0 AND state <> ? AND reviewed_at < ?", 1)
+    untaught = _count(context, HeldIndex.count_untaught, 1)
     if context.status.advice:
         yield warning(*context.status.advice.split("; ", 1))
     elif len(stale) == 1:
@@ -56,7 +56,7 @@ def feedback(context: CheckContext) -> Iterator[Finding]:
 
 
 def unreviewed_mail(context: CheckContext) -> Iterator[Finding]:
-    if unseen := _count(context, "state = ? AND digested_at IS NULL AND held_at < ?", _UNSEEN_DAYS):
+    if unseen := _count(context, HeldIndex.count_undigested, _UNSEEN_DAYS):
         yield warning(
             f"{unseen} messages have been held for over {_UNSEEN_DAYS} days, and nobody was told",
             "review them with `spamicity quarantine list`, or send `spamicity quarantine digest` daily",
@@ -71,9 +71,8 @@ def _ages(context: CheckContext) -> dict[str, int]:
     return {label: int((time.time() - at) / DAY) for label, at in latest.items() if at}
 
 
-def _count(context: CheckContext, condition: str, days: int) -> int:
+def _count(context: CheckContext, query: Callable[[HeldIndex, float], int], days: int) -> int:
     if not exists(context.settings, HELD):
         return 0
     with HeldIndex(context.settings) as index:
-        query = f"SELECT COUNT(DISTINCT id) FROM held_copies WHERE {condition}"
-        return int(index.run(query, [str(State.HELD), time.time() - days * DAY])[0][0])
+        return query(index, time.time() - days * DAY)

@@ -13,7 +13,7 @@ from msgspec import Struct
 from spamicity.quarantine.digest import MESSAGE_ID_START
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
-from spamicity.store.held import Message
+from spamicity.store.held import HeldMessage
 from spamicity.util.templates import counted, render
 
 _PLAIN_ADDRESS = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
@@ -22,7 +22,7 @@ _PLAIN_DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
 
 class Digest(Struct, frozen=True):
     recipient: str
-    messages: list[Message]  # Likeliest mistakes first.
+    messages: list[HeldMessage]  # Likeliest mistakes first.
     unlisted: int  # So many more wait for the next digest.
 
 
