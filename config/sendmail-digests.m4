@@ -1,4 +1,4 @@
-dnl Spamicity's digests greet as digest.invalid. They go only to domains that this host takes mail for,
+dnl Spamicity's digests use the HELO name digest.invalid. These rules keep them within this host's domains,
 dnl so that the outside recipients of held outgoing mail get none. The gaps in the rules are tabs.
 LOCAL_RULESETS
 SLocal_check_rcpt

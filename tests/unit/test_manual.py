@@ -1,4 +1,4 @@
-"""The manual's links lead somewhere, and the README lists every page."""
+"""The manual's links lead somewhere, the README lists every page, and all use the glossary's words."""
 
 import re
 
@@ -25,6 +25,13 @@ def test_links_lead_somewhere(page):
     for target, heading in links(page):
         assert target.exists()
         assert not heading or heading in headings(target)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_no_page_uses_a_synonym_for_a_word_of_the_glossary(page):
+    synonyms = r"\b(?:tall(?:y|ies)|guess(?:es)?|keeper|(?:white|black)list|(?:allow|block) rules?)\b"
+    if page.name != "architecture.md":
+        assert re.findall(synonyms, page.read_text(), re.IGNORECASE) == []
 
 
 def test_the_readme_lists_every_page():
