@@ -7,12 +7,12 @@ from pathlib import Path
 from spamicity.classifier.costs import Action
 from spamicity.classifier.lessons import Trust
 from spamicity.classifier.thresholds import Verdict
-from spamicity.filtering.scan import Clue, Scanner
+from spamicity.filtering.pipeline import load_pipeline
+from spamicity.filtering.scan import Clue
 from spamicity.mail.canonical import identity
 from spamicity.mailboxes.content import read_canonical
 from spamicity.mailboxes.sources import Source
 from spamicity.settings.load import load_settings
-from spamicity.training.loading import load_model
 from spamicity.training.trainer import LabelledMessage, open_trainer
 from spamicity.util.errors import SpamicityError
 
@@ -28,14 +28,15 @@ class Classifier:
 
     def refresh(self) -> None:
         """Take up what other processes have taught since."""
-        self._scanner = Scanner(load_model(self._settings), self._settings)
+        self._pipeline = load_pipeline(self._settings, with_allowlists=True)
 
-    def score(self, message: bytes) -> Verdict:
-        return self._scanner.scan(_checked(message)).verdict
+    def score(self, message: bytes, recipient: str = "") -> Verdict:
+        """The action follows the recipient's policy and allowed senders, or else the default policy."""
+        return self._pipeline.run_delivered(recipient, _checked(message)).checked()[1]
 
     def explain(self, message: bytes, most: int = 10) -> list[Clue]:
         """The tokens that moved the score most, and by how much. Their names are the sender's text."""
-        return self._scanner.scan(_checked(message)).clues(most)
+        return self._pipeline.run(_checked(message), None).checked()[0].clues(most)
 
     def learn(
         self, *, ham: Iterable[bytes] = (), spam: Iterable[bytes] = (), by: str = "api", certain: bool = False

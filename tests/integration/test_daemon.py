@@ -82,7 +82,7 @@ def test_an_upstream_verdict_changes_neither_score_nor_filing(trained):
 
 
 def test_a_fault_in_scanning_passes_the_message_marked_and_without_forged_headers(trained):
-    fault = "import spamicity.filtering.scan\nspamicity.scan.Scanner.scan = lambda *_: 1 / 0\n"
+    fault = "import spamicity.filtering.scan\nspamicity.filtering.scan.Scanner.scan = lambda *_: 1 / 0\n"
     (trained.folder / "sitecustomize.py").write_text(fault)
     with trained.serving(env=os.environ | {"PYTHONPATH": str(trained.folder)}):
         answer = trained.send(b"X-Spam-Flag: NO\n" + unseen("sure-spam"))

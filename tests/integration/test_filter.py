@@ -151,4 +151,4 @@ def test_it_imports_no_more_than_score_does(trained):
     ours, theirs = (
         set(after_running(trained, name, HAM, "*sys.modules").split()) for name in ("filter", "score")
     )
-    assert ours - theirs == {"spamicity.cli.filter", "spamicity.filtering.headers", "spamicity.mail.rewrite"}
+    assert ours - theirs == {"spamicity.cli.filter"}

@@ -1,21 +1,24 @@
 """Costs, opt-out, and allowed and blocked senders, by recipient and domain."""
 
 import re
-from io import BytesIO
 
 import pytest
 
 from installation import TAG_ONLY, unseen
 from servers.process import wait_for
+from spamd_client import SpamdClient, request
+from spamicity.api import Classifier
 from spamicity.classifier.model import Model
-from spamicity.classifier.thresholds import Judge
-from spamicity.filtering import policy
-from spamicity.filtering.delivered import mail_of
+from spamicity.filtering.pipeline import Pipeline
 from spamicity.filtering.scan import Scanner
 from spamicity.store.held import HeldIndex
 from spamicity.training.loading import load_model
 
 SPAM = re.sub(rb"(?m)^From:.*", b"From: Partner <news@Partner.example>", unseen("sure-spam"))
+VOUCHED = (
+    b"Authentication-Results: mx.example.com; dkim=pass header.d=partner.example\n"
+    b"DKIM-Signature: v=1; a=rsa-sha256; d=partner.example; s=a; h=from; bh=a; b=a\n"
+) + SPAM
 REJECT = {"quarantine": None, "reject": {"ham": 100, "spam": 0}}
 
 
@@ -98,14 +101,12 @@ def test_an_allow_tied_to_a_network(trained):
 
 
 def test_a_sender_that_one_person_allowed_is_allowed_for_them_alone(stored):
-    vouched = b"Authentication-Results: mx.example.com; dkim=pass header.d=partner.example\n"
-    vouched += b"DKIM-Signature: v=1; a=rsa-sha256; d=partner.example; s=a; h=from; bh=a; b=a\n" + SPAM
     with stored.train_on_fixtures().configure(verifier="mx.example.com").serving():
         with HeldIndex(stored.settings) as index:
             index.allow("default", "news@partner.example")  # A local mailbox may have any name.
             index.allow("Reader@example.com", "news@partner.example")
-        wait_for(lambda: outcome(stored, vouched) == "pass")
-        assert outcome(stored, vouched, "other@example.com") == "discard"
+        wait_for(lambda: outcome(stored, VOUCHED) == "pass")
+        assert outcome(stored, VOUCHED, "other@example.com") == "discard"
         assert outcome(stored, SPAM) == "discard"
 
 
@@ -114,20 +115,35 @@ def test_a_wildcard_is_refused_rather_than_never_matched(site, policies):
     assert "is no address or domain" in site.configure(policies=policies).fails("status")
 
 
-def test_a_thread_that_still_has_the_old_model_does_not_judge_for_the_new_one(trained, monkeypatch):
-    settings = trained.settings
-    policies = policy.Policies(settings)
+def test_a_thread_that_still_has_the_old_model_does_not_judge_for_the_new_one(trained):
+    settings = trained.configure(policies={"default": {"costs": TAG_ONLY}}).settings
     old, new = (Scanner(model, settings) for model in (Model(settings.model, 0), load_model(settings)))
+    scanners = iter([old, new, old])
+    pipeline = Pipeline(settings, lambda message: next(scanners).scan(message))
+    stages = [pipeline.run_delivered("", SPAM).checked()[1].stage for _ in range(3)]
+    assert stages == ["learning", "mature", "learning"]
 
-    def stage(scanner):
-        return policies.decide(scanner, scanner.scan(SPAM), mail_of(BytesIO(SPAM), 0, b"", ()))[
-            0
-        ].verdict.stage
 
-    def overtaken(*arguments):
-        monkeypatch.undo()
-        stage(new)
-        return Judge(*arguments)
-
-    monkeypatch.setattr(policy, "Judge", overtaken)
-    assert (stage(old), stage(new)) == ("learning", "mature")
+def test_every_interface_gives_a_recipient_the_same_action(stored):
+    policies = {"tagged@example.com": {"costs": TAG_ONLY}, "abuse@example.com": {"opt_out": True}}
+    stored.train_on_fixtures().configure(verifier="mx.example.com", policies=policies)
+    with HeldIndex(stored.settings) as index:
+        index.allow("fan@example.com", "news@partner.example")
+    client = SpamdClient(stored)
+    api = Classifier(stored.configure(costs={}).config)
+    actions = {"reader": "quarantine", "tagged": "tag", "abuse": "pass", "fan": "pass"}
+    with stored.serving():
+        wait_for(lambda: outcome(stored, VOUCHED, "fan@example.com") == "pass")
+        for name, action in actions.items():
+            to = f"{name}@example.com"
+            assert outcome(stored, VOUCHED, to) == action.replace("quarantine", "discard")
+            assert f"SPAMICITY_{action.upper()}".encode() in client.ask(
+                request(b"SYMBOLS", VOUCHED, b"User: " + to.encode())
+            )
+            assert ("X-Spam-Flag" in stored.run("filter", "--recipient", to, input=VOUCHED)) == (
+                action != "pass"
+            )
+            for command in "score", "explain":
+                [said] = stored.json_lines(command, "--json", "--recipient", to, "-", input=VOUCHED)
+                assert said["action"] == action
+            assert str(api.score(VOUCHED, to).action) == action

@@ -7,10 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from installation import unseen
-from spamicity.filtering.relays import real_client
 from spamicity.mail.authentication.origin import Origin
 from spamicity.mail.headers import Headers
-from spamicity.mail.received import client_of
+from spamicity.mail.received import client_of, real_client
 from spamicity.settings.mta import Verifier
 
 ANN = "ann@partner.example"

@@ -4,13 +4,13 @@ from contextlib import ExitStack, closing
 
 import pytest
 
-from spamicity.daemon.servers.spool import IN_MEMORY, PLACES_IN_MEMORY, FileSpool
+from spamicity.daemon.servers.spool import IN_MEMORY, MAX_SPOOLS_IN_MEMORY, FileSpool
 
 
 def fits_without_a_disk(spool, size):
     spool.write(b"start")
     spool.write(bytes(size - 5))
-    assert spool.rewound().read() == b"start" + bytes(size - 5 if spool.is_whole else 0)
+    assert spool.rewind().read() == b"start" + bytes(size - 5 if spool.is_whole else 0)
     return spool.is_whole
 
 
@@ -24,7 +24,7 @@ def test_the_places_are_few_and_each_comes_back_once(tmp_path):
     for _ in range(2):
         with ExitStack() as stack:
             spools = [stack.enter_context(closing(FileSpool(tmp_path / "missing"))) for _ in range(9)]
-            assert sum(fits_without_a_disk(spool, 300_000) for spool in spools) == PLACES_IN_MEMORY
+            assert sum(fits_without_a_disk(spool, 300_000) for spool in spools) == MAX_SPOOLS_IN_MEMORY
             spools[0].close()
 
 
@@ -33,4 +33,4 @@ def test_a_message_that_outgrows_memory_is_whole(tmp_path):
     with closing(FileSpool(tmp_path)) as spool:
         for piece in pieces:
             spool.write(piece)
-        assert spool.rewound().read() == b"".join(pieces)
+        assert spool.rewind().read() == b"".join(pieces)

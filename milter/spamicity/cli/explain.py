@@ -7,13 +7,14 @@ examples:
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from functools import partial
 
-from spamicity.cli.options import print_json
+from spamicity.cli.options import add_recipient, print_json
 from spamicity.cli.score import verdict_fields
-from spamicity.filtering.scan import Clue, Scanner
+from spamicity.filtering.pipeline import load_pipeline
+from spamicity.filtering.scan import Clue
 from spamicity.mailboxes.sources import find_messages
 from spamicity.settings.load import load_settings
-from spamicity.training.loading import load_model
 from spamicity.util.errors import SpamicityError
 from spamicity.util.text import printable
 
@@ -21,6 +22,7 @@ from spamicity.util.text import printable
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object, with every token")
     parser.add_argument("--top", type=int, default=20, metavar="N", help="tokens to show (default: 20)")
+    add_recipient(parser)
     parser.add_argument("path", metavar="PATH", help="one message, or - for standard input")
 
 
@@ -29,9 +31,11 @@ def run(args: Namespace) -> None:
     sources = find_messages(args.path)
     if len(sources) != 1:
         raise SpamicityError(f"{args.path} has {len(sources)} messages; `explain` takes one")
-    scanner = Scanner(load_model(settings), settings)
-    scan = sources[0].use(scanner.scan)
-    verdict, evidence = scan.verdict, scan.evidence
+    result = sources[0].use(
+        partial(load_pipeline(settings, bool(args.recipient)).run_delivered, args.recipient)
+    )
+    scan, verdict = result.checked()
+    evidence, [decision] = scan.evidence, result.decisions
     clues = [
         (printable(scan.tokens.name(at)), evidence.scale * share)
         for at, share in enumerate(evidence.contributions)
@@ -50,11 +54,14 @@ def run(args: Namespace) -> None:
             }
         )
         return
+    note = f" ({decision.note})" if decision.note else ""
     print(
-        f"{verdict.label}, so {verdict.action}: score {verdict.score:.3f} "
+        f"{verdict.label}, so {verdict.action}{note}: score {verdict.score:.3f} "
         f"(probability {verdict.probability:.4f}), spam from {verdict.required:.3f}"
     )
-    print(f"stage {verdict.stage}: {scanner.judge.stage_status.reason}")
+    if decision.missing_proof:
+        print(f"an allow rule matches, but {decision.missing_proof}")
+    print(f"stage {verdict.stage}: {scan.scanner.judge.stage_status.reason}")
     print_clues([clue for clue in clues[: max(0, args.top)] if clue[1]], verdict.score)
 
 

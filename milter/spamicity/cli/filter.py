@@ -7,7 +7,6 @@ examples:
   spamicity filter --recipient ann@example.org < message.eml
 """
 
-import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
@@ -15,54 +14,37 @@ from io import BufferedReader, BytesIO
 from itertools import chain
 from typing import IO
 
-from spamicity.classifier.costs import Action
-from spamicity.classifier.thresholds import Verdict
-from spamicity.filtering.headers import verdict_headers
-from spamicity.filtering.scan import Scanner
+from spamicity.cli.options import add_recipient
+from spamicity.filtering.decision import UNSCANNED
+from spamicity.filtering.pipeline import Result, load_pipeline
 from spamicity.mail.rewrite import blocks_of, rewrite_message
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings
-from spamicity.training.loading import load_model
 from spamicity.util import log
-from spamicity.util.errors import describe
+from spamicity.util.errors import describe, panics_as_errors
 
 MEMORY_LIMIT = 4 * 1024 * 1024  # A larger message waits in a temporary file.
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument(
-        "--recipient", default="", metavar="ADDRESS", help="whose entry in `policies` applies"
-    )
+    add_recipient(parser)
 
 
 def run(args: Namespace) -> None:
     message, unkept = _keep(sys.stdin.buffer)
-    settings, action, verdict, note = Settings(), Action.PASS, None, ""
+    settings = Settings()
     try:
         settings = load_settings(args.config)
-        action, verdict, note = _decide(message, settings, args.recipient)
-    except (KeyboardInterrupt, SystemExit):
-        raise
-    except BaseException as error:  # A panic in a Rust library is no Exception.
-        log.warning(f"passed unscanned: {describe(error)}")
-    shadow = settings.shadow
-    tag = None if shadow or action is Action.PASS else settings.subject_tag
-    headers = verdict_headers(verdict, action, shadow, note)
+        with panics_as_errors():
+            result = load_pipeline(settings, bool(args.recipient)).run_delivered(args.recipient, message)
+    except Exception as error:
+        result = Result([UNSCANNED], error=error)
+    if result.error:
+        log.warning(f"passed unscanned: {describe(result.error)}")
     message.seek(0)
-    sys.stdout.buffer.writelines(chain(rewrite_message(message, headers, not shadow, tag), unkept))
-
-
-def _decide(message: IO[bytes], settings: Settings, recipient: str) -> tuple[Action, Verdict, str]:
-    scanner = Scanner(load_model(settings), settings)
-    scan = scanner.scan(message)
-    if not settings.policies:
-        return scan.verdict.action, scan.verdict, ""
-    from spamicity.filtering.delivered import decision_for, mail_of
-    from spamicity.filtering.policy import Policies
-
-    mail = mail_of(message, 0, os.fsencode(recipient), settings.site.relays)
-    decision = decision_for(mail, Policies(settings), scanner, scan)
-    return decision.action, decision.verdict, decision.note
+    sys.stdout.buffer.writelines(
+        chain(rewrite_message(message, *result.decisions[0].edits(settings)), unkept)
+    )
 
 
 def _keep(stream: IO[bytes]) -> tuple[IO[bytes], Iterable[bytes]]:

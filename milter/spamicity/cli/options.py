@@ -28,6 +28,11 @@ def add_labelled_mail(parser: ArgumentParser) -> None:
     )
 
 
+def add_recipient(parser: ArgumentParser) -> None:
+    help = "apply this person's policy and allowed senders, not only the default policy"
+    parser.add_argument("--recipient", default="", metavar="ADDRESS", help=help)
+
+
 def find_labelled_mail(args: Namespace) -> list[tuple[bool, Source]]:
     """Whether each message is spam, and where it is."""
     if (args.ham + args.spam).count("-") > 1:

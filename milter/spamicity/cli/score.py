@@ -7,17 +7,17 @@ examples:
 
 import sys
 from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from msgspec import json
 
 from spamicity.classifier.thresholds import Verdict
-from spamicity.cli.options import PATH_HELP
-from spamicity.filtering.scan import Scanner
+from spamicity.cli.options import PATH_HELP, add_recipient
+from spamicity.filtering.pipeline import Message, Result, load_pipeline
 from spamicity.mailboxes.sources import Source, find_messages, read_index
 from spamicity.settings.load import load_settings
-from spamicity.training.loading import load_model
 from spamicity.util import log
 from spamicity.util.errors import describe
 from spamicity.util.parallel import ordered_map
@@ -26,6 +26,7 @@ from spamicity.util.parallel import ordered_map
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON object a line")
     parser.add_argument("--index", type=Path, metavar="FILE", help="lines of `ham PATH` or `spam PATH`")
+    add_recipient(parser)
     parser.add_argument("paths", nargs="*", metavar="PATH", help=f"{PATH_HELP} (the default)")
 
 
@@ -34,10 +35,10 @@ def run(args: Namespace) -> int:
     sources = [source for _, source in read_index(args.index)] if args.index else []
     for path in args.paths or ([] if args.index else ["-"]):
         sources += find_messages(path)
-    scanner = Scanner(load_model(settings), settings)
+    judge = partial(load_pipeline(settings, bool(args.recipient)).run_delivered, args.recipient)
     status = 0
     with open(sys.stdout.fileno(), "wb", closefd=False) as output:  # Buffered, whatever the environment says.
-        for line, failure in ordered_map(partial(_line, scanner, args.json), sources):
+        for line, failure in ordered_map(partial(_line, judge, args.json), sources):
             output.write(line)
             if failure:
                 log.warning(failure)
@@ -54,13 +55,13 @@ def verdict_fields(verdict: Verdict) -> dict[str, object]:
     }
 
 
-def _line(scanner: Scanner, as_json: bool, source: Source) -> tuple[bytes, str | None]:
+def _line(judge: Callable[[Message], Result], as_json: bool, source: Source) -> tuple[bytes, str | None]:
     """A message that fails keeps its line, so that the output stays in step with the input."""
     name = source.printable_name
     fields: dict[str, object] = {"score": None, "probability": None, "verdict": "unscanned", "action": "pass"}
     failure = None
     try:
-        fields = verdict_fields(source.use(scanner.scan).verdict)
+        fields = verdict_fields(source.use(lambda message: judge(message).checked()[1]))
     except Exception as error:
         failure = f"{name} was not scored: {describe(error)}"
     if as_json:

@@ -1,8 +1,7 @@
-"""What a scanning worker's protocols share."""
+"""The milter and spamd servers of one scan worker share a pipeline, a model and a recorder."""
 
 import time
 from functools import partial
-from typing import IO
 
 from spamicity.classifier.model import Model
 from spamicity.daemon.counters import Counters
@@ -11,8 +10,8 @@ from spamicity.daemon.recorder import VerdictRecorder
 from spamicity.daemon.servers.retries import Retries
 from spamicity.daemon.setup_reader import SetupReader
 from spamicity.filtering.deadline import Deadline, DeadlineExceeded, plain_start
-from spamicity.filtering.policy import Policies
-from spamicity.filtering.scan import Scan, Scanner
+from spamicity.filtering.pipeline import Message, Pipeline
+from spamicity.filtering.scan import Scan
 from spamicity.settings.schema import Settings
 from spamicity.tokenizer.tokenset import TokenSet
 from spamicity.training.tokenizing import tokenize_for
@@ -21,24 +20,20 @@ from spamicity.util.errors import SpamicityError
 
 
 class Context:
+    """What one scan worker's servers share. Its pipeline scans with the newest model, under a deadline."""
+
     def __init__(
         self, settings: Settings, counters: Counters, reloader: ModelReloader, retries: Retries
     ) -> None:
-        self.settings = settings
-        self.counters = counters
-        self.reloader = reloader
-        self.retries = retries
+        self.settings, self.counters, self.reloader, self.retries = settings, counters, reloader, retries
         self.setup_reader = SetupReader(settings)
-        self.policies = Policies(settings)
+        self.pipeline = Pipeline(settings, self._scan)
         self.recorder = VerdictRecorder(settings, counters)
         self.deadline = Deadline()
 
-    def scanner(self) -> Scanner:
-        if scanner := self.reloader.scanner:
-            return scanner
-        raise SpamicityError("there is no model until its snapshot is rebuilt from the ledger")
-
-    def timed_scan(self, scanner: Scanner, message: bytes | IO[bytes]) -> Scan:
+    def _scan(self, message: Message) -> Scan:
+        if not (scanner := self.reloader.scanner):
+            raise SpamicityError("there is no model until its snapshot is rebuilt from the ledger")
         start = time.perf_counter()
         scan = scanner.scan(message, self._tokenize_in_time)
         self.counters.time_scan(time.perf_counter() - start)

@@ -1,4 +1,4 @@
-"""The worker for all that may be slow: upkeep of the store, and the services that people use."""
+"""The maintenance worker does all that may be slow: upkeep of the store, and the services for people."""
 
 import os
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
@@ -50,7 +50,7 @@ async def run_maintenance(config: WorkerConfig) -> None:
 def _service(
     name: str, config: WorkerConfig, tasks: list[PeriodicTask]
 ) -> AbstractAsyncContextManager[object]:
-    """Each is imported only if its socket is configured."""
+    """Each service is imported only if its socket is configured."""
     if name == "metrics":
         from spamicity.daemon.servers.metrics import serve_metrics
 
@@ -62,14 +62,14 @@ def _service(
     return lmtp.serve(config.settings, config.sockets[name])
 
 
-def _follow_quarantine(line: LazyConnection[Quarantine], sweeper: Sweeper) -> None:
-    with line as quarantine:
+def _follow_quarantine(connection: LazyConnection[Quarantine], sweeper: Sweeper) -> None:
+    with connection as quarantine:
         quarantine.index_arrivals()
         sweeper.sweep(quarantine)
 
 
-def _learn_reviews(line: LazyConnection[Quarantine]) -> None:
-    with line as quarantine:
+def _learn_reviews(connection: LazyConnection[Quarantine]) -> None:
+    with connection as quarantine:
         learn_reviews(quarantine, LOCK_TIMEOUT)
 
 

@@ -1,4 +1,4 @@
-"""Keeps a worker's model current. A model is never changed while it serves: a newer one takes its place."""
+"""This module keeps a worker's model current. A model in use never changes: a newer one replaces it."""
 
 import time
 
@@ -9,13 +9,15 @@ from spamicity.store.ledger import Ledger
 from spamicity.store.snapshot import Snapshot, read_snapshot, snapshot_path
 from spamicity.training.replica import MAX_TAIL_LENGTH, catch_up, sum_ledger
 
-# Past this it waits for the keeper's snapshot, which all workers share.
+# With more new ledger entries than this, a worker waits for the next snapshot, which all workers share.
 _MAX_ENTRIES = 4 * MAX_TAIL_LENGTH
-# Seconds. By then the disk is likely refusing the snapshot, so it works the model out for itself.
+# After so many seconds the disk is likely refusing the snapshot, so the worker builds the model itself.
 _WAIT_FOR_SNAPSHOT = 120
 
 
 class ModelReloader:
+    """Follows the snapshot file and the ledger, and offers a scanner with the newest model."""
+
     def __init__(self, settings: Settings, unsaved: Snapshot | None = None) -> None:
         self._settings = settings
         self._ledger = LazyConnection(lambda: Ledger(settings, LOCK_TIMEOUT))

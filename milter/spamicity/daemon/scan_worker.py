@@ -1,4 +1,4 @@
-"""The worker that answers the MTA. Its event loop never waits for a database."""
+"""The scan worker answers the MTA and spamd's clients. Its event loop never waits for a database."""
 
 import asyncio
 import gc
@@ -23,13 +23,13 @@ from spamicity.daemon.servers.spamd import SpamdConnection
 from spamicity.daemon.servers.spamd_filter import SpamdFilter
 from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
-from spamicity.mail.address import address_key
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
 from spamicity.tokenizer.tokens import tokenize
 
 SERVICES = ("milter", "spamd")
-# On SIGTERM. Postfix does not reconnect within an SMTP session, so even a quiet connection gets a moment.
+# After SIGTERM, a connection gets so many seconds. Postfix does not reconnect within an SMTP session,
+# so even a quiet one gets a moment.
 QUIET_GRACE = 3
 BUSY_GRACE = 30
 
@@ -47,7 +47,7 @@ async def scan_mail(config: WorkerConfig) -> None:
     tasks = [
         history,
         PeriodicTask("following the ledger", context.reloader.refresh, 0.5),
-        PeriodicTask("reading allowed senders", _AllowedSenders(context).refresh, 1),
+        PeriodicTask("reading allowed senders", _AllowlistReloader(context).refresh, 1),
         PeriodicTask("reading the MTA's configuration", context.setup_reader.refresh, 5),
     ]
     for task in tasks:
@@ -62,7 +62,7 @@ async def scan_mail(config: WorkerConfig) -> None:
         for name, listener in config.sockets.items()
     ]
     lifecycle.every(60, partial(close_idle, connections))
-    lifecycle.every(2, partial(_report, context, tasks, lifecycle))
+    lifecycle.every(2, partial(_publish_health, context, tasks, lifecycle))
     _warm_up(context)
     lifecycle.ready()
 
@@ -75,11 +75,12 @@ async def scan_mail(config: WorkerConfig) -> None:
 
 
 def _warm_up(context: Context) -> None:
-    """Pay now what the first messages would: imports, tables and memory."""
+    """Load the imports, tables and memory that the first messages would otherwise wait for."""
     message = "Content-Type: text/html\n\n<p>Wаrm\n".encode()  # The "а" is Cyrillic.
     with suppress(Exception):  # A fault in scanning is reported with each real message.
         tokenize(message, key=1)  # There may be no model yet.
-        context.scanner().scan(message)
+        if scanner := context.reloader.scanner:
+            scanner.scan(message)
     for charset in set(LABELS.values()):
         webencodings.lookup(charset)
     # Once glibc has freed a block this large, it stops returning smaller ones to the kernel each time.
@@ -98,7 +99,7 @@ def _protocol(
     return partial(MilterConnection, connections, MailFilter(context), context.counters, is_tcp)
 
 
-def _report(context: Context, tasks: list[PeriodicTask], lifecycle: WorkerLifecycle) -> None:
+def _publish_health(context: Context, tasks: list[PeriodicTask], lifecycle: WorkerLifecycle) -> None:
     if not lifecycle.stopping.is_set():
         failing = sum(bool(task.problem) for task in tasks)
         context.counters.report_scanner(ScannerState(context.reloader.scanner is not None, failing))
@@ -116,18 +117,15 @@ async def _drain(connections: set[Connection], lifecycle: WorkerLifecycle) -> No
         await asyncio.sleep(0.05)
 
 
-class _AllowedSenders:
+class _AllowlistReloader:
     def __init__(self, context: Context) -> None:
-        self._policies = context.policies
+        self._policies = context.pipeline.policies
         self._index = LazyConnection(lambda: HeldIndex(context.settings, LOCK_TIMEOUT))
         self._version: object = None
 
     def refresh(self) -> None:
         with self._index as index:
             version = index.allowlists_version()
-            if version == self._version:
-                return
-            allowed: dict[str, set[str]] = {}
-            for recipient, sender in index.allowlists():
-                allowed.setdefault(address_key(recipient), set()).add(address_key(sender))
-            self._policies.allowed, self._version = allowed, version
+            if version != self._version:
+                self._policies.use_allowlists(index.allowlists())
+                self._version = version

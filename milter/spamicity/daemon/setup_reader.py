@@ -1,4 +1,4 @@
-"""Keeps a worker's knowledge of the MTA's configuration current."""
+"""This module keeps a worker's knowledge of the MTA's configuration current."""
 
 import time
 from pathlib import Path
@@ -14,6 +14,8 @@ _RETRY_AFTER = 15
 
 
 class SetupReader:
+    """Reads the MTA's configuration again when its files change, and warns of what prevents holding."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._stamps: dict[Path, int | None] = {}

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from spamicity.filtering.headers import SHADOW_HEADER
 from spamicity.mail.headers import Headers, value_of
+from spamicity.mail.rewrite import SHADOW_HEADER
 
 _RSPAMD_PASSES = (b"no action", b"greylist", b"soft reject")
 _BOGOFILTER = {b"spam": "spam", b"yes": "spam", b"ham": "ham", b"no": "ham", b"unsure": "unsure"}

@@ -7,6 +7,8 @@ from ipaddress import IPv4Network, IPv6Network, ip_address
 
 import cython
 
+from spamicity.mail.headers import Headers
+
 Network = IPv4Network | IPv6Network
 Client = tuple[bytes, bytes, bytes]  # HELO, name and address.
 
@@ -38,6 +40,17 @@ def is_doubtful(received: bytes) -> bool:
         return True
     named = _NAME_AND_ADDRESS.findall(received, 0, MAX_RECEIVED_LENGTH)
     return len(received) > MAX_RECEIVED_LENGTH or any(not client or each != client[2] for each in named)
+
+
+def real_client(headers: Headers, relays: tuple[Network, ...]) -> bytes | None:
+    """Return the first client that is no relay. Only relays wrote the Received lines down to it."""
+    for field in headers.named(b"received"):
+        if is_doubtful(field):
+            return b"unknown"  # With None, the relay's own address would count.
+        client = client_of(field)
+        if client is None or not is_within(client[2], relays):
+            return client[2] if client else None
+    return None
 
 
 def outside_client(received: bytes, relays: tuple[Network, ...]) -> bytes | None:

@@ -1,13 +1,17 @@
-"""Putting our headers on a message where no MTA does it for us. Every other byte stays as it is."""
+"""This module puts our headers on a message where no MTA does it for us. Every other byte stays."""
 
 import re
 from collections.abc import Iterator
 from typing import IO
 
-from spamicity.filtering.headers import Header, is_forged
 from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mail.headers import Field, Headers
 from spamicity.mail.subject import tagged
+
+Header = tuple[bytes, bytes]  # This is a name and a value.
+
+FLAG_HEADER = b"X-Spam-Flag"
+SHADOW_HEADER = b"X-Spamicity-Status"
 
 _BLOCK = 64 * 1024
 # What must stay above our headers: a BOM, an mbox separator, and folds that would otherwise continue ours.
@@ -15,8 +19,13 @@ _PRELUDE = re.compile(rb"(?:\xef\xbb\xbf)?(?:From (?! *:)[^\n]*\n)?(?:[ \t][^\n]
 _BLANK_LINES = (b"\n", b"\r\n")
 
 
+def is_forged(name: bytes) -> bool:
+    """Return whether an incoming header, named in lower case, poses as a verdict."""
+    return name.startswith(b"x-spam-")
+
+
 def raw_headers(message: IO[bytes]) -> Headers:
-    """The fields as they stand, with the verdicts and delivery's own, which the canonical form drops."""
+    """Read the headers as they stand, with those that the canonical form drops."""
     message.seek(0)
     start = message.read(MAX_HEADER_BYTES)
     return Headers(start, _prelude_size(start))
@@ -25,7 +34,7 @@ def raw_headers(message: IO[bytes]) -> Headers:
 def rewrite_headers(
     message: IO[bytes], headers: list[Header], remove_forged: bool, subject_tag: str | None = None
 ) -> Iterator[bytes]:
-    """The header that `message` stands at, with `headers` on top in its line ends. It stops at the body."""
+    """Yield the headers at the file's position, with ours on top in their line ends. Stop at the body."""
     offset = message.tell()
     start = message.read(_BLOCK)
     prelude = start[: _prelude_size(start)]
@@ -52,7 +61,7 @@ def rewrite_headers(
 def rewrite_message(
     message: IO[bytes], headers: list[Header], remove_forged: bool, subject_tag: str | None = None
 ) -> Iterator[bytes]:
-    """The message from where the file stands, in bounded blocks."""
+    """Yield the whole message from the file's position, with our edits, in bounded blocks."""
     yield from rewrite_headers(message, headers, remove_forged, subject_tag)
     yield from blocks_of(message)
 

@@ -11,8 +11,8 @@ from collections.abc import Callable
 
 import cython
 
-from spamicity.filtering.headers import is_forged
 from spamicity.mail.received import from_clause
+from spamicity.mail.rewrite import is_forged
 from spamicity.protocols.milter_replies import (
     CONTINUE,
     PROGRESS,

@@ -1,4 +1,4 @@
-"""What the milter protocol hands to the filter, and what the filter hands back."""
+"""These types carry one SMTP transaction from the milter protocol to the filter, and the answer back."""
 
 from enum import Enum
 from typing import Protocol
@@ -40,7 +40,7 @@ class Recipient(Struct, frozen=True, gc=False):
 
 
 class Mail(Struct, gc=False):
-    """One message. Every bytes field is as the MTA sent it, so the sender's text."""
+    """One message with its envelope. Every bytes field is as the MTA sent it, so it may be hostile."""
 
     client_address: bytes
     server_name: bytes
@@ -51,7 +51,7 @@ class Mail(Struct, gc=False):
     recipients: list[Recipient]
     subject: bytes | None
     size: int
-    # With CRLF line ends. The first line is the from-clause of a Received field that names the client.
+    # It has CRLF line ends. The first line is the from-clause of a Received field that names the client.
     content: bytes | Spool
     server_port: bytes = b""
     is_smtp: bool = True  # Mail from the `sendmail` command has no client that could try again.
@@ -61,14 +61,18 @@ class Mail(Struct, gc=False):
 
 
 class Disposition(Enum):
+    """What the MTA is told to do with the message."""
+
     DELIVER = "deliver"
     DISCARD = "discard"
     REJECT = "reject"
     DEFER = "defer"
-    HOLD = "hold"  # In the MTA's own queue.
+    HOLD = "hold"  # The MTA keeps it in its hold queue.
 
 
 class Answer(Struct, frozen=True, gc=False):
+    """The milter's reply at the end of a message, with its edits to the headers."""
+
     disposition: Disposition = Disposition.DELIVER
     remove_forged: bool = False
     headers: list[tuple[bytes, bytes]] = []

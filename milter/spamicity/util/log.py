@@ -1,4 +1,4 @@
-"""One line for each event, on standard error, as text or JSON.
+"""This module writes one line for each event to standard error, as text or JSON.
 
 The standard library's logging would add a tenth to the cost of a message.
 """
@@ -11,7 +11,6 @@ from msgspec import json
 from spamicity.util.text import printable
 
 _MAX_LINE_LENGTH = 2000
-_NUMBERS = {"score": float, "recipients": int, "size": int}
 _as_json = False
 
 
@@ -28,14 +27,17 @@ def warning(message: str) -> None:
     _event("warning", message, f"warning: {message}")
 
 
-def mail(queue_id: str, fields: str) -> None:
-    """`fields` is `name=value` pairs between spaces. The values must be printable."""
+def mail(queue_id: str, fields: dict[str, object]) -> None:
+    """Write the line for one message. The values must be printable, and have no spaces."""
     if _as_json:
-        pairs = (field.split("=", 1) for field in fields.split(" "))
-        values = {name: _NUMBERS.get(name, str)(value) for name, value in pairs}
-        _write(json.encode({"queue_id": queue_id, "time": time.time(), "level": "info", **values}))
+        rounded = {name: round(value, 3) for name, value in fields.items() if isinstance(value, float)}
+        _write(json.encode({"queue_id": queue_id, "time": time.time(), "level": "info", **fields, **rounded}))
     else:
-        _write(f"{queue_id}: {fields}".encode())
+        pairs = [
+            f"{name}={value:.3f}" if type(value) is float else f"{name}={value}"
+            for name, value in fields.items()
+        ]
+        _write(f"{queue_id}: {' '.join(pairs)}".encode())
 
 
 def _event(level: str, message: str, text: str) -> None:

@@ -8,11 +8,12 @@ from io import BytesIO
 from installation import FIXTURES
 from servers.mta import content_steps, frame, strings
 from spamd_client import request
-from spamicity.filtering.delivered import mail_of
+from spamicity.filtering.pipeline import Pipeline
 from spamicity.mail.canonical import Site, canonical
 from spamicity.mail.rewrite import rewrite_message
 from spamicity.protocols import milter, milter_replies, spamd
 from spamicity.protocols.transaction import Answer
+from spamicity.settings.schema import Settings
 from spamicity.tokenizer.tokens import tokenize
 
 MIME = b"""Received: from a (b.example [93.184.216.34]) by c id 1A;
@@ -93,7 +94,10 @@ def fuzz_marks(data):
     result = rewritten([(b"Ours", b"1")], True, "[SPAM]")
     assert not re.search(rb"(?im)^x-spam-.*:", re.split(rb"(?m)^\r?\n", result)[0])
     assert result.endswith(b"".join(re.split(rb"(?m)^\r?\n", data, maxsplit=1)[1:]))
-    assert re.fullmatch(rb"[\w.:]*", mail_of(BytesIO(data), len(data), b"ann", ()).client_address)
+    assert re.fullmatch(
+        rb"[\w.:]*",
+        Pipeline(Settings(), None).recover_envelope(BytesIO(data), len(data), b"ann").client_address,
+    )
 
 
 def fuzz_tokens(data):

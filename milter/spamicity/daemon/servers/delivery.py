@@ -1,4 +1,4 @@
-"""Carries out the recipients' decisions: by an answer to the MTA, by holding, or by submitting copies.
+"""This module carries out the decisions: by an answer to the MTA, by holding, or by submitting copies.
 
 A milter's answer is one for all recipients, and deleting some of them is unsafe: where the MTA has merged
 a recipient with a member of an alias, deleting the alias loses that person's mail. So when the actions
@@ -9,24 +9,21 @@ import time
 from collections.abc import Callable
 from concurrent.futures import Executor
 from functools import partial
-from io import BytesIO
 from itertools import chain
 from typing import IO, NamedTuple
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from spamicity.classifier.costs import Action
 from spamicity.daemon.context import Context
-from spamicity.daemon.servers.spool import FileSpool
-from spamicity.filtering.headers import verdict_headers
-from spamicity.filtering.policy import Decision
+from spamicity.daemon.servers.spool import FileSpool, open_content
+from spamicity.filtering.decision import Decision, Group, group_by_action
 from spamicity.filtering.scan import Scan
 from spamicity.mail.received import client_of
 from spamicity.mail.rewrite import rewrite_message
 from spamicity.mail.subject import tagged
 from spamicity.protocols.smtp_client import received_field, submit
-from spamicity.protocols.transaction import Answer, Disposition, Mail, Recipient
+from spamicity.protocols.transaction import Answer, Disposition, Mail
 from spamicity.quarantine.envelope import Envelope, new_id
 from spamicity.quarantine.maildir import Maildir
 from spamicity.util.errors import SpamicityError, describe
@@ -44,43 +41,9 @@ class Deferred(NamedTuple):
     executor: Executor | None = None
 
 
-class Group(Struct, gc=False):
-    """The recipients who get one action, each with their own decision."""
-
-    action: Action
-    recipients: list[Recipient]
-    decisions: list[Decision]
-
-    @property
-    def shown(self) -> Decision:
-        """What their copy's headers say. A note that is not everyone's would reveal someone's policy."""
-        first = self.decisions[0]
-        if len(self.decisions) == 1:
-            return first
-        strictest = min(self.decisions, key=lambda each: each.verdict.required)
-        return replace(
-            strictest, note=first.note if all(each.note == first.note for each in self.decisions) else ""
-        )
-
-    def with_action(self, action: Action, note: str) -> "Group":
-        return Group(
-            action, self.recipients, [replace(each, action=action, note=note) for each in self.decisions]
-        )
-
-
-def group_by_action(recipients: list[Recipient], decisions: list[Decision]) -> list[Group]:
-    """Return the groups, mildest first. There is one decision for each recipient, or one for all."""
-    if len(decisions) == 1:
-        return [Group(decisions[0].action, recipients, decisions)]
-    groups: dict[Action, Group] = {}
-    for recipient, decision in zip(recipients, decisions, strict=True):
-        group = groups.setdefault(decision.action, Group(decision.action, [], []))
-        group.recipients.append(recipient)
-        group.decisions.append(decision)
-    return [groups[action] for action in sorted(groups)]
-
-
 class Delivery:
+    """Gives each recipient of a message their own action."""
+
     def __init__(self, context: Context) -> None:
         self._recorder, self._retries = context.recorder, context.retries
         self._settings = context.settings
@@ -93,7 +56,7 @@ class Delivery:
         """`may_submit` says that mail through the release listener arrives as this message would."""
         if len(decisions) > 1 or decisions[0].action > _TAG:
             if all(each.action is _REJECT for each in decisions):
-                self.record(mail, scan, Group(_REJECT, mail.recipients, decisions))
+                self._recorder.record(mail, scan, Group(_REJECT, mail.recipients, decisions))
                 return Answer(Disposition.REJECT)
             may_hold = may_submit if self._uses_maildir else mail.may_hold
             decisions = [_possible(each, may_hold) for each in decisions]
@@ -108,25 +71,13 @@ class Delivery:
             return Deferred(partial(self._split, mail, scan, groups), self._submitters)
         return self._without_copies(mail, scan, groups, "no copy can be submitted")
 
-    def record(self, mail: Mail, scan: Scan, group: Group, held_as: str = "") -> None:
-        """Write one record for the recipients of each decision."""
-        if len(group.decisions) == 1:
-            self._recorder.judged(mail, scan, group.decisions[0], group.recipients, held_as)
-            return
-        by_decision: dict[Decision, list[Recipient]] = {}
-        for recipient, decision in zip(group.recipients, group.decisions, strict=True):
-            by_decision.setdefault(decision, []).append(recipient)
-        for decision, recipients in by_decision.items():
-            self._recorder.judged(mail, scan, decision, recipients, held_as)
-
     def _deliver(self, mail: Mail, scan: Scan, group: Group) -> Answer:
-        """Let the MTA deliver the original, or keep it in its own hold queue."""
-        self.record(mail, scan, group)
-        decision, is_held = group.shown, group.action is _QUARANTINE
+        """Let the MTA deliver the original, or keep it in its hold queue."""
+        self._recorder.record(mail, scan, group)
+        decision, is_held = group.shared_decision, group.action is _QUARANTINE
         # Mail leaves the MTA's hold queue only when somebody wants it, so it must not be filed as junk then.
-        headers = verdict_headers(decision.verdict, _PASS if is_held else group.action, False, decision.note)
-        tag = self._settings.subject_tag
-        subject = tagged(mail.subject or b"", tag) if tag and group.action is _TAG else None
+        headers, _, tag = (replace(decision, action=_PASS) if is_held else decision).edits(self._settings)
+        subject = tagged(mail.subject or b"", tag) if tag else None
         return Answer(_HOLD if is_held else _DELIVER, True, headers, subject)
 
     def _hold_all(self, mail: Mail, scan: Scan, group: Group) -> Answer:
@@ -158,12 +109,14 @@ class Delivery:
         if not mail.is_smtp:
             mildest = groups[0]
             return self._deliver(
-                mail, scan, Group(mildest.action, mail.recipients, [replace(mildest.shown, note="")])
+                mail,
+                scan,
+                Group(mildest.action, mail.recipients, [replace(mildest.shared_decision, note="")]),
             )
         for group in groups:
             for recipient in group.recipients:
                 self._retries.expect(mail.sender, recipient, group.action)
-        self._recorder.deferred(mail, problem)
+        self._recorder.warn(mail, f"deferred, so that its sender splits it by recipient: {problem}")
         return Answer(Disposition.DEFER)
 
     def _hold(self, mail: Mail, scan: Scan, group: Group) -> bool:
@@ -179,21 +132,20 @@ class Delivery:
         try:
             self._maildir.hold(envelope, _whole(mail), mail.server_name or b"unknown")
         except (OSError, SpamicityError) as error:
-            self._recorder.hold_failed(mail, describe(error))
+            self._recorder.warn(
+                mail, f"delivered, as it could not be held: {describe(error)}", "hold_failures"
+            )
             return False
-        self.record(mail, scan, group, envelope.id)
+        self._recorder.record(mail, scan, group, envelope.id)
         return True
 
     def _submit(self, mail: Mail, scan: Scan, group: Group) -> str:
         """Return what went wrong, or nothing once the MTA has the copy."""
-        route, decision = self._settings.release.smtp, group.shown
-        headers = verdict_headers(decision.verdict, group.action, False, decision.note)
+        route = self._settings.release.smtp
         try:
             content = _whole(mail)
             received = received_field(content, mail.server_name or b"unknown", mail.queue_id or b"unknown")
-            blocks = rewrite_message(
-                content, headers, True, self._settings.subject_tag if group.action is _TAG else None
-            )
+            blocks = rewrite_message(content, *group.shared_decision.edits(self._settings))
             submit(
                 route,
                 client_of(received),
@@ -204,21 +156,14 @@ class Delivery:
             )
         except (OSError, SpamicityError) as error:
             return f"{route.host_port}: {describe(error)}"
-        self.record(mail, scan, group)
+        self._recorder.record(mail, scan, group)
         return ""
-
-
-def open_content(mail: Mail) -> IO[bytes]:
-    if isinstance(mail.content, bytes):
-        return BytesIO(mail.content)
-    assert isinstance(mail.content, FileSpool)
-    return mail.content.rewound()
 
 
 def _whole(mail: Mail) -> IO[bytes]:
     if not mail.recipients or (isinstance(mail.content, FileSpool) and not mail.content.is_whole):
         raise SpamicityError("we do not have all of it")
-    return open_content(mail)
+    return open_content(mail.content)
 
 
 def _possible(decision: Decision, may_hold: bool) -> Decision:

@@ -1,4 +1,4 @@
-"""A milter connection: the protocol's state machine on an asyncio transport."""
+"""The milter server runs the protocol's state machine on an asyncio transport."""
 
 import asyncio
 import socket
@@ -18,6 +18,8 @@ _PROGRESS_EVERY = 4  # Sendmail waits only 10 seconds for a reply.
 
 
 class MilterConnection(Connection):
+    """One connection from the MTA."""
+
     def __init__(
         self, open_connections: set[Connection], mail_filter: MailFilter, counters: Counters, is_tcp: bool
     ) -> None:

@@ -1,4 +1,4 @@
-"""A spamd connection: the protocol's state machine on an asyncio transport."""
+"""The spamd server runs the protocol's state machine on an asyncio transport."""
 
 import asyncio
 from collections.abc import Generator
@@ -15,6 +15,8 @@ _LINGER = 30  # Seconds for which a client may go on sending after our reply.
 
 
 class SpamdConnection(Connection):
+    """One connection from a spamd client, which carries one request."""
+
     def __init__(
         self, open_connections: set[Connection], spamd_filter: SpamdFilter, counters: Counters
     ) -> None:

@@ -1,4 +1,4 @@
-"""Where a large message waits, so that memory stays bounded."""
+"""A large message waits in a spool, so that memory stays bounded."""
 
 from contextlib import suppress
 from io import BytesIO
@@ -12,18 +12,18 @@ from spamicity.util.errors import describe
 
 # A file adds a quarter to a large message's cost, so a few at a time may do without one.
 IN_MEMORY = 4 * 1024 * 1024
-PLACES_IN_MEMORY = 3
-_free_places = Semaphore(PLACES_IN_MEMORY)
+MAX_SPOOLS_IN_MEMORY = 3
+_memory_slots = Semaphore(MAX_SPOOLS_IN_MEMORY)
 
 
 class FileSpool:
-    """If the disk fails, it keeps the message's start, which is enough for a verdict but not for holding."""
+    """A temporary file for one message. If the disk fails, it keeps enough for a verdict."""
 
     def __init__(self, folder: Path) -> None:
         self.is_whole = True
         self._start: bytes | None = None
-        self._has_place = _free_places.acquire(blocking=False)
-        self._file = SpooledTemporaryFile(IN_MEMORY if self._has_place else 1, dir=str(folder))  # noqa: SIM115
+        self._has_slot = _memory_slots.acquire(blocking=False)
+        self._file = SpooledTemporaryFile(IN_MEMORY if self._has_slot else 1, dir=str(folder))  # noqa: SIM115
 
     def write(self, data: bytes) -> None:
         if self._start is None:
@@ -38,7 +38,7 @@ class FileSpool:
             self.is_whole = False
             self.close()
 
-    def rewound(self) -> IO[bytes]:
+    def rewind(self) -> IO[bytes]:
         if not self.is_whole:
             return BytesIO(self._start or b"")
         self._file.seek(0)
@@ -47,6 +47,14 @@ class FileSpool:
     def close(self) -> None:
         with suppress(OSError):
             self._file.close()
-        if self._has_place:
-            self._has_place = False
-            _free_places.release()
+        if self._has_slot:
+            self._has_slot = False
+            _memory_slots.release()
+
+
+def open_content(content: object) -> IO[bytes]:
+    """Return a file at the start of a message, which is given as bytes or as its spool."""
+    if isinstance(content, bytes):
+        return BytesIO(content)
+    assert isinstance(content, FileSpool)
+    return content.rewind()
