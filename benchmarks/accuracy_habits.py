@@ -48,7 +48,7 @@ def young(samples: list[Sample], lessons: int, seed: int | None) -> list[Result]
         samples = random.Random(seed).sample(samples, len(samples))
     batch = of_class(samples, False)[:lessons] + of_class(samples, True)[:lessons]
     simulator, known = taught(batch), {sample.identity for sample in batch}
-    return [simulator.answer(sample) for sample in [s for s in samples if s.identity not in known][:2000]]
+    return [simulator.classify(sample) for sample in [s for s in samples if s.identity not in known][:2000]]
 
 
 def growing(samples: list[Sample]) -> list[Result]:
@@ -62,7 +62,7 @@ def orders(samples: list[Sample]) -> str:
     first, rest = samples[: len(samples) // 2], samples[len(samples) // 2 :]
     ham, spam = of_class(first, False), of_class(first, True)
     pupils = taught(first), taught(ham, spam), taught(spam, ham)
-    return " / ".join(str(cost([simulator.answer(sample) for sample in rest])) for simulator in pupils)
+    return " / ".join(str(cost([simulator.classify(sample) for sample in rest])) for simulator in pupils)
 
 
 def mistakes_only(samples: list[Sample], lessons: int) -> list[Result]:
@@ -75,9 +75,9 @@ def turned(samples: list[Sample]) -> str:
     simulator = taught(samples[: len(samples) // 2])
     outcomes = []
     for sample in samples[len(samples) // 2 :]:
-        if (simulator.answer(sample).label == "spam") != sample.is_spam:
+        if (simulator.classify(sample).label == "spam") != sample.is_spam:
             simulator.learn([sample], Trust.REPORTED)
-            outcomes.append((simulator.answer(sample).label == "spam") == sample.is_spam)
+            outcomes.append((simulator.classify(sample).label == "spam") == sample.is_spam)
     return f"{sum(outcomes)} of {len(outcomes)}"
 
 

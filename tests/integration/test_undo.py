@@ -8,8 +8,9 @@ from lessons import entries, file_into, let_days_pass, more, scores, sql
 from servers.process import scratch_folder
 from spamicity.feedback.reports import learn_reports, spool_report
 from spamicity.filtering.scan import Scanner
+from spamicity.store.ledger import Selection
 from spamicity.training.loading import load_model
-from spamicity.training.undo import selection, undo
+from spamicity.training.trainer import open_trainer
 
 ALICE, MALLORY = "alice@example.com", "mallory@example.com"
 MAIL = fixture_mail("ham")[:5] + fixture_mail("spam")[:5]
@@ -80,7 +81,8 @@ def test_any_history_of_reports_can_be_undone(batches):
                     if reporter != left_out:
                         spool_report(settings, MAIL[number], is_spam, reporter, "test")
                 learn_reports(settings)
-            undo(settings, selection(MALLORY, None))
+            with open_trainer(settings) as trainer:
+                trainer.undo(Selection(MALLORY))
             scanner = Scanner(load_model(settings), settings)
             return [scanner.scan(raw).verdict.score for raw in MAIL]
 

@@ -12,7 +12,7 @@ DAY = 86400
 def entries(site, reporter=None):
     """Without those of `train`."""
     with Ledger(site.settings) as ledger:
-        found = ledger.entries("source != 'train'")
+        found = [entry for entry in ledger.entries() if entry.source != "train"]
     return [entry for entry in found if reporter in (None, entry.reporter)]
 
 

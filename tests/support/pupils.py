@@ -5,7 +5,7 @@ from spamicity.classifier.lessons import Lesson, Trust
 from spamicity.classifier.model import Model
 from spamicity.classifier.model_settings import ModelSettings
 from spamicity.mail.canonical import Site, canonical
-from spamicity.training.replay import interleaved
+from spamicity.training.learner import interleaved
 from spamicity.training.tokenizing import tokenize_for
 
 DEFAULT = ModelSettings()

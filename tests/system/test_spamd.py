@@ -279,4 +279,4 @@ def test_tell_teaches_as_one_reporter_whoever_the_user_claims_to_be(trained):
         assert b"DidSet" not in client.ask(request(b"TELL", HAM, b"Message-class: spam", b"Set: remote"))
     assert trained.status()["spam"] == before["spam"] + 1
     with Ledger(trained.settings) as ledger:
-        assert {entry.is_spam for entry in ledger.entries("reporter = ?", ["spamd"])} == {True, False}
+        assert {entry.is_spam for entry in ledger.entries() if entry.reporter == "spamd"} == {True, False}

@@ -14,7 +14,7 @@ from spamicity.evaluation.samples import from_sources
 from spamicity.evaluation.simulation import Simulator, online
 from spamicity.mailboxes.sources import Source
 from spamicity.settings.schema import Settings
-from spamicity.training.replay import is_due
+from spamicity.training.learner import is_replay_due
 
 MODEL = on_fixtures()
 WORDS = b" ".join(fixture_mail("ham")[:5] + fixture_mail("spam")[:9]).decode(errors="ignore").split()
@@ -82,9 +82,9 @@ def test_a_stream_that_opens_with_thousands_of_one_class_still_learns_the_other(
 
 
 def test_replays_follow_the_balance_and_not_the_size():
-    assert is_due((3000, 100), at_last_replay=(3000, 0))
-    assert is_due((2000, 1000), at_last_replay=(1000, 1000))
-    assert not is_due((9000, 3000), at_last_replay=(3000, 1000))
+    assert is_replay_due((3000, 100), at_last_replay=(3000, 0))
+    assert is_replay_due((2000, 1000), at_last_replay=(1000, 1000))
+    assert not is_replay_due((9000, 3000), at_last_replay=(3000, 1000))
 
 
 def test_a_young_model_earns_its_actions():

@@ -12,16 +12,14 @@ from spamicity.store.database import exists
 from spamicity.store.held import Filter, HeldIndex
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import HELD, LEDGER
-from spamicity.store.snapshot import read_snapshot
 from spamicity.tokenizer.tokenset import COMPILED
-from spamicity.training import replica
-from spamicity.training.loading import describe_mismatch, stored_model
+from spamicity.training.loading import load_model
+from spamicity.training.replica import describe_mismatch
 
 UNCOMPILED = "not compiled, so scanning is far slower: reinstall with a C compiler and Python's headers"
 
 # So many of the latest lessons, all of one class, mean that the other's supply has stopped.
 _ONE_SIDED_RUN = 200
-_LOCK_TIMEOUT = 5.0  # Monitoring wants an answer sooner than a training does.
 
 
 class Status(Struct):
@@ -44,21 +42,12 @@ class Status(Struct):
 
 
 def status_of(settings: Settings) -> Status:
-    return _status(settings, stored_model(settings))
+    return _status(settings, load_model(settings, warn=False))
 
 
 def stored_status(settings: Settings) -> Status:
     """Unlike `status_of`, it repairs nothing, and the snapshot does not stand in for a lost database."""
-    if not exists(settings, LEDGER):
-        return status_of(settings)
-    with Ledger(settings, _LOCK_TIMEOUT) as ledger, ledger.reading():
-        state = ledger.state()
-        if ledger.is_empty():
-            model = Model(settings.model, state.key)
-        else:
-            saved = read_snapshot(settings.state_dir)
-            model, _ = (saved and replica.catch_up(ledger, saved)) or replica.sum_ledger(ledger, state)
-    return _status(settings, model)
+    return _status(settings, load_model(settings, warn=False, read_only=True))
 
 
 def _status(settings: Settings, model: Model) -> Status:

@@ -141,7 +141,8 @@ def _columns(rate: Rate, volume: float | None) -> str:
 
 def _print_suspects(simulator: Simulator, samples: Sequence[Sample]) -> None:
     against = [
-        (-score if sample.is_spam else score, sample) for sample, score in simulator.second_thoughts(samples)
+        (-score if sample.is_spam else score, sample)
+        for sample, score in simulator.leave_one_out_scores(samples)
     ]
     suspects = sorted((each for each in against if each[0] >= _SUSPECT_FROM), key=lambda each: -each[0])
     if suspects:

@@ -16,7 +16,7 @@ from spamicity.feedback.folders.reader import open_folder_access
 from spamicity.feedback.retrain import retrain
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings
-from spamicity.training.undo import roll_back
+from spamicity.training.trainer import open_trainer
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 from spamicity.util.users import drop_privileges
@@ -59,11 +59,12 @@ def run(args: Namespace) -> int:
 
 
 def _roll_back(settings: Settings) -> None:
-    retrained_at, taken_back, brought_back = roll_back(settings)
-    lessons = sum(share.ham + share.spam for share in taken_back)
+    with open_trainer(settings) as trainer:
+        retrained_at, unlearned, restored = trainer.roll_back()
+    lessons = sum(counts.ham + counts.spam for counts in unlearned)
     print(
         f"Rolled back the retraining of {local_time(retrained_at)}: "
-        f"{lessons} taken back, {brought_back} brought back."
+        f"{lessons} taken back, {restored} brought back."
     )
-    if brought_back:
+    if restored:
         print("The next retraining ages those out again, unless you raise retrain.keep_days.")

@@ -15,9 +15,9 @@ from spamicity.feedback.review import learn_reviews
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.load import load_settings
 from spamicity.store.database import LOCK_TIMEOUT, exists
-from spamicity.store.ledger import Ledger
+from spamicity.store.ledger import Ledger, Selection
 from spamicity.store.schema import LEDGER
-from spamicity.training.undo import selection, shares, undo
+from spamicity.training.trainer import open_trainer, reporter_key
 from spamicity.util.errors import SpamicityError
 
 
@@ -35,19 +35,20 @@ def run(args: Namespace) -> None:
         raise SpamicityError(
             "say what to undo: --by WHO, --since WHEN, or both; --dry-run lists the reporters"
         )
-    chosen = selection(args.by, args.since)
+    selection = Selection(args.by and reporter_key(args.by).strip(), args.since)
     found = []
     if not args.dry_run:
         learn_reports(settings)  # What is still on its way must be taken back too.
         with Quarantine(settings) as quarantine:
             learn_reviews(quarantine, LOCK_TIMEOUT)
-        found = undo(settings, chosen)
+        with open_trainer(settings) as trainer:
+            found = trainer.undo(selection)
     elif exists(settings, LEDGER):
         with Ledger(settings) as ledger:
-            found = shares(ledger, chosen)
-    for share in found:
-        print(f"{share.ham:>7} ham {share.spam:>7} spam  {share.reporter}")
-    total = sum(share.ham + share.spam for share in found)
+            found = ledger.count_by_reporter(selection)
+    for counts in found:
+        print(f"{counts.ham:>7} ham {counts.spam:>7} spam  {counts.reporter}")
+    total = sum(counts.ham + counts.spam for counts in found)
     if total:
         print(f"{total} would be undone." if args.dry_run else f"{total} undone.")
     else:

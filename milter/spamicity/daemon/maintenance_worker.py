@@ -16,7 +16,7 @@ from spamicity.store.history import History
 from spamicity.store.ledger import Ledger
 from spamicity.store.snapshot import read_snapshot, snapshot_path
 from spamicity.training import replica
-from spamicity.training.loading import warn_of_mismatch
+from spamicity.training.replica import warn_of_mismatch
 
 SERVICES = ("reports", "web", "metrics")
 

@@ -7,7 +7,7 @@ from spamicity.filtering.scan import Scanner
 from spamicity.settings.schema import Settings
 from spamicity.store.ledger import Ledger
 from spamicity.store.snapshot import Snapshot, read_snapshot, snapshot_path
-from spamicity.training.replica import MAX_TAIL_LENGTH, catch_up, sum_ledger
+from spamicity.training.replica import MAX_TAIL_LENGTH, catch_up, compute_current
 
 # With more new ledger entries than this, a worker waits for the next snapshot, which all workers share.
 _MAX_ENTRIES = 4 * MAX_TAIL_LENGTH
@@ -44,8 +44,7 @@ class ModelReloader:
             return saved and catch_up(ledger, saved, _MAX_ENTRIES)
         if time.monotonic() - self._waiting_since < _WAIT_FOR_SNAPSHOT:
             return None
-        with ledger.reading():
-            return sum_ledger(ledger, ledger.state())
+        return compute_current(ledger)
 
     def _follow_file(self) -> None:
         try:

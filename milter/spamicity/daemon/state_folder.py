@@ -9,11 +9,9 @@ from spamicity.daemon.tasks import LOCK_TIMEOUT
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
 from spamicity.store.database import Database, NewerFormat, Unavailable, check_url, sqlite_path
-from spamicity.store.ledger import Ledger
 from spamicity.store.schema import AREAS, HELD, HISTORY, LEDGER
 from spamicity.store.snapshot import Snapshot, read_snapshot
-from spamicity.training import replica
-from spamicity.training.trainer import open_trainer
+from spamicity.training.loading import prepare_model
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError, describe
 
@@ -34,7 +32,7 @@ def prepare_state(settings: Settings) -> Snapshot | None:
     try:
         # A server that hangs would hold up mail, so workers catch up with it once they serve.
         if not (settings.database and is_usable):
-            fresh = _current(settings, lock_timeout)
+            fresh = prepare_model(settings, lock_timeout)
             for area in HELD, HISTORY:
                 Database(settings, area, lock_timeout).close()
         Maildir(settings.state_dir).prepare()
@@ -47,15 +45,6 @@ def prepare_state(settings: Settings) -> Snapshot | None:
         log.warning(f"starting with {model}: {describe(error)}")
     saved = read_snapshot(settings.state_dir, thorough=False)
     return None if saved and fresh and saved.state == fresh.state else fresh
-
-
-def _current(settings: Settings, lock_timeout: float) -> Snapshot:
-    with Ledger(settings, lock_timeout) as ledger:
-        if not ledger.state().follows(settings.model):
-            log.info("the model's settings or tokens have changed, so it is being rebuilt from the ledger")
-            with open_trainer(settings, LOCK_TIMEOUT, adopt=True):
-                pass
-        return replica.load_current(ledger, settings.state_dir, longest_tail=0)
 
 
 _QUIET_SECONDS = 3  # A copy counts as finished once it has not changed for this long.

@@ -21,6 +21,7 @@ from spamicity.settings.schema import Settings
 from spamicity.store.database import exists
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import LEDGER
+from spamicity.training.replica import read_contents
 from spamicity.training.tokenizing import hash_tokens
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
@@ -29,7 +30,6 @@ from spamicity.util.progress import progress
 from spamicity.util.text import printable
 
 _KEY = 0x5EED5EED5EED5EED  # Any key gives the same scores.
-_CONTENTS_AT_ONCE = 2048
 
 
 class Sample(Struct, frozen=True, gc=False):
@@ -71,17 +71,15 @@ def from_ledger(settings: Settings) -> list[Sample]:
 
 
 def _lessons(ledger: Ledger, model: Model) -> Iterator[tuple[str, bool, _Digest]]:
-    latest = {entry.identity: entry for entry in ledger.entries("weight IS NOT NULL")}
+    latest = {entry.identity: entry for entry in ledger.entries() if entry.weight is not None}
     # A guessed label is the model's own opinion, and would flatter it.
     lessons = [entry for entry in latest.values() if entry.trust != Trust.AUTO_LEARNED]
-    for start in range(0, len(lessons), _CONTENTS_AT_ONCE):
-        some = lessons[start : start + _CONTENTS_AT_ONCE]
-        contents = ledger.contents([entry.identity for entry in some])
-        digests = ordered_map(partial(_digest, model), contents)
-        for entry, content, digest in zip(some, contents, digests, strict=True):
+    labels = (entry.is_spam for entry in lessons)
+    for contents in read_contents(ledger, lessons):
+        for content, digest in zip(contents, ordered_map(partial(_digest, model), contents), strict=True):
             head = Headers(content)
             sender, subject = (decoded(head.value(name)[:200]) for name in (b"from", b"subject"))
-            yield f"{sender}: {subject}", entry.is_spam, digest
+            yield f"{sender}: {subject}", next(labels), digest
 
 
 def _read(model: Model, site: Site, source: Source) -> _Digest:

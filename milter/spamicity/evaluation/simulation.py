@@ -1,26 +1,30 @@
-"""Teaching a model in memory as the trainer would, and noting what it says before it is told."""
+"""This module runs the trainer's `Learner` in memory, and records each verdict before the label is known."""
 
 import random
 from collections.abc import Iterator, Sequence
-from functools import partial
 from itertools import islice
 
 from msgspec import Struct
 
 from spamicity.classifier.calibration import RECENT_LESSONS, calibrate
 from spamicity.classifier.costs import Action
-from spamicity.classifier.lessons import Lesson, Trust
+from spamicity.classifier.lessons import Trust
+from spamicity.classifier.model import Model
 from spamicity.classifier.thresholds import Judge, Verdict
 from spamicity.evaluation.samples import Sample, blank_model
 from spamicity.settings.schema import Settings
-from spamicity.training.replay import interleaved, is_due, replay
+from spamicity.store.ledger import Entry
+from spamicity.training.learner import Learner, Lessons, interleaved
 from spamicity.util.progress import progress
 
-# The trainer calibrates after every lesson. Doing so at each 2% of growth keeps a trial linear.
+# The trainer calibrates after every batch. For the textbook models that is a slow regression,
+# so a simulation repeats it only each time the lessons have grown by 2%.
 _LESSONS_FOR_EACH_UNCALIBRATED = 50
 
 
 class Result(Struct, frozen=True, gc=False):
+    """A result is the verdict on one sample, beside its true label."""
+
     name: str
     is_spam: bool
     score: float
@@ -29,41 +33,57 @@ class Result(Struct, frozen=True, gc=False):
 
 
 class Simulator:
+    """A simulator is a trainer and a filter whose ledger is a list in memory."""
+
     def __init__(self, settings: Settings, noise: float = 0.0) -> None:
-        """`noise` is the share of lessons that get the wrong label."""
-        self.model = blank_model(settings.model)
+        """`noise` is the fraction of lessons that get the wrong label."""
+        self._learner = Learner(blank_model(settings.model), lambda _, entries: map(self._hashes_of, entries))
         self._settings = settings
-        self._noise, self._dice = noise, random.Random(0)
-        self._lessons: dict[bytes, Lesson] = {}  # Oldest first.
+        self._noise, self._random = noise, random.Random(0)
         self._samples: dict[bytes, Sample] = {}
-        self._at_last_replay = (0, 0)
+        self._history: list[Entry] = []
+        self._lessons: Lessons = {}
+        self._filed: tuple[Lessons, Lessons] = {}, {}  # The filed ham and spam lessons, oldest first.
         self._uncalibrated = 0
         self.judge = Judge(self.model, settings.costs, settings.stages)
+
+    @property
+    def model(self) -> Model:
+        return self._learner.model
 
     def verdict(self, hashes: bytes) -> Verdict:
         return self.judge.verdict(self.model.weigh(hashes).score)
 
-    def answer(self, sample: Sample) -> Result:
+    def classify(self, sample: Sample) -> Result:
         verdict = self.verdict(sample.hashes)
         return Result(sample.name, sample.is_spam, verdict.score, verdict.label, verdict.action)
 
-    def learn(self, batch: Sequence[Sample], trust: Trust = Trust.FILED) -> None:
-        """Like one `train` command."""
-        offered: dict[bytes, Lesson] = {}
-        for sample in batch:
-            label = sample.is_spam != (self._dice.random() < self._noise)
-            offered[sample.identity] = Lesson(sample.identity, label, trust)
+    def learn(self, samples: Sequence[Sample], trust: Trust = Trust.FILED) -> None:
+        """Learn one batch, as one `train` command does."""
+        first, batch = len(self._history), []
+        for seq, sample in enumerate(samples, first):
+            is_spam = sample.is_spam != (self._random.random() < self._noise)
+            batch.append(Entry(sample.identity, is_spam, trust, seq=seq, batch=first))
             self._samples.setdefault(sample.identity, sample)
-        for lesson in interleaved(list(offered.values())):
-            self._learn(lesson)
-        if is_due(self.model.lessons, self._at_last_replay):
-            self._replay()
-        if self._uncalibrated * _LESSONS_FOR_EACH_UNCALIBRATED > len(self._lessons):
-            self._calibrate()
+        replayed = self._learner.learn(batch, self._lessons, lambda: self._history)
+        self._history += batch
+        for entry in (entry for entry in batch if entry.weight is not None):
+            self._lessons[entry.identity] = entry
+            self._filed[not entry.is_spam].pop(entry.identity, None)
+            if trust == Trust.FILED:
+                self._filed[entry.is_spam][entry.identity] = entry
+            self._uncalibrated += 1
+        is_stale = self._uncalibrated * _LESSONS_FOR_EACH_UNCALIBRATED > len(self._lessons)
+        if is_stale or replayed is not None or self._settings.model.kind == "weighted":
+            recent = [
+                each for filed in self._filed for each in islice(reversed(filed.values()), RECENT_LESSONS)
+            ]
+            self.model.calibration = calibrate(self._settings.model, recent[::-1])
+            self._uncalibrated = 0
         self.judge = Judge(self.model, self._settings.costs, self._settings.stages)
 
-    def second_thoughts(self, samples: Sequence[Sample]) -> Iterator[tuple[Sample, float]]:
-        """Each sample's score by all the lessons but its own."""
+    def leave_one_out_scores(self, samples: Sequence[Sample]) -> Iterator[tuple[Sample, float]]:
+        """Yield each sample with the score that all the lessons but its own give it."""
         for sample in samples:
             if own := self._lessons.get(sample.identity):
                 self.model.subtract(self._hashes_of(own), own.is_spam, own.weight or 0)
@@ -71,35 +91,8 @@ class Simulator:
             if own:
                 self.model.add(self._hashes_of(own), own.is_spam, own.weight or 0)
 
-    def _hashes_of(self, lesson: Lesson) -> bytes:
-        return self._samples[lesson.identity].hashes
-
-    def _learn(self, lesson: Lesson) -> None:
-        hashes = self._hashes_of(lesson)
-        if known := self._lessons.get(lesson.identity):
-            if known.is_spam == lesson.is_spam:
-                return
-            self.model.subtract(hashes, known.is_spam, known.weight or 0)
-            del self._lessons[lesson.identity]
-        self.model.learn(lesson, hashes)
-        self._lessons[lesson.identity] = lesson
-        self._uncalibrated += 1
-
-    def _replay(self) -> None:
-        self.model = blank_model(self._settings.model)
-        lessons = list(self._lessons.values())
-        replay(self.model, lessons, partial(map, self._hashes_of))
-        self._at_last_replay = (self.model.lessons[0], self.model.lessons[1])
-        self._calibrate()
-
-    def _calibrate(self) -> None:
-        recent: list[Lesson] = []
-        for is_spam in False, True:
-            newest = reversed(self._lessons.values())
-            filed = (each for each in newest if each.is_spam == is_spam and each.trust == Trust.FILED)
-            recent += islice(filed, RECENT_LESSONS)
-        self.model.calibration = calibrate(self._settings.model, recent[::-1])
-        self._uncalibrated = 0
+    def _hashes_of(self, entry: Entry) -> bytes:
+        return self._samples[entry.identity].hashes
 
 
 def online(
@@ -108,7 +101,7 @@ def online(
     """Score each message, then learn it; or, once both classes have so many lessons, only if it was wrong."""
     results = []
     for sample in progress(samples, len(samples), "evaluating"):
-        results.append(result := simulator.answer(sample))
+        results.append(result := simulator.classify(sample))
         if only_mistakes_after is None or min(simulator.model.lessons) < only_mistakes_after:
             simulator.learn([sample])
         elif sample.is_spam != (result.label == "spam"):
@@ -116,13 +109,13 @@ def online(
     return results
 
 
-def split(simulator: Simulator, samples: Sequence[Sample], share: float) -> list[Result]:
-    """Learn the first `share` of the messages in one batch, then score the rest."""
-    cut = round(len(samples) * share)
+def split(simulator: Simulator, samples: Sequence[Sample], fraction: float) -> list[Result]:
+    """Learn the first `fraction` of the messages in one batch, then score the rest."""
+    cut = round(len(samples) * fraction)
     simulator.learn(samples[:cut])
-    return [simulator.answer(sample) for sample in samples[cut:]]
+    return [simulator.classify(sample) for sample in samples[cut:]]
 
 
 def by_date(samples: Sequence[Sample]) -> list[Sample]:
-    """Each class by its Date headers, spread evenly among the other, as folders cover different times."""
+    """Sort each class by its Date headers, and interleave the two, as folders cover different times."""
     return interleaved(sorted(samples, key=lambda sample: sample.sent_at or 0))

@@ -34,10 +34,7 @@ class AutoLearner:
         self.considered: list[str] = []  # Ids of held mail.
         grace = settings.retrain.guess_after_days
         self.ripe_before = ripe_before(settings)
-        query = "SELECT COUNT(*) FROM lessons WHERE learned_at > ? AND weight IS NOT NULL AND "
-        since = time.time() - _RECENT
-        [(ham,)] = ledger.run(query + "is_spam = 0", [since])
-        [(guessed,)] = ledger.run(query + "trust = ?", [since, int(Trust.AUTO_LEARNED)])
+        ham, guessed = ledger.count_ham_and_auto_learned(since=time.time() - _RECENT)
         self.room: int = 0 if grace is None else max(0, ham // _HAM_FOR_EACH_GUESS - guessed)
 
     def admits(self, content: bytes) -> bool:

@@ -10,9 +10,8 @@ from spamicity.mail.canonical import identity
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
 from spamicity.training.tokenizing import hash_tokens
-from spamicity.training.trainer import LabelledMessage, Trainer
+from spamicity.training.trainer import LabelledMessage, Trainer, reporter_key
 from spamicity.util import log
-from spamicity.util.text import printable
 
 # A lesson is disputed if the model had the message this far on the other side. Those teach the most, so a few
 # dozen wrong ones would ruin it; honest ones are rare.
@@ -30,22 +29,19 @@ class ReporterQuota:
         self._trainer = trainer
         self._settings = settings
         self._used: Counter[tuple[str, bool, int]] = Counter()
+        for reporter, is_spam, trust, count in trainer.ledger.count_feedback(since=time.time() - DAY):
+            self._used[_person(reporter), bool(is_spam), trust] += count
         self._granted: set[tuple[bytes, str, bool]] = set()
         self._over: Counter[tuple[str, str]] = Counter()
-        query = """SELECT reporter, is_spam, trust, COUNT(*) FROM lessons
-            WHERE learned_at > ? AND source != 'train' GROUP BY reporter, is_spam, trust"""
-        for reporter, is_spam, trust, count in trainer.ledger.run(query, [time.time() - DAY]):
-            self._used[_person(reporter), bool(is_spam), trust] += count
 
     def admits(self, teaching: LabelledMessage) -> bool:
         """Saying the same thing again is free."""
-        reporter = printable(teaching.reporter).lower()
+        reporter = reporter_key(teaching.reporter)
         word = identity(teaching.content), reporter, teaching.is_spam
-        query = "SELECT is_spam FROM lessons WHERE identity = ? AND reporter = ? ORDER BY seq DESC LIMIT 1"
-        if word in self._granted or self._trainer.ledger.run(query, word[:2]) == [(teaching.is_spam,)]:
+        if word in self._granted or self._trainer.ledger.latest_label(*word[:2]) == teaching.is_spam:
             return True
         caps, side = self._settings.reports, (_person(reporter), teaching.is_spam)
-        kind = *side, int(teaching.trust)
+        kind = *side, teaching.trust
         if self._used[kind] >= caps.per_day:
             self._over[reporter, f"per_day: {caps.per_day}"] += teaching.trust != Trust.AUTO_LEARNED
             return False
@@ -72,14 +68,13 @@ class ReporterQuota:
     @cached_property
     def _disputes(self) -> Counter[tuple[str, bool]]:
         model = self._trainer.model
-        query = """SELECT reporter, is_spam, held_out, replaced_weight FROM lessons
-            WHERE learned_at > ? AND source != 'train' AND held_out IS NOT NULL"""
-        rows = self._trainer.ledger.run(query, [time.time() - _DISPUTE_WINDOW])
         return Counter(
-            (_person(reporter), bool(is_spam))
-            for reporter, is_spam, held_out, replaced in rows
+            (_person(entry.reporter), entry.is_spam)
+            for entry in self._trainer.ledger.feedback_since(time.time() - _DISPUTE_WINDOW)
+            if entry.held_out is not None
             # A relabelling's held-out score is from after the lesson that it disputed was taken out.
-            if replaced is not None or _contradicts(model.calibration.apply(held_out) + model.prior, is_spam)
+            if entry.replaced_weight is not None
+            or _contradicts(model.calibration.apply(entry.held_out) + model.prior, entry.is_spam)
         )
 
 

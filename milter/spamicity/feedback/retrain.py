@@ -1,6 +1,5 @@
 """One run of `retrain`: people's corrections are taught as they are, and the rest as a checked candidate."""
 
-import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
@@ -9,20 +8,17 @@ from functools import partial
 from itertools import chain
 
 from spamicity.feedback.auto_learning import AutoLearner, ripe_before
-from spamicity.feedback.folders.bookmarks import Rereading
 from spamicity.feedback.folders.reader import FolderAccess, FolderReader
 from spamicity.feedback.folders.scan import FolderScan
-from spamicity.feedback.folders.spool import Spool, fill_spools
+from spamicity.feedback.folders.spool import Rereading, Spool, fill_spools
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import Result, learn_reviews, review_filed
 from spamicity.feedback.validation import Validation
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
 from spamicity.store.database import LOCK_TIMEOUT
-from spamicity.store.ledger import Ledger
-from spamicity.training.expiry import erase_retired, expire_lessons
+from spamicity.store.ledger import Ledger, ReporterCounts, Selection
 from spamicity.training.trainer import Outcome, open_trainer
-from spamicity.training.undo import Selection, Share, shares
 
 _NAMED_REPORTERS = 5
 
@@ -40,7 +36,7 @@ class _Candidate:
     folder_scan: FolderScan
     guesses: AutoLearner
     outcomes: Counter[Outcome]
-    reporters: list[Share]
+    reporters: list[ReporterCounts]
     aged_out: int
     objection: str | None
 
@@ -56,7 +52,7 @@ def retrain(
     done = Retraining()
     with open_trainer(settings) as trainer:  # It also rebuilds a model with an older release's tokens.
         if not dry_run:
-            erase_retired(trainer)
+            trainer.purge_expired()
     with Quarantine(settings) as quarantine, Ledger(settings) as ledger:
         if not dry_run:
             failed = [each for each in review_filed(quarantine) if each.result is Result.FAILED]
@@ -71,8 +67,8 @@ def retrain(
                 if candidate.objection:
                     # Offering these lessons again would get every later candidate refused too.
                     candidate.folder_scan.set_aside()
-                    with ledger.writing():
-                        candidate.folder_scan.save_bookmarks(ledger)
+                    with open_trainer(settings) as trainer:
+                        candidate.folder_scan.save_bookmarks(trainer)
                 candidate.guesses.mark_considered(quarantine)
             candidate.folder_scan.quota.warn()
     done.problems += reader.problems
@@ -100,22 +96,20 @@ def _try_candidate(
     """This holds the ledger's write lock, so a second run on any host waits, and then finds nothing new."""
     settings = quarantine.settings
     with suppress(_Dropped), open_trainer(settings) as trainer:
-        ledger = trainer.ledger
         validation = Validation(trainer, settings)
-        aged_out = expire_lessons(trainer, settings.retrain) if ageing else 0
-        guesses = AutoLearner(ledger, settings)
+        aged_out = trainer.expire() if ageing else 0
+        guesses = AutoLearner(trainer.ledger, settings)
         folder_scan = FolderScan(trainer, settings, guesses, rereading)
         outcomes = trainer.learn(chain(folder_scan.teachings(spool), guesses.from_quarantine(quarantine)))
-        newest = Selection("seq > ?", [ledger.state().last_seq])
-        reporters = shares(ledger, newest)
+        reporters = trainer.ledger.count_by_reporter(Selection(batch=trainer.batch))
         changed = bool(reporters or aged_out)
         objection = validation.objection() if changed and not force else None
         candidate = _Candidate(folder_scan, guesses, outcomes, reporters, aged_out, objection)
         if objection or dry_run:
             raise _Dropped
-        folder_scan.save_bookmarks(ledger)
+        folder_scan.save_bookmarks(trainer)
         if changed:
-            ledger.run("INSERT INTO retrainings VALUES (?, ?)", [trainer.batch, time.time()])
+            trainer.record_retraining()
     return candidate
 
 

@@ -1,8 +1,5 @@
 """The check that a candidate must pass before it replaces the serving model."""
 
-from collections.abc import Sequence
-
-from spamicity.classifier.lessons import Trust
 from spamicity.classifier.model import Model
 from spamicity.classifier.thresholds import Judge, Stage
 from spamicity.settings.schema import Settings
@@ -22,26 +19,20 @@ class Validation:
     def __init__(self, trainer: Trainer, settings: Settings) -> None:
         self._trainer, self._settings = trainer, settings
         self._serving = replica.load_current(trainer.ledger, settings.state_dir, thorough=False).model
-        newest = """seq IN (SELECT seq FROM lessons WHERE is_spam = ? AND trust != ? AND weight IS NOT NULL
-            AND retired_by IS NULL ORDER BY seq DESC LIMIT ?)"""
-        asked = [
-            entry.identity
-            for label in (0, 1)
-            for entry in trainer.ledger.entries(newest, [label, int(Trust.AUTO_LEARNED), _QUESTIONS])
-        ]
-        self._questions = list(self._lessons(asked).values())
+        ledger = trainer.ledger
+        recent = ledger.recent_identities(False, _QUESTIONS) + ledger.recent_identities(True, _QUESTIONS)
+        self._questions = ledger.lessons_of(recent)
 
     def objection(self) -> str | None:
         """Why the trainer's model is worse, if it is. A model that does not act yet has nothing to lose."""
         if self._judge(self._serving).stage_status.stage is Stage.LEARNING:
             return None
-        self._trainer.conclude()  # Calibrates it.
-        identities = [question.identity for question in self._questions]
-        before = self._mistakes(self._serving, dict(zip(identities, self._questions, strict=True)))
-        after = self._mistakes(self._trainer.model, self._lessons(identities))
+        self._trainer.save_state()  # This calibrates the candidate.
+        before = self._mistakes(self._serving, self._questions)
+        after = self._mistakes(self._trainer.model, self._trainer.ledger.lessons_of(list(self._questions)))
         times = _LEEWAY_FOR_A_TRADE if sum(after) < sum(before) else 1
         for is_spam, (number, share) in _LEEWAY.items():
-            asked = sum(question.is_spam == is_spam for question in self._questions)
+            asked = sum(question.is_spam == is_spam for question in self._questions.values())
             if after[is_spam] > before[is_spam] + times * (number + share * asked):
                 fault = "miss {} of {} held-out spam" if is_spam else "flag {} of {} held-out ham"
                 return f"it would {fault.format(after[is_spam], asked)}, against {before[is_spam]} now"
@@ -52,18 +43,16 @@ class Validation:
         required = self._judge(model).required
         model = model.fork()
         mistakes = [0, 0]
-        all_hashes = replica.hashes_of(self._trainer.ledger, model, self._questions)
-        for question, hashes in zip(self._questions, all_hashes, strict=True):
+        questions = list(self._questions.values())
+        for question, hashes in zip(
+            questions, replica.hashes_of(self._trainer.ledger, model, questions), strict=True
+        ):
             if own := lessons.get(question.identity):
                 model.subtract(hashes, own.is_spam, own.weight or 0)
             mistakes[question.is_spam] += (model.weigh(hashes).score >= required) != question.is_spam
             if own:
                 model.add(hashes, own.is_spam, own.weight or 0)
         return mistakes
-
-    def _lessons(self, identities: Sequence[bytes]) -> dict[bytes, Entry]:
-        entries = self._trainer.ledger.entries_of(identities)
-        return {entry.identity: entry for entry in entries if entry.weight is not None}
 
     def _judge(self, model: Model) -> Judge:
         return Judge(model, self._settings.costs, self._settings.stages)

@@ -1,9 +1,10 @@
-"""The ledger of lessons. It is the truth; every model is derived from it."""
+"""This module holds the queries of the ledger, the record of all lessons from which each model is made."""
 
 import os
 from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
-from msgspec import Struct, ValidationError, field, json
+from msgspec import Struct, ValidationError, field, json, msgpack
 
 from spamicity.classifier.calibration import RECENT_LESSONS, Calibration
 from spamicity.classifier.lessons import Lesson, Trust
@@ -20,25 +21,53 @@ _ENTRIES = f"SELECT {_COLUMNS} FROM lessons WHERE retired_by IS NULL"
 
 
 class Entry(Lesson, kw_only=True, gc=False):
-    """One person's word on one message. A message's lesson is its latest entry that has a weight."""
+    """An entry is the label that one reporter gave one message.
+
+    A message's lesson, which is what the model counts, is its latest entry that has a weight.
+    """
 
     seq: int = 0
     batch: int
-    source: str
+    source: str = ""
+    reporter: str = ""
+    learned_at: float = 0.0
+    replaced_weight: int | None = None  # The weight of the opposite lesson, if this one replaced it.
+
+
+class Selection(NamedTuple):
+    """A selection picks the entries that match all of its given fields."""
+
+    reporter: str | None = None
+    since: float | None = None
+    batch: int | None = None
+
+
+class ReporterCounts(NamedTuple):
+    """These are the numbers of one reporter's entries."""
+
     reporter: str
-    learned_at: float
-    replaced_weight: int | None = None  # Of the opposite lesson, which this one takes out of the tallies.
+    ham: int
+    spam: int
+
+
+class Bookmark(Struct):
+    """A bookmark records which messages of one mail folder `retrain` has dealt with."""
+
+    stamp: str = ""  # The folder's stamp when every message in it had a status.
+    statuses: dict[int, int] = field(default_factory=dict, name="marks")  # Its keys come from `message_key`.
 
 
 class State(Struct, frozen=True):
-    key: int  # Of the token hashes.
+    """The state says which model the ledger's entries add up to."""
+
+    key: int  # The secret key of the token hashes.
     model_settings: ModelSettings = field(name="recipe")  # Format 1 stores it under that name.
     tokens_version: int
     # Within one generation entries are only appended, so a model can catch up by `last_seq`.
     generation: str
     last_seq: int = 0
     last_batch: int = 0
-    at_last_replay: tuple[int, int] = (0, 0)
+    at_last_replay: tuple[int, int] = (0, 0)  # The numbers of ham and spam lessons then.
     calibration: Calibration = Calibration()
 
     def follows(self, model_settings: ModelSettings) -> bool:
@@ -54,16 +83,16 @@ def new_generation() -> str:
     return os.urandom(8).hex()
 
 
-def new_state(model_settings: ModelSettings) -> State:
-    return State(int.from_bytes(os.urandom(8)), model_settings, tokens.VERSION, new_generation())
-
-
 class Ledger(Database):
+    """This is a connection to the ledger. Anyone may read it, but only `Trainer` changes it."""
+
     def __init__(self, settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> None:
         super().__init__(settings, LEDGER, lock_timeout)
         if not self.run("SELECT 1 FROM ledger_state"):
-            first = json.encode(new_state(settings.model)).decode()
-            self.run("INSERT INTO ledger_state VALUES (1, ?) ON CONFLICT DO NOTHING", [first])
+            state = State(int.from_bytes(os.urandom(8)), settings.model, tokens.VERSION, new_generation())
+            self.run(
+                "INSERT INTO ledger_state VALUES (1, ?) ON CONFLICT DO NOTHING", [json.encode(state).decode()]
+            )
 
     def state(self) -> State:
         try:
@@ -79,22 +108,64 @@ class Ledger(Database):
     def is_empty(self) -> bool:
         return not self.run("SELECT 1 FROM lessons LIMIT 1")
 
-    def entries(self, condition: str = "TRUE", parameters: Sequence[object] = ()) -> list[Entry]:
-        """Oldest first. `condition` is SQL of our own."""
-        return [_entry(row) for row in self.run(f"{_ENTRIES} AND {condition} ORDER BY seq", parameters)]
+    def entries(self, after_seq: int = 0) -> list[Entry]:
+        """Return the entries that have not expired, oldest first."""
+        return [_entry(row) for row in self.run(f"{_ENTRIES} AND seq > ? ORDER BY seq", [after_seq])]
 
     def entries_of(self, identities: Sequence[bytes]) -> list[Entry]:
         rows = self.run_for(_ENTRIES + " AND identity IN ({})", identities)
         return [_entry(row) for row in sorted(rows)]
 
+    def lessons_of(self, identities: Sequence[bytes]) -> dict[bytes, Entry]:
+        return {entry.identity: entry for entry in self.entries_of(identities) if entry.weight is not None}
+
+    def recent_identities(self, is_spam: bool, limit: int) -> list[bytes]:
+        """Return the messages that people most recently gave this label."""
+        query = f"{_ENTRIES} AND is_spam = ? AND trust != ? AND weight IS NOT NULL ORDER BY seq DESC LIMIT ?"
+        return [
+            _entry(row).identity for row in self.run(query, [int(is_spam), int(Trust.AUTO_LEARNED), limit])
+        ]
+
     def recent_filed(self) -> list[Entry]:
-        """The fair sample that calibration rests on, less the lessons that were corrected since."""
+        """Return the fair sample that calibration uses, without the lessons that were corrected since."""
         query = f"""{_ENTRIES} AND is_spam = ? AND trust = ? AND weight IS NOT NULL AND NOT EXISTS (
             SELECT 1 FROM lessons later
             WHERE later.identity = lessons.identity AND later.seq > lessons.seq AND later.weight IS NOT NULL
         ) ORDER BY seq DESC LIMIT ?"""
         rows = [row for label in (0, 1) for row in self.run(query, [label, int(Trust.FILED), RECENT_LESSONS])]
         return [_entry(row) for row in sorted(rows)]
+
+    def has_entries_before(self, moment: float) -> bool:
+        return bool(self.run(f"{_ENTRIES} AND learned_at < ? LIMIT 1", [moment]))
+
+    def latest_label(self, identity: bytes, reporter: str) -> bool | None:
+        """Return whether the reporter last called the message spam, or None if they never labelled it."""
+        query = "SELECT is_spam FROM lessons WHERE identity = ? AND reporter = ? ORDER BY seq DESC LIMIT 1"
+        return next((bool(is_spam) for (is_spam,) in self.run(query, [identity, reporter])), None)
+
+    def count_by_reporter(self, selection: Selection) -> list[ReporterCounts]:
+        """The busiest reporter comes first."""
+        condition, parameters = _where(selection)
+        query = f"""SELECT reporter, COUNT(*), SUM(is_spam) FROM lessons WHERE {condition}
+            GROUP BY reporter ORDER BY 2 DESC, reporter"""
+        rows = self.run(query, parameters)
+        return [ReporterCounts(reporter, count - int(spam), int(spam)) for reporter, count, spam in rows]
+
+    def count_ham_and_auto_learned(self, since: float) -> Row:
+        query = """SELECT COUNT(*) FILTER (WHERE is_spam = 0), COUNT(*) FILTER (WHERE trust = ?)
+            FROM lessons WHERE learned_at > ? AND weight IS NOT NULL"""
+        return self.run(query, [int(Trust.AUTO_LEARNED), since])[0]
+
+    def count_feedback(self, since: float) -> list[Row]:
+        """Count the entries that did not come from `train`, by reporter, label and trust."""
+        query = """SELECT reporter, is_spam, trust, COUNT(*) FROM lessons
+            WHERE learned_at > ? AND source != 'train' GROUP BY reporter, is_spam, trust"""
+        return self.run(query, [since])
+
+    def feedback_since(self, since: float) -> list[Entry]:
+        """Return the entries that did not come from `train`, even those that have expired."""
+        query = f"SELECT {_COLUMNS} FROM lessons WHERE learned_at > ? AND source != 'train'"
+        return [_entry(row) for row in self.run(query, [since])]
 
     def append(self, entries: Iterable[Entry]) -> None:
         rows = (
@@ -111,7 +182,7 @@ class Ledger(Database):
         )
 
     def add_contents(self, contents: Iterable[tuple[bytes, bytes]]) -> None:
-        """By identity. The first copy stays, so that a lesson is taken back with the tokens it added."""
+        """Store pairs of identity and content. The first copy stays, so that unlearning finds its tokens."""
         self.run_many("INSERT INTO lesson_contents VALUES (?, ?) ON CONFLICT DO NOTHING", contents)
 
     def contents(self, identities: Sequence[bytes]) -> list[bytes]:
@@ -126,15 +197,56 @@ class Ledger(Database):
         for table in "lessons", "lesson_contents":
             self.run_for(f"DELETE FROM {table} WHERE identity IN ({{}})", identities)
 
+    def delete(self, selection: Selection) -> list[Row]:
+        """Return the identity and the reporter of each deleted entry."""
+        condition, parameters = _where(selection)
+        return self.run(f"DELETE FROM lessons WHERE {condition} RETURNING identity, reporter", parameters)
+
+    def expire(self, identities: Iterable[bytes], batch: int) -> None:
+        """Hide the entries of these messages. They stay while the retraining `batch` can be rolled back."""
+        query = "UPDATE lessons SET retired_by = ? WHERE identity = ? AND retired_by IS NULL"
+        self.run_many(query, ((batch, identity) for identity in identities))
+
+    def restore_expired(self, batch: int) -> int:
+        """Reverse `expire`, and return the number of messages."""
+        query = "UPDATE lessons SET retired_by = NULL WHERE retired_by = ? RETURNING identity"
+        return len(set(self.run(query, [batch])))
+
+    def add_retraining(self, batch: int, retrained_at: float) -> None:
+        self.run("INSERT INTO retrainings VALUES (?, ?)", [batch, retrained_at])
+
+    def pop_retraining(self) -> Row | None:
+        """Delete the record of the latest retraining, and return its batch and time."""
+        query = "DELETE FROM retrainings WHERE batch = (SELECT MAX(batch) FROM retrainings) RETURNING *"
+        return next(iter(self.run(query)), None)
+
+    def purge_retrainings(self, before: float) -> list[bytes]:
+        """Delete older retrainings with the entries that they expired, and return those identities."""
+        if not self.run("DELETE FROM retrainings WHERE retrained_at < ? RETURNING batch", [before]):
+            return []
+        query = """DELETE FROM lessons WHERE retired_by IS NOT NULL
+            AND retired_by NOT IN (SELECT batch FROM retrainings) RETURNING identity"""
+        return [identity for (identity,) in self.run(query)]
+
+    def bookmark(self, folder: str) -> Bookmark:
+        rows = self.run("SELECT marks FROM bookmarks WHERE folder = ?", [folder])
+        return msgpack.decode(rows[0][0], type=Bookmark) if rows else Bookmark()
+
+    def save_bookmark(self, folder: str, bookmark: Bookmark) -> None:
+        query = (
+            "INSERT INTO bookmarks VALUES (?, ?) ON CONFLICT (folder) DO UPDATE SET marks = excluded.marks"
+        )
+        self.run(query, [folder, msgpack.encode(bookmark)])
+
     def drop_unused_contents(self, identities: Sequence[bytes]) -> None:
         unused = "NOT EXISTS (SELECT 1 FROM lessons WHERE lessons.identity = lesson_contents.identity)"
         self.run_for(f"DELETE FROM lesson_contents WHERE identity IN ({{}}) AND {unused}", identities)
 
-    def bury(self, tombstones: Iterable[tuple[bytes, str]]) -> None:
-        """Pairs of identity and reporter ("" for anyone) that only an explicit `train` may teach again."""
+    def add_tombstones(self, tombstones: Iterable[tuple[bytes, str]]) -> None:
+        """Store pairs of identity and reporter ("" for anyone) that only `train` may learn again."""
         self.run_many("INSERT INTO tombstones VALUES (?, ?) ON CONFLICT DO NOTHING", tombstones)
 
-    def unbury(self, identities: Sequence[bytes]) -> None:
+    def remove_tombstones(self, identities: Sequence[bytes]) -> None:
         self.run_for("DELETE FROM tombstones WHERE identity IN ({})", identities)
 
     def tombstones(self, identities: Sequence[bytes]) -> set[Row]:
@@ -143,11 +255,15 @@ class Ledger(Database):
         )
 
 
+def _where(selection: Selection) -> tuple[str, list[object]]:
+    tests = zip(("reporter = ?", "learned_at >= ?", "batch = ?"), selection, strict=True)
+    given = {test: value for test, value in tests if value is not None}
+    return " AND ".join(given) or "TRUE", list(given.values())
+
+
 def _entry(row: Row) -> Entry:
-    seq, batch, identity, is_spam, trust, source, reporter, learned_at, weight, replaced_weight, held_out = (
-        row
-    )
+    seq, batch, identity, is_spam, trust, source, reporter, learned_at, weight, replaced, held_out = row
     return Entry(
         identity, bool(is_spam), Trust(trust), weight, held_out, seq=seq, batch=batch, source=source,
-        reporter=reporter, learned_at=learned_at, replaced_weight=replaced_weight,
+        reporter=reporter, learned_at=learned_at, replaced_weight=replaced,
     )  # fmt: skip

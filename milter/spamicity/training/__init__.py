@@ -1,1 +1,1 @@
-"""This package teaches the model, takes lessons back, and loads the model."""
+"""This package learns and unlearns messages, and loads the model."""

@@ -1,4 +1,4 @@
-"""Old lessons leave the model by replay, and the ledger once no rollback can want them."""
+"""This module decides which lessons are old enough to leave the model."""
 
 import time
 from collections import Counter
@@ -6,47 +6,27 @@ from collections import Counter
 from spamicity.classifier.lessons import Trust
 from spamicity.settings.feedback import Retrain
 from spamicity.settings.values import DAY
-from spamicity.training.trainer import Trainer
+from spamicity.store.ledger import Ledger
 
-ROLLBACK_DAYS = 7
-_SLACK = 1.01  # A replay is slow, so expired lessons gather until one is this far overdue.
+_OVERDUE_FACTOR = 1.01  # A rebuild is slow, so expired lessons stay until one is this far past its time.
 
 
-def expire_lessons(trainer: Trainer, retrain: Retrain) -> int:
-    """Returns the number of messages retired. A message is as old as the latest word on it."""
-    ledger, now = trainer.ledger, time.time()
-    expired_before, overdue_before = (now - retrain.keep_days * DAY * each for each in (1, _SLACK))
-    if not ledger.run(
-        "SELECT 1 FROM lessons WHERE learned_at < ? AND retired_by IS NULL LIMIT 1", [overdue_before]
-    ):
-        return 0
+def find_expired(ledger: Ledger, retrain: Retrain) -> list[bytes]:
+    """Return the identities of the messages to unlearn. A message is as old as its latest entry."""
+    expired_before, overdue_before = (
+        time.time() - retrain.keep_days * DAY * each for each in (1, _OVERDUE_FACTOR)
+    )
+    if not ledger.has_entries_before(overdue_before):
+        return []
     latest = {entry.identity: entry for entry in ledger.entries()}
-    newer: Counter[tuple[bool, bool]] = Counter()
+    kept: Counter[tuple[bool, bool]] = Counter()
     expired = []
     for entry in sorted(latest.values(), key=lambda entry: entry.seq, reverse=True):
         # Filed lessons have a minimum of their own, as calibration rests on them alone.
         kind = entry.is_spam, entry.trust == Trust.FILED
-        spare = entry.trust == Trust.AUTO_LEARNED or newer[kind] >= retrain.keep_at_least
-        newer[kind] += not spare
-        if spare and entry.learned_at < expired_before:
+        if entry.trust != Trust.AUTO_LEARNED and kept[kind] < retrain.keep_at_least:
+            kept[kind] += 1
+        elif entry.learned_at < expired_before:
             expired.append(entry)
-    if not any(entry.learned_at < overdue_before for entry in expired):
-        return 0
-    ledger.run_many(
-        "UPDATE lessons SET retired_by = ? WHERE identity = ? AND retired_by IS NULL",
-        [(trainer.batch, entry.identity) for entry in expired],
-    )
-    trainer.rebuild()
-    return len(expired)
-
-
-def erase_retired(trainer: Trainer) -> None:
-    ledger = trainer.ledger
-    query = "DELETE FROM retrainings WHERE retrained_at < ? RETURNING batch"
-    if ledger.run(query, [time.time() - ROLLBACK_DAYS * DAY]):
-        erased = ledger.run(
-            """DELETE FROM lessons WHERE retired_by IS NOT NULL
-            AND retired_by NOT IN (SELECT batch FROM retrainings) RETURNING identity"""
-        )
-        ledger.drop_unused_contents([identity for (identity,) in erased])
-        trainer.erased |= bool(erased)
+    is_overdue = any(entry.learned_at < overdue_before for entry in expired)
+    return [entry.identity for entry in expired] if is_overdue else []

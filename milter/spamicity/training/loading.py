@@ -1,67 +1,65 @@
-"""This module tells the postmaster when the settings describe another model than the stored one."""
+"""This module is where commands, the API and the daemon get the stored model."""
 
 from contextlib import suppress
-from functools import cache
 
 from spamicity.classifier.model import Model
-from spamicity.classifier.model_settings import ModelSettings
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Unavailable, exists
+from spamicity.store.database import LOCK_TIMEOUT, Unavailable, exists
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import LEDGER
-from spamicity.store.snapshot import read_snapshot
+from spamicity.store.snapshot import Snapshot, read_snapshot
 from spamicity.training import replica
 from spamicity.util import log
 
-
-def describe_mismatch(stored: ModelSettings, wanted: ModelSettings) -> str | None:
-    """Say which settings the stored model does not follow, and how to apply them."""
-    names = [
-        name for name in ModelSettings.__struct_fields__ if getattr(stored, name) != getattr(wanted, name)
-    ]
-    if not names:
-        return None
-    return (
-        f"the stored {stored.kind} model stays in use, though it was made with other settings "
-        f"({', '.join(f'model.{name}' for name in names)}); "
-        "to apply these, run `spamicity rebuild` or reload the daemon"
-    )
-
-
-@cache  # Once is enough for a process that loads or trains the model many times.
-def warn_of_mismatch(stored: ModelSettings, wanted: ModelSettings) -> None:
-    if mismatch := describe_mismatch(stored, wanted):
-        log.warning(mismatch)
-
-
 _LOCK_TIMEOUT = 2.0
+_READ_ONLY_LOCK_TIMEOUT = 5.0  # It is longer because the snapshot does not stand in afterwards.
 
 
-def load_model(settings: Settings) -> Model:
-    """Return the stored model, with a warning if the settings describe another."""
-    model = stored_model(settings)
-    warn_of_mismatch(model.settings, settings.model)
-    return model
+def load_model(settings: Settings, warn: bool = True, read_only: bool = False) -> Model:
+    """Return the stored model, which is empty before the first training.
 
-
-def stored_model(settings: Settings) -> Model:
-    """It is empty before the first training, and the snapshot's while the database is away."""
-    if not exists(settings, LEDGER):
-        return Model(settings.model, key=0)
+    With `warn`, a warning is logged if the settings describe another model.
+    Unless `read_only`, the snapshot is repaired if need be, and it stands in while the database is away.
+    """
     try:
-        with Ledger(settings, _LOCK_TIMEOUT) as ledger:
-            model, state = replica.load_current(ledger, settings.state_dir, thorough=False)
-            if state.model_settings != settings.model and ledger.is_empty():
-                return Model(settings.model, state.key)
+        model = _load(settings, read_only) if exists(settings, LEDGER) else Model(settings.model, key=0)
     except Unavailable as error:
-        if not (saved := read_snapshot(settings.state_dir)):
+        if read_only or not (saved := read_snapshot(settings.state_dir)):
             raise
         log.warning(f"using the snapshot, which may lack the latest lessons: {error}")
-        return saved.model
-    if state.has_older_tokens:
-        from spamicity.training.trainer import open_trainer
-
-        # While the ledger cannot be written, the recorded weights serve with this release's tokens.
-        with suppress(Unavailable), open_trainer(settings, _LOCK_TIMEOUT) as trainer:
-            model = trainer.model
+        model = saved.model
+    if warn:
+        replica.warn_of_mismatch(model.settings, settings.model)
     return model
+
+
+def prepare_model(settings: Settings, lock_timeout: float) -> Snapshot:
+    """Make the stored model follow the settings, and its snapshot hold every lesson, for a daemon's start."""
+    with Ledger(settings, lock_timeout) as ledger:
+        if not ledger.state().follows(settings.model):
+            log.info("the model's settings or tokens have changed, so it is being rebuilt from the ledger")
+            _rebuild(settings, LOCK_TIMEOUT, adopt=True)
+        return replica.load_current(ledger, settings.state_dir, max_tail=0)
+
+
+def _load(settings: Settings, read_only: bool) -> Model:
+    with Ledger(settings, _READ_ONLY_LOCK_TIMEOUT if read_only else _LOCK_TIMEOUT) as ledger:
+        if read_only:
+            model, state = replica.compute_current(ledger, read_snapshot(settings.state_dir))
+        else:
+            model, state = replica.load_current(ledger, settings.state_dir, thorough=False)
+        if state.model_settings != settings.model and ledger.is_empty():
+            return Model(settings.model, state.key)
+    if state.has_older_tokens and not read_only:
+        # While the ledger cannot be written, the recorded weights serve with this release's tokens.
+        with suppress(Unavailable):
+            return _rebuild(settings, _LOCK_TIMEOUT, adopt=False)
+    return model
+
+
+def _rebuild(settings: Settings, lock_timeout: float, adopt: bool) -> Model:
+    """Opening a trainer rebuilds a model that is out of date."""
+    from spamicity.training.trainer import open_trainer  # Scoring starts sooner without this import.
+
+    with open_trainer(settings, lock_timeout, adopt) as trainer:
+        return trainer.model

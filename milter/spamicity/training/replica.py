@@ -1,12 +1,17 @@
-"""Bringing a host's model up to the ledger. Adding the recorded weights gives all hosts the same tallies."""
+"""This module keeps a host's copy of the model in step with the ledger.
+
+Every host adds up the weights that the trainer recorded, so all of them get the same counts.
+"""
 
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager
-from functools import partial
+from functools import cache, partial
+from math import inf
 from pathlib import Path
 
 from spamicity.classifier.lessons import Lesson
 from spamicity.classifier.model import Model
+from spamicity.classifier.model_settings import ModelSettings
 from spamicity.store.ledger import Ledger, State
 from spamicity.store.snapshot import Snapshot, read_snapshot, write_snapshot
 from spamicity.training.tokenizing import hash_tokens
@@ -14,9 +19,10 @@ from spamicity.util import files, log
 from spamicity.util.errors import describe
 from spamicity.util.parallel import ordered_map
 
-MAX_TAIL_LENGTH = 32  # Entries past the snapshot, which every reader must tokenize, before a new one is due.
-_CONTENTS_A_QUERY = 250
-_LOT_BYTES = 64 * 1024 * 1024
+# Every reader must tokenize the entries that are newer than the snapshot, so past this many it is renewed.
+MAX_TAIL_LENGTH = 32
+_CONTENTS_PER_QUERY = 250
+_MAX_CHUNK_BYTES = 64 * 1024 * 1024
 
 
 def model_lock(state_dir: Path) -> AbstractContextManager[None]:
@@ -24,21 +30,27 @@ def model_lock(state_dir: Path) -> AbstractContextManager[None]:
 
 
 def load_current(
-    ledger: Ledger, state_dir: Path, thorough: bool = True, longest_tail: int = MAX_TAIL_LENGTH
+    ledger: Ledger, state_dir: Path, thorough: bool = True, max_tail: int = MAX_TAIL_LENGTH
 ) -> Snapshot:
-    """The ledger's model as of now. A snapshot file that is lost, damaged or far behind is renewed."""
+    """Return the ledger's model. A snapshot file that is lost, damaged or far behind is written anew."""
     saved = read_snapshot(state_dir, thorough)
-    if saved and (fresh := catch_up(ledger, saved, longest_tail)):
+    if saved and (fresh := catch_up(ledger, saved, max_tail)):
         return fresh
     with model_lock(state_dir), ledger.reading():
         saved = read_snapshot(state_dir)  # Whoever had the lock may have renewed it.
-        if saved and (fresh := catch_up(ledger, saved, longest_tail)):
+        if saved and (fresh := catch_up(ledger, saved, max_tail)):
             return fresh
         if not saved and ledger.state().last_seq:
             log.info("the model's snapshot is missing or damaged, so it is being made from the ledger")
-        fresh = (saved and catch_up(ledger, saved)) or sum_ledger(ledger, ledger.state())
+        fresh = compute_current(ledger, saved)
         save_snapshot(state_dir, fresh)
         return fresh
+
+
+def compute_current(ledger: Ledger, saved: Snapshot | None = None) -> Snapshot:
+    """Return the ledger's model, however long that takes, and write nothing. `saved` may shorten the work."""
+    with ledger.reading():
+        return (saved and catch_up(ledger, saved)) or sum_ledger(ledger, ledger.state())
 
 
 def save_snapshot(state_dir: Path, snapshot: Snapshot) -> None:
@@ -49,18 +61,14 @@ def save_snapshot(state_dir: Path, snapshot: Snapshot) -> None:
         log.warning(f"the model's snapshot was not saved: {describe(error)}")
 
 
-def catch_up(ledger: Ledger, snapshot: Snapshot, most: int | None = None) -> Snapshot | None:
-    """None if it is of another generation, or more than `most` entries behind. `snapshot` is not changed."""
+def catch_up(ledger: Ledger, snapshot: Snapshot, max_tail: float = inf) -> Snapshot | None:
+    """Return an up-to-date copy, or None if it is of another generation or over `max_tail` entries behind."""
     if ledger.state() == snapshot.state:  # The usual case needs no transaction.
         return snapshot
     with ledger.reading():
         state = ledger.state()
         behind = state.last_seq - snapshot.state.last_seq
-        if (
-            state.generation != snapshot.state.generation
-            or behind < 0
-            or (most is not None and behind > most)
-        ):
+        if state.generation != snapshot.state.generation or not 0 <= behind <= max_tail:
             return None
         return _add_entries(ledger, snapshot.model.fork(), snapshot.state.last_seq, state)
 
@@ -69,27 +77,49 @@ def sum_ledger(ledger: Ledger, state: State) -> Snapshot:
     return _add_entries(ledger, Model(state.model_settings, state.key), 0, state)
 
 
+def describe_mismatch(stored: ModelSettings, wanted: ModelSettings) -> str | None:
+    """Say which settings the stored model does not follow, and how to apply them."""
+    names = [
+        name for name in ModelSettings.__struct_fields__ if getattr(stored, name) != getattr(wanted, name)
+    ]
+    if not names:
+        return None
+    return (
+        f"the stored {stored.kind} model stays in use, though it was made with other settings "
+        f"({', '.join(f'model.{name}' for name in names)}); "
+        "to apply these, run `spamicity rebuild` or reload the daemon"
+    )
+
+
+@cache  # Once is enough for a process that loads or trains the model many times.
+def warn_of_mismatch(stored: ModelSettings, wanted: ModelSettings) -> None:
+    if mismatch := describe_mismatch(stored, wanted):
+        log.warning(mismatch)
+
+
 def hashes_of(ledger: Ledger, model: Model, lessons: Sequence[Lesson]) -> Iterator[bytes]:
-    for contents in _contents_of(ledger, lessons):
+    for contents in read_contents(ledger, lessons):
         yield from ordered_map(partial(hash_tokens, model), contents)
 
 
-def _contents_of(ledger: Ledger, lessons: Sequence[Lesson]) -> Iterator[list[bytes]]:
-    """In lots as large as memory allows, since each fork has the tallies copied once more."""
-    lot: list[bytes] = []
+def read_contents(ledger: Ledger, lessons: Sequence[Lesson]) -> Iterator[list[bytes]]:
+    """Yield chunks as large as memory allows, since each fork of the workers copies the counts again."""
+    chunk: list[bytes] = []
     size = 0
-    for start in range(0, len(lessons), _CONTENTS_A_QUERY):
-        contents = ledger.contents([lesson.identity for lesson in lessons[start : start + _CONTENTS_A_QUERY]])
-        lot += contents
+    for start in range(0, len(lessons), _CONTENTS_PER_QUERY):
+        contents = ledger.contents(
+            [lesson.identity for lesson in lessons[start : start + _CONTENTS_PER_QUERY]]
+        )
+        chunk += contents
         size += sum(map(len, contents))
-        if size > _LOT_BYTES:
-            yield lot
-            lot, size = [], 0
-    yield lot
+        if size > _MAX_CHUNK_BYTES:
+            yield chunk
+            chunk, size = [], 0
+    yield chunk
 
 
 def _add_entries(ledger: Ledger, model: Model, after_seq: int, state: State) -> Snapshot:
-    entries = ledger.entries("seq > ? AND weight IS NOT NULL", [after_seq])
+    entries = [entry for entry in ledger.entries(after_seq) if entry.weight is not None]
     for entry, hashes in zip(entries, hashes_of(ledger, model, entries), strict=True):
         if entry.replaced_weight is not None:
             model.subtract(hashes, not entry.is_spam, entry.replaced_weight)

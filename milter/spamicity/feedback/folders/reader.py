@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
-from spamicity.feedback.folders.bookmarks import Rereading, load_bookmark
-from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record
+from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record, Rereading
 from spamicity.feedback.traces import was_tagged
 from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mailboxes.content import EmptyMessage, read_canonical
@@ -78,13 +77,13 @@ class FolderReader:
             return
         self._seen.add(folder.bookmark)
         # The bookmark is loaded first, or what another run has just marked would seem to have gone.
-        old = load_bookmark(self._ledger, folder.bookmark)
+        old = self._ledger.bookmark(folder.bookmark)
         stamp, is_due = mailbox.stamp(), self._rereading.is_due
-        if stamp and stamp == old.stamp and not any(map(is_due, old.marks.values())):
+        if stamp and stamp == old.stamp and not any(map(is_due, old.statuses.values())):
             return
         keys = mailbox.list_keys()
-        gone = list(old.marks.keys() - keys)
-        due = [key for key in keys if is_due(old.marks.get(key))]
+        gone = list(old.statuses.keys() - keys)
+        due = [key for key in keys if is_due(old.statuses.get(key))]
         if not (due or gone) and stamp == old.stamp:
             return
         most = len(due)

@@ -8,15 +8,12 @@ from itertools import groupby
 
 from spamicity.classifier.lessons import Trust
 from spamicity.feedback.auto_learning import AutoLearner
-from spamicity.feedback.folders.bookmarks import DONE, SET_ASIDE, Rereading, load_bookmark, save_bookmark
-from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Spool
+from spamicity.feedback.folders.spool import DONE, SET_ASIDE, BookmarkEdit, FiledMessage, Rereading, Spool
 from spamicity.feedback.quota import ReporterQuota
 from spamicity.feedback.traces import is_digest
 from spamicity.mail.canonical import identity
 from spamicity.settings.schema import Settings
-from spamicity.store.ledger import Ledger
-from spamicity.training.trainer import LabelledMessage, Trainer
-from spamicity.util.text import printable
+from spamicity.training.trainer import LabelledMessage, Trainer, reporter_key
 
 
 @dataclass
@@ -25,7 +22,7 @@ class _Changes:
 
     stamp: str = ""
     gone: list[int] = field(default_factory=list)
-    marks: dict[int, int] = field(default_factory=dict)
+    statuses: dict[int, int] = field(default_factory=dict)
     taught: list[int] = field(default_factory=list)
 
 
@@ -42,23 +39,20 @@ class FolderScan:
 
     def teachings(self, spool: Spool) -> Iterator[LabelledMessage]:
         # Someone may have moved a message since we read it, and that later word must stand.
-        newer = {(each.identity, each.reporter) for each in self._ledger.entries("seq > ?", [spool.last_seq])}
+        newer = {(each.identity, each.reporter) for each in self._ledger.entries(spool.last_seq)}
         for folder, records in groupby(spool, lambda record: record.folder):
-            saved, changes = (
-                load_bookmark(self._ledger, folder.bookmark).marks,
-                self._changes[folder.bookmark],
-            )
-            reporter = printable(folder.owner).lower()
+            saved, changes = self._ledger.bookmark(folder.bookmark).statuses, self._changes[folder.bookmark]
+            reporter = reporter_key(folder.owner)
             for record in records:
                 if isinstance(record, BookmarkEdit):
                     changes.stamp = record.stamp
                     changes.gone += record.gone
-                    changes.marks |= dict.fromkeys(record.passed_over, DONE)
-                elif self._rereading.is_due(mark := saved.get(record.key)):
-                    if mark is None and _is_our_verdict(record) and self._now > self._guesses.ripe_before:
-                        changes.marks[record.key] = self._now  # Its grace period starts.
+                    changes.statuses |= dict.fromkeys(record.passed_over, DONE)
+                elif self._rereading.is_due(status := saved.get(record.key)):
+                    if status is None and _is_our_verdict(record) and self._now > self._guesses.ripe_before:
+                        changes.statuses[record.key] = self._now  # Its grace period starts.
                         continue
-                    changes.marks[record.key] = DONE
+                    changes.statuses[record.key] = DONE
                     if newer and (identity(record.content), reporter) in newer:
                         continue
                     if teaching := self._teaching(record):
@@ -68,17 +62,16 @@ class FolderScan:
     def set_aside(self) -> None:
         """These lessons were refused. Only a forced retraining reads them again."""
         for changes in self._changes.values():
-            changes.marks |= dict.fromkeys(changes.taught, SET_ASIDE)
+            changes.statuses |= dict.fromkeys(changes.taught, SET_ASIDE)
 
-    def save_bookmarks(self, ledger: Ledger) -> None:
-        """Call it while holding the ledger's write lock."""
+    def save_bookmarks(self, trainer: Trainer) -> None:
         for folder, changes in self._changes.items():
-            bookmark = load_bookmark(ledger, folder)
+            bookmark = trainer.ledger.bookmark(folder)
             for key in changes.gone:
-                bookmark.marks.pop(key, None)
-            bookmark.marks |= changes.marks
+                bookmark.statuses.pop(key, None)
+            bookmark.statuses |= changes.statuses
             bookmark.stamp = changes.stamp
-            save_bookmark(ledger, folder, bookmark)
+            trainer.save_bookmark(folder, bookmark)
 
     def _teaching(self, message: FiledMessage) -> LabelledMessage | None:
         folder, content = message.folder, message.content

@@ -10,6 +10,20 @@ from spamicity.settings.schema import Settings
 from spamicity.store.ledger import Ledger
 
 MAX_SPOOL_SIZE = 256 * 1024 * 1024
+# A bookmark gives each message one of these statuses, or, if we tagged it, the time when we first saw it.
+DONE, SET_ASIDE = 0, -1
+
+
+class Rereading(NamedTuple):
+    """This is the rule for which of a bookmark's messages are read again."""
+
+    set_aside: bool
+    tagged_before: float
+
+    def is_due(self, status: int | None) -> bool:
+        if status is None:
+            return True
+        return self.set_aside if status == SET_ASIDE else DONE < status <= self.tagged_before
 
 
 class FiledMessage(NamedTuple):
