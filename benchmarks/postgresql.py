@@ -82,7 +82,7 @@ def _wait_for_lesson(a, b, raw):
 
 def verdicts(site):
     with History(site.settings) as history:
-        samples = history.find("TRUE", [], 500)
+        samples = history.find(500)
     # A worker stores what it has four times a second, and more at once when it is behind.
     for at_once in 3, 500:
         with get_context("fork").Pool(HOSTS) as pool:

@@ -31,7 +31,7 @@ from spamicity.admin.backup import archive, drafts
 from spamicity.admin.backup import commands as moves
 from spamicity.admin.backup.items import File, Piece
 from spamicity.feedback.reports import list_spooled_reports, spool_report
-from spamicity.store.schema import HELD, HISTORY
+from spamicity.store.schema import HELD, HISTORY, LEDGER
 from spamicity.util.errors import SpamicityError
 
 LARGE = spam(0) + (b"=" * 70 + b"\n") * 40_000
@@ -150,8 +150,9 @@ def test_what_is_no_backup_gets_one_line(site, monkeypatch):
     file.write_bytes(gzip.compress(b"some other archive"))
     assert "not a file that" in site.fails("restore", file)
     file.unlink()
-    monkeypatch.setitem(archive._FORMATS, "ledger", 999)
-    archive.write_archive(file, [])
+    with monkeypatch.context() as newer:
+        newer.setitem(LEDGER.migrations, 999, [])
+        archive.write_archive(file, [])
     assert "newer Spamicity" in site.fails("restore", file)
     assert not site.state_dir.exists()
 

@@ -17,7 +17,7 @@ from spamicity.daemon.servers.milter import MilterConnection
 from spamicity.daemon.servers.milter_filter import MailFilter
 from spamicity.daemon.servers.retries import Retries
 from spamicity.filtering.scan import Scan
-from spamicity.store.database import Unavailable
+from spamicity.store.engine import Unavailable
 from spamicity.store.history import History
 
 OFFER = frame(b"O", struct.pack("!III", 6, 0x1FF, 0x1FFFFF))
@@ -63,7 +63,7 @@ def test_a_verdict_that_cannot_be_recorded_costs_no_other(connection, context, m
     assert "Q0: its verdict was not recorded" in capfd.readouterr().err
     with History(context.settings) as history:
         context.recorder.flush(nullcontext(history))
-        assert {row.queue_id for row in history.find("TRUE", [], 99)} == {f"Q{n}" for n in range(1, 20)}
+        assert {row.queue_id for row in history.find(99)} == {f"Q{n}" for n in range(1, 20)}
 
 
 def test_verdicts_wait_out_an_outage_up_to_a_limit(connection, context, monkeypatch):
@@ -76,7 +76,7 @@ def test_verdicts_wait_out_an_outage_up_to_a_limit(connection, context, monkeypa
     assert context.counters.total("history_dropped") == 2
     with History(context.settings) as history:
         context.recorder.flush(nullcontext(history))
-        assert sorted(row.queue_id for row in history.find("TRUE", [], 99)) == ["Q0", "Q1", "Q2"]
+        assert sorted(row.queue_id for row in history.find(99)) == ["Q0", "Q1", "Q2"]
     context.recorder.flush(nullcontext(away))
     assert away.add.call_count == 5
 

@@ -11,6 +11,7 @@ from installation import numbered, unseen
 from servers.process import children_of
 from spamicity.classifier.lessons import Trust
 from spamicity.mail.canonical import canonical
+from spamicity.store.bulk import list_tables
 from spamicity.store.database import Database
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import AREAS
@@ -84,7 +85,7 @@ def all_rows(site):
     return {
         table: sorted(rows(site, area, f"SELECT * FROM {table}"), key=repr)
         for area in AREAS
-        for table in area.tables
+        for table in list_tables(area)
     }
 
 

@@ -82,7 +82,7 @@ def test_a_sound_postfix_site_is_clean_and_left_as_it_was(trained, postfix, sink
     assert [line.split()[:2] for line in lines] == [["ok", name] for name in CHECKS]
     assert (trained.held(), postfix.queue(), sink.messages) == ([], [], [])
     with History(trained.settings) as history:
-        assert history.find("TRUE", [], 1) == []
+        assert history.find(1) == []
 
 
 def test_a_sound_sendmail_site_is_clean(trained, sink):

@@ -40,7 +40,7 @@ from spamicity.feedback.reports import list_spooled_reports, spool_report
 from spamicity.quarantine import release
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store import postgresql as engine
-from spamicity.store.database import StoreError, Unavailable
+from spamicity.store.engine import StoreError, Unavailable
 from spamicity.store.history import History, Record, new_id
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import HELD, HISTORY, LEDGER
@@ -430,9 +430,9 @@ def test_the_password_shows_nowhere(new_host, postgresql):
 def test_a_password_with_any_punctuation_is_never_quoted(parts):
     password = "".join(parts)
     url = "postgresql://user:{}@127.0.0.1:1/mail"
-    assert engine.options_of(url.format(quote(password, safe="")))["password"] == password
+    assert engine.parse_url(url.format(quote(password, safe="")))["password"] == password
     try:
-        options = engine.options_of(url.format(password))
+        options = engine.parse_url(url.format(password))
     except StoreError as error:
         assert "SECRET" not in str(error)
     else:

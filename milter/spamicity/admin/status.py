@@ -82,13 +82,9 @@ def _held(settings: Settings) -> int:
 
 
 def _add_recent_lessons(status: Status, ledger: Ledger) -> None:
-    query = """SELECT seq, learned_at FROM lessons WHERE is_spam = ? AND retired_by IS NULL
-        ORDER BY seq DESC LIMIT 1"""
-    (ham_seq, status.last_ham_at), (spam_seq, status.last_spam_at) = (
-        next(iter(ledger.run(query, [label])), (0, None)) for label in (0, 1)
-    )
-    later = "SELECT COUNT(DISTINCT batch), COUNT(*) FROM lessons WHERE seq > ?"
-    [(batches, lessons)] = ledger.run(later, [min(ham_seq, spam_seq)])
+    ham_seq, status.last_ham_at = ledger.latest_of_class(is_spam=False)
+    spam_seq, status.last_spam_at = ledger.latest_of_class(is_spam=True)
+    batches, lessons = ledger.count_after(min(ham_seq, spam_seq))
     if lessons and (not min(ham_seq, spam_seq) or (lessons >= _ONE_SIDED_RUN and batches > 2)):
         has, lacks = ("ham", "spam") if ham_seq > spam_seq else ("spam", "ham")
         status.advice = (

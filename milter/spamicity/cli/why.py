@@ -15,7 +15,7 @@ from spamicity.store.schema import HISTORY
 from spamicity.util.errors import SpamicityError
 from spamicity.util.text import printable
 
-_MAX_WITH_ONE_ID = 5  # MTAs use short queue ids again.
+_MAX_VERDICTS = 5  # MTAs reuse short queue ids, so one id may have several.
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -28,7 +28,7 @@ def run(args: Namespace) -> None:
     records = []
     if exists(settings, HISTORY):
         with History(settings) as history:
-            records = history.find("queue_id IN (?, ?)", [queue_id, queue_id.upper()], _MAX_WITH_ONE_ID)
+            records = history.find(_MAX_VERDICTS, queue_id=queue_id)
     if not records:
         raise SpamicityError(f"no verdict on {queue_id} in the last {settings.history.keep_days:g} days")
     for record in records:

@@ -8,7 +8,8 @@ from pathlib import Path
 from spamicity.daemon.tasks import LOCK_TIMEOUT
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Database, NewerFormat, Unavailable, check_url, sqlite_path
+from spamicity.store.database import Database, check_url, sqlite_path
+from spamicity.store.engine import NewerFormat, Unavailable
 from spamicity.store.schema import AREAS, HELD, HISTORY, LEDGER
 from spamicity.store.snapshot import Snapshot, read_snapshot
 from spamicity.training.loading import prepare_model

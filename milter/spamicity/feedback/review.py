@@ -12,7 +12,7 @@ from spamicity.mail.canonical import canonical
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.quarantine.reconcile import FOLDER_REVIEWER, reconcile
 from spamicity.quarantine.release import release
-from spamicity.store.database import Row, StoreError
+from spamicity.store.engine import Row, StoreError
 from spamicity.store.held import CopyState
 from spamicity.training.trainer import LabelledMessage, Outcome, Trainer, open_trainer
 from spamicity.util import log

@@ -20,7 +20,8 @@ from spamicity.mail.received import real_client
 from spamicity.mail.rewrite import raw_headers
 from spamicity.protocols.transaction import Mail, Recipient, bare
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Unavailable, exists
+from spamicity.store.database import exists
+from spamicity.store.engine import Unavailable
 from spamicity.store.schema import HELD
 from spamicity.training.loading import load_model
 from spamicity.util import log

@@ -6,7 +6,6 @@ from collections.abc import Collection
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.quarantine.reconcile import remove_purged
 from spamicity.settings.values import DAY
-from spamicity.store.database import Row
 
 _SWEEP_EVERY = 3
 
@@ -15,17 +14,7 @@ def purge(
     quarantine: Quarantine, keep_days: float, unseen_too: bool = False, spare: Collection[str] = ()
 ) -> int:
     """Takes messages whose every copy was reviewed, or listed in a digest, more than `keep_days` ago."""
-    seen_at = (
-        "COALESCE(reviewed_at, digested_at, held_at)" if unseen_too else "COALESCE(reviewed_at, digested_at)"
-    )
-    query = (
-        f"SELECT id FROM held_copies GROUP BY id HAVING COUNT({seen_at}) = COUNT(*) AND MAX({seen_at}) <= ?"
-    )
-    index = quarantine.index
-    with index.writing():
-        ids = [id for (id,) in index.run(query, [time.time() - keep_days * DAY]) if id not in spare]
-        index.remove(ids)
-        index.run_many("INSERT INTO held_purged VALUES (?) ON CONFLICT DO NOTHING", [(id,) for id in ids])
+    ids = quarantine.index.purge(time.time() - keep_days * DAY, unseen_too, spare)
     _remove_own_files(quarantine, set(ids))
     return len(ids)
 
@@ -35,15 +24,15 @@ class Sweeper:
 
     def __init__(self) -> None:
         self._due = 0.0
-        self._version: list[Row] = []
+        self._version: object = None
         self._others: set[str] = set()  # Ids that we have looked for. They stay while their host is away.
 
     def sweep(self, quarantine: Quarantine) -> None:
         if time.monotonic() < self._due:
             return
-        version = quarantine.index.run("SELECT COUNT(*), MAX(id) FROM held_purged")
+        version = quarantine.index.purged_version()
         if version != self._version:
-            purged = {id for (id,) in quarantine.index.run("SELECT id FROM held_purged")}
+            purged = quarantine.index.purged_ids()
             _remove_own_files(quarantine, purged - self._others)
             self._version, self._others = version, purged
         self._due = time.monotonic() + _SWEEP_EVERY

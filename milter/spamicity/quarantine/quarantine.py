@@ -47,8 +47,8 @@ class Quarantine:
         self.index.close()
 
     def message(self, id: str) -> HeldMessage:
-        if message := self.index.get(printable(id).strip().lower()):
-            return message
+        if found := self.index.get_many([printable(id).strip().lower()]):
+            return found[0]
         raise NotHeld(f"no held message has the id {id}; see `quarantine list`")
 
     @contextmanager

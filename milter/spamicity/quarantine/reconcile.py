@@ -20,14 +20,14 @@ def reconcile(quarantine: Quarantine) -> list[str]:
     """Confirms what was moved to the spam subfolder. Returns the ids in the ham one, to be released."""
     index, maildir = quarantine.index, quarantine.maildir
     # Before the listing, so that mail held meanwhile does not look lost. A shared index has copies.
-    expected = set() if quarantine.settings.database else {id for (id,) in index.run("SELECT id FROM held")}
+    expected = set() if quarantine.settings.database else index.ids()
     found: dict[str, list[tuple[Subfolder, str]]] = {}
     listing = maildir.listing()
     for start in range(0, len(listing), _FILES_A_TURN):
         for id, subfolder, path in _indexed(quarantine, listing[start : start + _FILES_A_TURN]):
             found.setdefault(id, []).append((subfolder, path))
     remove_purged(
-        quarantine, {id: [path for _, path in found.pop(id)] for id in _purged(quarantine, list(found))}
+        quarantine, {id: [path for _, path in found.pop(id)] for id in index.purged_among(list(found))}
     )
     if missing := expected - found.keys():
         # A listing can miss a file that a mail client is renaming.
@@ -35,7 +35,7 @@ def reconcile(quarantine: Quarantine) -> list[str]:
         with index.writing():
             index.remove(list(missing))
     to_release = []
-    for id, states in _states(quarantine, list(found)).items():
+    for id, states in index.states(list(found)).items():
         with suppress(NotHeld):  # It was purged just now.
             if _file_away(quarantine, id, states, found[id]):
                 to_release.append(id)
@@ -54,8 +54,7 @@ def remove_purged(quarantine: Quarantine, paths: dict[str, list[str]]) -> None:
             for id in batch:
                 for path in paths[id]:
                     Path(path).unlink(missing_ok=True)
-            quarantine.index.remove(batch)
-            quarantine.index.run_for("DELETE FROM held_purged WHERE id IN ({})", batch)
+            quarantine.index.finish_purge(batch)
 
 
 def _indexed(
@@ -64,8 +63,7 @@ def _indexed(
     """Each message's id, shelf and path, once the index has heard of it."""
     names = [name for _, name, _ in files if ID.fullmatch(name)]
     with quarantine.index.writing():
-        known = {id for (id,) in quarantine.index.run_for("SELECT id FROM held WHERE id IN ({})", names)}
-        known |= _purged(quarantine, names)
+        known = quarantine.index.states(names).keys() | quarantine.index.purged_among(names)
         ids = [
             name
             if name in known
@@ -73,17 +71,6 @@ def _indexed(
             for subfolder, name, path in files
         ]
     return [(id, subfolder, path) for id, (subfolder, _, path) in zip(ids, files, strict=True) if id]
-
-
-def _purged(quarantine: Quarantine, ids: list[str]) -> set[str]:
-    return {id for (id,) in quarantine.index.run_for("SELECT id FROM held_purged WHERE id IN ({})", ids)}
-
-
-def _states(quarantine: Quarantine, ids: list[str]) -> dict[str, set[CopyState]]:
-    states: dict[str, set[CopyState]] = {}
-    for id, state in quarantine.index.run_for("SELECT id, state FROM held_copies WHERE id IN ({})", ids):
-        states.setdefault(id, set()).add(CopyState(state))
-    return states
 
 
 def _file_away(

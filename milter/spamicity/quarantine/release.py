@@ -9,7 +9,7 @@ from spamicity.mail.rewrite import rewrite_message
 from spamicity.protocols.smtp_client import Refused, submit
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.quarantine.release_signature import RELEASE_HEADER, release_signature
-from spamicity.store.database import StoreError
+from spamicity.store.engine import StoreError
 from spamicity.store.held import CopyState
 from spamicity.store.ledger import Ledger
 from spamicity.util.errors import SpamicityError, describe
@@ -23,8 +23,8 @@ class ReleaseFailed(SpamicityError):
 
 def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> bool:
     """False if it had been released to them before. Whatever goes wrong, the message stays held."""
-    with quarantine.index.claim(f"release {id} {recipient}", _WAIT_FOR_OTHER_RELEASE) as is_ours:
-        if not is_ours:
+    with quarantine.index.lock(f"release {id} {recipient}", _WAIT_FOR_OTHER_RELEASE) as is_locked:
+        if not is_locked:
             raise ReleaseFailed(f"{id} is being released to {recipient} by another process")
         if quarantine.message(id).copies[recipient] is CopyState.RELEASED:
             return False

@@ -1,1 +1,1 @@
-"""What is kept: the ledger, snapshots, verdict history and the index of held mail."""
+"""This package has all the SQL, as named queries, and the migrations and the model's snapshot file."""

@@ -1,72 +1,34 @@
-"""One connection to SQLite or PostgreSQL. The rest of the store does not know which."""
-
-from __future__ import annotations
+"""This module opens an area's database, so that the rest of the store need not know which engine it is."""
 
 import time
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from xxhash import xxh3_64_intdigest
 
 from spamicity.settings.schema import Settings
-from spamicity.store.schema import Area
-from spamicity.util.errors import SpamicityError
+from spamicity.store.engine import Engine, Row, StoreError
+from spamicity.store.migrations import Area, apply_migrations, check_version, is_current
+from spamicity.util.text import printable
 
-LOCK_TIMEOUT = 600.0  # Seconds that a command waits for another writer.
+LOCK_TIMEOUT = 600.0  # A command waits this many seconds for another writer.
 _MAX_PARAMETERS = 500
-
-Row = tuple[Any, ...]
-
-
-class StoreError(SpamicityError):
-    pass
-
-
-class Unavailable(StoreError):
-    """The database is down or locked, or its disk is full or read-only; later may do."""
-
-
-class Damaged(StoreError):
-    pass
-
-
-class NewerFormat(StoreError):
-    pass
-
-
-class Engine(Protocol):
-    """Takes SQLite's SQL, and raises only StoreError."""
-
-    name: str  # For messages; it never has a password in it.
-
-    def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]: ...
-    def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None: ...
-    def stream(self, sql: str) -> Generator[Row, None, None]:
-        """Row by row, for any number of them. No other query may run until the last."""
-
-    def begin_reading(self) -> None: ...
-    def begin_writing(self, take_turns: bool) -> None: ...
-    def try_claim(self, number: int) -> bool:
-        """Take the claim unless another connection has it. It ends with the connection, at the latest."""
-
-    def end_claim(self, number: int) -> None: ...
-    def has_table(self, table: str) -> bool: ...
-    def scrub(self) -> None:
-        """Leave no trace of deleted rows, as far as the engine lets us."""
-
-    def close(self) -> None: ...
 
 
 class Database:
+    """A database is a connection to one area, with its transactions and locks. Opening it migrates it."""
+
     def __init__(self, settings: Settings, area: Area, lock_timeout: float = LOCK_TIMEOUT) -> None:
-        """Makes the area's tables on first use."""
-        self.engine = _engine(settings, area, lock_timeout)
+        self.area = area
+        self.engine = _connect(settings, area, lock_timeout)
         self.run, self.run_many = self.engine.run, self.engine.run_many
         self._in_transaction = False
         try:
-            self._prepare(area)
+            if not is_current(self.engine, area):
+                with self._transaction(lambda: self.engine.begin_writing(exclusive=True)):
+                    apply_migrations(self.engine, area, area.version)
         except BaseException:
             self.close()
             raise
@@ -90,25 +52,33 @@ class Database:
         return [row for chunk in chunks for row in self.run(sql.format(placeholders(len(chunk))), chunk)]
 
     def reading(self) -> AbstractContextManager[None]:
-        """Every query in the block sees the same moment."""
+        """Return a transaction in which every query sees the same committed data."""
         return self._transaction(self.engine.begin_reading)
 
-    def writing(self, take_turns: bool = True) -> AbstractContextManager[None]:
-        """All or nothing. With `take_turns`, no other such block runs in this area on any host."""
-        return self._transaction(lambda: self.engine.begin_writing(take_turns))
+    def writing(self, exclusive: bool = True) -> AbstractContextManager[None]:
+        """Return a transaction. An exclusive one takes the area's write lock, which all hosts share."""
+
+        def begin() -> None:
+            self.engine.begin_writing(exclusive)
+            check_version(self.engine, self.area)  # A newer release may have migrated since we connected.
+
+        return self._transaction(begin)
 
     @contextmanager
-    def claim(self, name: str, timeout: float = 0) -> Iterator[bool]:
-        """Yield whether the job called `name` is ours alone, on all hosts. No other work waits for it."""
-        number, deadline = xxh3_64_intdigest(name.encode()) >> 2, time.monotonic() + timeout
-        while not (is_ours := self.engine.try_claim(number)) and time.monotonic() < deadline:
+    def lock(self, name: str, timeout: float = 0) -> Iterator[bool]:
+        """Try to take the lock `name`, which all hosts share, and yield whether we got it.
+
+        It is advisory: it keeps no query or transaction waiting.
+        """
+        key, deadline = xxh3_64_intdigest(name.encode()) >> 2, time.monotonic() + timeout
+        while not (is_locked := self.engine.try_lock(key)) and time.monotonic() < deadline:
             time.sleep(0.05)
         try:
-            yield is_ours
+            yield is_locked
         finally:
-            if is_ours:
+            if is_locked:
                 with suppress(StoreError):
-                    self.engine.end_claim(number)
+                    self.engine.unlock(key)
 
     @contextmanager
     def _transaction(self, begin: Callable[[], None]) -> Iterator[None]:
@@ -127,29 +97,18 @@ class Database:
         finally:
             self._in_transaction = False
 
-    def _prepare(self, area: Area) -> None:
-        formats = f"{area.name}_format"
-        if not self.engine.has_table(formats):
-            with self.writing():
-                for table, columns in {**area.tables, formats: "version INTEGER PRIMARY KEY"}.items():
-                    self.run(f"CREATE TABLE IF NOT EXISTS {table} ({columns})")
-                for index, columns in area.indexes.items():
-                    self.run(f"CREATE INDEX IF NOT EXISTS {index} ON {columns}")
-                self.run(f"INSERT INTO {formats} VALUES (?) ON CONFLICT DO NOTHING", [area.version])
-        [(version,)] = self.run(f"SELECT MAX(version) FROM {formats}")
-        if version != area.version:
-            raise NewerFormat(
-                f"{self.engine.name}: written by a newer Spamicity (format {version}, "
-                f"and this one reads {area.version}); upgrade, or restore a backup"
-            )
-
 
 def placeholders(count: int) -> str:
     return ", ".join("?" * count)
 
 
+def escape_like(text: str) -> str:
+    """Return the pattern that matches `text` literally in `LIKE ? ESCAPE '!'`."""
+    return printable(text).replace("!", "!!").replace("%", "!%").replace("_", "!_")
+
+
 def exists(settings: Settings, area: Area) -> bool:
-    """Commands that only read ask first, so that they create nothing."""
+    """Tell whether the area may have data. A command that only reads asks first, so as to create no file."""
     try:
         return bool(settings.database or sqlite_path(settings, area).stat())
     except FileNotFoundError:
@@ -161,21 +120,21 @@ def sqlite_path(settings: Settings, area: Area) -> Path:
 
 
 def check_url(url: str) -> None:
-    """Raises what would keep us from any server, without calling one."""
+    """Raise StoreError if the PostgreSQL driver is missing or the URL is malformed. It does not connect."""
     try:
-        from spamicity.store.postgresql import options_of
+        from spamicity.store.postgresql import parse_url
     except ImportError:
         raise StoreError(
             '`database` needs the driver: install Spamicity with the "postgresql" extra'
         ) from None
-    options_of(url)
+    parse_url(url)
 
 
-def _engine(settings: Settings, area: Area, lock_timeout: float) -> Engine:
+def _connect(settings: Settings, area: Area, lock_timeout: float) -> Engine:
     if settings.database is None:
         from spamicity.store.sqlite import SQLite
 
-        return SQLite(sqlite_path(settings, area), lock_timeout, area.is_precious)
+        return SQLite(sqlite_path(settings, area), lock_timeout, area.is_durable)
     check_url(settings.database)
     from spamicity.store.postgresql import PostgreSQL
 

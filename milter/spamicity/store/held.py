@@ -1,8 +1,11 @@
-"""The index of held mail: one row for each message, and one for each recipient's copy of it."""
+"""This module is the quarantine's index, with a row for each held message and for each recipient's copy.
+
+The same area records digests, the recipients' allowlists and the web page's secrets.
+"""
 
 import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from enum import StrEnum
 from typing import IO
 
@@ -10,98 +13,105 @@ from msgspec import Struct
 
 from spamicity.mail.address import MAX_LENGTH, address_key, normal_domain
 from spamicity.settings.schema import Settings
-from spamicity.store.database import LOCK_TIMEOUT, Database, Row, placeholders
+from spamicity.store.database import LOCK_TIMEOUT, Database, escape_like, placeholders
+from spamicity.store.engine import Row
 from spamicity.store.schema import HELD
 from spamicity.util.text import printable
 
 _COLUMNS = "id, held_at, queue_id, sender, author, subject, score, size"
 _UNDIGESTED = "state = 'held' AND digested_at IS NULL"
-_PIECE = 1024 * 1024
+# Digests within this time come from one run of the cron job on several hosts, whatever was held between.
+_DIGEST_RUN_SECONDS = 15 * 60
+_PIECE_BYTES = 1024 * 1024
 
 
 class CopyState(StrEnum):
+    """This says what became of one recipient's copy. A confirmed copy is one that was reviewed as spam."""
+
     HELD = "held"
     RELEASED = "released"
     CONFIRMED = "confirmed"
 
 
 class HeldMessage(Struct):
-    """All its text is printable. Recipients are in lower case."""
+    """This is the index's summary of a message. Its text is printable, and recipients are in lower case."""
 
     id: str
     held_at: float
     queue_id: str
-    sender: str  # Of the envelope.
-    author: str  # The From header.
+    sender: str  # This is the envelope sender.
+    author: str  # This is the From header.
     subject: str
     score: float
     size: int
     copies: dict[str, CopyState]
 
     def recipients(self, state: CopyState | None = CopyState.HELD) -> list[str]:
-        return [recipient for recipient, has in self.copies.items() if state in (has, None)]
+        """Return the recipients whose copy is in `state`, or all of them for None."""
+        return [recipient for recipient, actual in self.copies.items() if state in (actual, None)]
 
 
 class Filter(Struct, frozen=True):
+    """A filter selects held messages. A field that is None matches every message."""
+
     state: CopyState | None = CopyState.HELD
-    recipient: str | None = None  # An address, or "@domain".
-    sender: str | None = None  # Part of the envelope's or the header's.
-    search: str | None = None  # Part of the sender, subject or queue id.
+    recipient: str | None = None  # This is an address, or "@domain".
+    sender: str | None = None  # This matches part of the envelope sender or the From header.
+    search: str | None = None  # This matches part of the sender, subject or queue id.
     since: float | None = None
     until: float | None = None
-    exactly: bool = False  # `recipient` is one address, even if it looks like a domain.
+    is_exact: bool = False  # If set, `recipient` is one address, even if it looks like a domain.
 
 
 class HeldIndex(Database):
+    """This is a connection to the quarantine's index. It never touches the files in the Maildir."""
+
     def __init__(self, settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> None:
         super().__init__(settings, HELD, lock_timeout)
 
     def add(self, message: HeldMessage, content: IO[bytes] | None = None) -> None:
-        """Adding a message again changes nothing. `content` is for a database that hosts share."""
+        """Index a message, unless it is there already. `content` is for a database that hosts share."""
         m = message
         search_text = f"{m.sender} {m.author}\n{m.subject}\n{m.queue_id}".casefold()
-        with self.writing(take_turns=False):
+        with self.writing(exclusive=False):
             self.run(
                 f"INSERT INTO held VALUES ({placeholders(9)}) ON CONFLICT DO NOTHING",
                 [m.id, m.held_at, m.queue_id, m.sender, m.author, m.subject, m.score, m.size, search_text],
             )
-            self.run_many(
-                "INSERT INTO held_copies VALUES (?, ?, ?, ?, NULL, ?, NULL, ?) ON CONFLICT DO NOTHING",
-                [
-                    (
-                        m.id,
-                        recipient,
-                        m.held_at,
-                        str(state),
-                        *((None, 0) if state is CopyState.HELD else (time.time(), 1)),
-                    )
-                    for recipient, state in m.copies.items()
-                ],
-            )
+            for recipient, state in m.copies.items():
+                # A copy that is already reviewed comes from a reindexed file, and was learned long ago.
+                reviewed_at, taught = (None, 0) if state is CopyState.HELD else (time.time(), 1)
+                self.run(
+                    "INSERT INTO held_copies VALUES (?, ?, ?, ?, NULL, ?, NULL, ?) ON CONFLICT DO NOTHING",
+                    [m.id, recipient, m.held_at, str(state), reviewed_at, taught],
+                )
             if content:
                 self.add_content(m.id, content)
 
     def add_content(self, id: str, content: IO[bytes]) -> None:
-        for piece, data in enumerate(iter(lambda: content.read(_PIECE), b"")):
+        for piece, data in enumerate(iter(lambda: content.read(_PIECE_BYTES), b"")):
             self.run("INSERT INTO held_contents VALUES (?, ?, ?) ON CONFLICT DO NOTHING", [id, piece, data])
 
     def content(self, id: str) -> Iterator[bytes]:
         for (piece,) in self.run("SELECT piece FROM held_contents WHERE id = ? ORDER BY piece", [id]):
             yield self.run("SELECT data FROM held_contents WHERE id = ? AND piece = ?", [id, piece])[0][0]
 
-    def get(self, id: str) -> HeldMessage | None:
-        return next(iter(self.get_many([id])), None)
+    def ids_with_content(self) -> set[str]:
+        return set(self.column("SELECT id FROM held_contents WHERE piece = 0"))
+
+    def remove_all_content(self) -> None:
+        self.run("DELETE FROM held_contents")
 
     def get_many(self, ids: Sequence[str]) -> list[HeldMessage]:
         rows = self.run_for(f"SELECT {_COLUMNS} FROM held WHERE id IN ({{}})", ids)
         found = {message.id: message for message in self._with_copies(rows)}
         return [found[id] for id in ids if id in found]
 
-    def find(self, wanted: Filter, most: int | None = None, skip: int = 0) -> list[HeldMessage]:
-        """Newest first."""
+    def find(self, wanted: Filter, limit: int | None = None, offset: int = 0) -> list[HeldMessage]:
+        """Return the messages that match, newest first."""
         condition, parameters = _condition(wanted)
         query = f"SELECT {_COLUMNS} FROM held WHERE {condition} ORDER BY held_at DESC LIMIT ? OFFSET ?"
-        return self._with_copies(self.run(query, [*parameters, 2**62 if most is None else most, skip]))
+        return self._with_copies(self.run(query, [*parameters, 2**62 if limit is None else limit, offset]))
 
     def count(self, wanted: Filter) -> int:
         condition, parameters = _condition(wanted)
@@ -160,6 +170,59 @@ class HeldIndex(Database):
         query = f"SELECT COUNT(DISTINCT id) FROM held_copies WHERE {_UNDIGESTED} AND held_at < ?"
         return int(self.column(query, [held_before])[0])
 
+    def undigested_recipients(self) -> list[str]:
+        return self.column(
+            f"SELECT DISTINCT recipient FROM held_copies WHERE {_UNDIGESTED} ORDER BY recipient"
+        )
+
+    def undigested_ids(self, recipient: str) -> list[str]:
+        """Return the recipient's held messages that no digest has listed, lowest score first."""
+        query = f"SELECT id FROM held_copies JOIN held USING (id) WHERE recipient = ? AND {_UNDIGESTED}"
+        return self.column(f"{query} ORDER BY score, id", [recipient])
+
+    def other_host_sent_digest(self, recipient: str, host: str) -> bool:
+        """Tell whether a host other than `host` has just sent the recipient a digest."""
+        query = "SELECT 1 FROM digests WHERE recipient = ? AND host <> ? AND sent_at > ?"
+        return bool(self.run(query, [recipient, host, time.time() - _DIGEST_RUN_SECONDS]))
+
+    def record_digest(self, recipient: str, ids: Sequence[str], host: str) -> None:
+        now = time.time()
+        with self.writing():
+            query = "UPDATE held_copies SET digested_at = ? WHERE id = ? AND recipient = ?"
+            self.run_many(query, [(now, id, recipient) for id in ids])
+            query = "DELETE FROM digests WHERE recipient = ? OR sent_at < ?"
+            self.run(query, [recipient, now - _DIGEST_RUN_SECONDS])
+            self.run("INSERT INTO digests VALUES (?, ?, ?)", [recipient, now, host])
+
+    def purge(self, seen_before: float, unseen_too: bool, keep: Collection[str]) -> list[str]:
+        """Remove the messages whose every copy was reviewed or digested before a time, and return their ids.
+
+        They stay in `purged_ids` until `finish_purge` says that their files are gone too.
+        """
+        seen_at = f"COALESCE(reviewed_at, digested_at, {'held_at' if unseen_too else 'NULL'})"
+        query = f"SELECT id FROM held_copies GROUP BY id HAVING COUNT({seen_at}) = COUNT(*)"
+        with self.writing():
+            ids = [
+                id for id in self.column(f"{query} AND MAX({seen_at}) <= ?", [seen_before]) if id not in keep
+            ]
+            self.remove(ids)
+            self.run_many("INSERT INTO held_purged VALUES (?) ON CONFLICT DO NOTHING", [(id,) for id in ids])
+        return ids
+
+    def purged_ids(self) -> set[str]:
+        return set(self.column("SELECT id FROM held_purged"))
+
+    def purged_among(self, ids: Sequence[str]) -> set[str]:
+        return {id for (id,) in self.run_for("SELECT id FROM held_purged WHERE id IN ({})", ids)}
+
+    def purged_version(self) -> object:
+        """Return a cheap value that changes whenever `purged_ids` does."""
+        return self.run("SELECT COUNT(*), MAX(id) FROM held_purged")
+
+    def finish_purge(self, ids: Sequence[str]) -> None:
+        self.remove(ids)
+        self.run_for("DELETE FROM held_purged WHERE id IN ({})", ids)
+
     def remove(self, ids: Sequence[str]) -> None:
         for table in "held", "held_copies", "held_contents":
             self.run_for(f"DELETE FROM {table} WHERE id IN ({{}})", ids)
@@ -169,12 +232,10 @@ class HeldIndex(Database):
         self.run("INSERT INTO allowed_senders VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
 
     def disallow(self, recipient: str, sender: str) -> None:
-        self.run(
-            "DELETE FROM allowed_senders WHERE recipient = ? AND sender = ?",
-            [recipient.lower(), sender.lower()],
-        )
+        query = "DELETE FROM allowed_senders WHERE recipient = ? AND sender = ?"
+        self.run(query, [recipient.lower(), sender.lower()])
 
-    def allowed(self, recipient: str) -> list[str]:
+    def allowlist(self, recipient: str) -> list[str]:
         query = "SELECT sender FROM allowed_senders WHERE recipient = ? ORDER BY sender"
         return self.column(query, [recipient.lower()])
 
@@ -187,7 +248,7 @@ class HeldIndex(Database):
         return self.run("SELECT COUNT(*), MAX(allowed_at) FROM allowed_senders")
 
     def secret(self, name: str) -> bytes:
-        """Made on first use, and the same on every host."""
+        """Return a random key that is the same on every host. The first call makes it."""
         while not (rows := self.run("SELECT secret FROM secrets WHERE name = ?", [name])):
             self.run("INSERT INTO secrets VALUES (?, ?) ON CONFLICT DO NOTHING", [name, os.urandom(32)])
         return bytes(rows[0][0])
@@ -204,27 +265,23 @@ class HeldIndex(Database):
         return list(messages.values())
 
 
-def like_pattern(text: str) -> str:
-    """For `LIKE ? ESCAPE '!'`: `text` taken literally."""
-    return printable(text).replace("!", "!!").replace("%", "!%").replace("_", "!_")
-
-
 def _condition(wanted: Filter) -> tuple[str, list[object]]:
+    """Return the WHERE clause for a filter, and its parameters."""
     recipient = printable(wanted.recipient or "", MAX_LENGTH).lower()
-    is_domain = recipient.startswith("@") and not wanted.exactly
-    if not wanted.exactly:
+    is_domain = recipient.startswith("@") and not wanted.is_exact
+    if not wanted.is_exact:
         recipient = (
             f"@{normal_domain(recipient[1:]) or recipient[1:]}" if is_domain else address_key(recipient)
         )
     of_copy = {
         "state = ?": wanted.state and str(wanted.state),
-        "recipient LIKE ? ESCAPE '!'": f"%{like_pattern(recipient)}" if is_domain else None,
+        "recipient LIKE ? ESCAPE '!'": f"%{escape_like(recipient)}" if is_domain else None,
         "recipient = ?": recipient if wanted.recipient is not None and not is_domain else None,
     }
     has_text = "search_text LIKE ? ESCAPE '!'"  # Its lines are the senders, the subject and the queue id.
     of_message = [
-        (has_text, wanted.search and f"%{like_pattern(wanted.search.casefold())}%"),
-        (has_text, wanted.sender and f"%{like_pattern(wanted.sender.casefold())}%\n%\n%"),
+        (has_text, wanted.search and f"%{escape_like(wanted.search.casefold())}%"),
+        (has_text, wanted.sender and f"%{escape_like(wanted.sender.casefold())}%\n%\n%"),
         ("held_at >= ?", wanted.since),
         ("held_at < ?", wanted.until),
     ]

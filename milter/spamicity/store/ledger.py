@@ -10,7 +10,8 @@ from spamicity.classifier.calibration import RECENT_LESSONS, Calibration
 from spamicity.classifier.lessons import Lesson, Trust
 from spamicity.classifier.model_settings import ModelSettings
 from spamicity.settings.schema import Settings
-from spamicity.store.database import LOCK_TIMEOUT, Database, NewerFormat, Row, StoreError, placeholders
+from spamicity.store.database import LOCK_TIMEOUT, Database, placeholders
+from spamicity.store.engine import NewerFormat, Row, StoreError
 from spamicity.store.schema import LEDGER
 from spamicity.tokenizer import tokens
 
@@ -104,6 +105,21 @@ class Ledger(Database):
 
     def set_state(self, state: State) -> None:
         self.run("UPDATE ledger_state SET state = ?", [json.encode(state).decode()])
+
+    def latest_of_class(self, is_spam: bool) -> Row:
+        """Return the number and time of the latest ham or spam entry, or 0 and None."""
+        query = "SELECT seq, learned_at FROM lessons WHERE is_spam = ? AND retired_by IS NULL"
+        return next(iter(self.run(f"{query} ORDER BY seq DESC LIMIT 1", [int(is_spam)])), (0, None))
+
+    def count_after(self, seq: int) -> Row:
+        """Return how many batches and how many entries came after the entry `seq`."""
+        return self.run("SELECT COUNT(DISTINCT batch), COUNT(*) FROM lessons WHERE seq > ?", [seq])[0]
+
+    def corrections_since(self, since: float) -> list[Row]:
+        """Return the time, class and source of each entry that came from a report or a review."""
+        query = """SELECT learned_at, is_spam, source FROM lessons
+            WHERE learned_at >= ? AND trust >= ? AND retired_by IS NULL"""
+        return self.run(query, [since, int(Trust.REPORTED)])
 
     def is_empty(self) -> bool:
         return not self.run("SELECT 1 FROM lessons LIMIT 1")

@@ -1,4 +1,4 @@
-"""The engine for several hosts. PostgreSQL does all the locking."""
+"""This module is the engine for several hosts, PostgreSQL. The server does all the locking."""
 
 import os
 import re
@@ -14,75 +14,83 @@ import psycopg
 from psycopg.abc import PQGen
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
 
-from spamicity.store.database import Row, StoreError, Unavailable
+from spamicity.store.engine import Row, StoreError, Unavailable
 
 Result = TypeVar("Result")
 
 _TYPES = {"INTEGER": "BIGINT", "REAL": "DOUBLE PRECISION", "BLOB": "BYTEA"}
 # Without these, a server that vanished would be waited for until TCP gives up.
-_DEFAULTS = {
+_DEFAULT_OPTIONS = {
     "application_name": "spamicity",
     "connect_timeout": "3",
     "tcp_user_timeout": "15000",
     "keepalives_idle": "10",
     "keepalives_interval": "2",
 }
-# Likewise, a host that vanished during its turn would keep all the others waiting for two hours.
-_SESSION = "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5"
-_SLOWEST_QUERY = 10.0  # Seconds, beyond the wait for a lock.
+# Without these, a host that vanished with the write lock would block all the others for two hours.
+_SERVER_KEEPALIVES = (
+    "SET tcp_keepalives_idle = 10; SET tcp_keepalives_interval = 2; SET tcp_keepalives_count = 5"
+)
+_MAX_QUERY_SECONDS = 10.0  # This is on top of the wait for a lock.
 
 
 class PostgreSQL:
+    """This `Engine` is a connection to a PostgreSQL database, which has the tables of all areas."""
+
     def __init__(self, url: str, area: str, lock_timeout: float) -> None:
-        options = options_of(url)
+        options = parse_url(url)
         hosts, ports = options.get("host", "").split(","), options.get("port", "").split(",")
         servers = ",".join(f"{host}:{port or 5432}" for host, port in zip(hosts, cycle(ports)))
         self.name = f"postgresql://{servers}/{options.get('dbname', '')}"
-        self._turn = crc32(f"spamicity {area}".encode())
-        conninfo = make_conninfo("", **_DEFAULTS | _completed(options) | {"client_encoding": "UTF8"})
+        self._write_lock = crc32(f"spamicity {area}".encode())
+        conninfo = make_conninfo(
+            "", **_DEFAULT_OPTIONS | _with_implied_options(options) | {"client_encoding": "UTF8"}
+        )
         try:
             self._connection = _Connection.connect(conninfo, autocommit=True)
-            self._connection.longest_silence = lock_timeout + _SLOWEST_QUERY
-            self._connection.execute(f"{_SESSION}; SET lock_timeout = {max(1, round(lock_timeout * 1000))}")
+            self._connection.reply_timeout = lock_timeout + _MAX_QUERY_SECONDS
+            self._connection.execute(
+                f"{_SERVER_KEEPALIVES}; SET lock_timeout = {max(1, round(lock_timeout * 1000))}"
+            )
         except psycopg.Error as error:
-            raise self._explained(error) from None
-        # In another encoding, one foreign subject would hold up all the rows behind it.
+            raise self._store_error(error) from None
+        # In another encoding, one subject that it cannot store would block all the rows behind it.
         if (encoding := self._connection.info.parameter_status("server_encoding")) != "UTF8":
             self.close()
             raise StoreError(f"{self.name}: its encoding is {encoding}; create it with ENCODING 'UTF8'")
 
     def run(self, sql: str, parameters: Sequence[object] = ()) -> list[Row]:
         try:
-            cursor = self._connection.execute(_translated(sql), parameters, binary=True)
+            cursor = self._connection.execute(_translate(sql), parameters, binary=True)
             return cursor.fetchall() if cursor.description else []
         except psycopg.Error as error:
-            raise self._explained(error) from None
+            raise self._store_error(error) from None
 
     def run_many(self, sql: str, rows: Iterable[Sequence[object]]) -> None:
         try:
-            self._connection.cursor().executemany(_translated(sql), rows)
+            self._connection.cursor().executemany(_translate(sql), rows)
         except psycopg.Error as error:
-            raise self._explained(error) from None
+            raise self._store_error(error) from None
 
     def stream(self, sql: str) -> Generator[Row, None, None]:
         try:
-            yield from self._connection.cursor().stream(_translated(sql), binary=True)
+            yield from self._connection.cursor().stream(_translate(sql), binary=True)
         except psycopg.Error as error:
-            raise self._explained(error) from None
+            raise self._store_error(error) from None
 
     def begin_reading(self) -> None:
         self.run("BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY")
 
-    def begin_writing(self, take_turns: bool) -> None:
+    def begin_writing(self, exclusive: bool) -> None:
         self.run("BEGIN ISOLATION LEVEL READ COMMITTED")
-        if take_turns:
-            self.run("SELECT pg_advisory_xact_lock(?)", [self._turn])
+        if exclusive:
+            self.run("SELECT pg_advisory_xact_lock(?)", [self._write_lock])
 
-    def try_claim(self, number: int) -> bool:
-        return bool(self.run("SELECT pg_try_advisory_lock(?)", [number])[0][0])
+    def try_lock(self, key: int) -> bool:
+        return bool(self.run("SELECT pg_try_advisory_lock(?)", [key])[0][0])
 
-    def end_claim(self, number: int) -> None:
-        self.run("SELECT pg_advisory_unlock(?)", [number])
+    def unlock(self, key: int) -> None:
+        self.run("SELECT pg_advisory_unlock(?)", [key])
 
     def has_table(self, table: str) -> bool:
         return bool(self.run("SELECT to_regclass(?) IS NOT NULL", [table])[0][0])
@@ -93,7 +101,7 @@ class PostgreSQL:
     def close(self) -> None:
         self._connection.close()
 
-    def _explained(self, error: psycopg.Error) -> StoreError:
+    def _store_error(self, error: psycopg.Error) -> StoreError:
         cause = str(error).partition("\n")[0].rpartition("failed: ")[2].replace("FATAL:  ", "")
         if isinstance(error, psycopg.errors.LockNotAvailable):
             return Unavailable(f"{self.name}: locked by another process")
@@ -103,12 +111,15 @@ class PostgreSQL:
         return StoreError(f"{self.name}: {cause}")
 
 
-def options_of(url: str) -> dict[str, str]:
+def parse_url(url: str) -> dict[str, str]:
+    """Return libpq's connection options. The error never quotes the URL, which may have a password."""
     try:
         options = {name: str(value) for name, value in conninfo_to_dict(url).items()}
         # An unescaped "@" or "/" moves part of the password into fields that errors quote.
-        is_astray = any("@" in value for name, value in options.items() if name not in ("user", "password"))
-        if not is_astray and re.fullmatch(r"[\d,]*", options.get("port", "")):
+        is_misparsed = any(
+            "@" in value for name, value in options.items() if name not in ("user", "password")
+        )
+        if not is_misparsed and re.fullmatch(r"[\d,]*", options.get("port", "")):
             return options
     except (psycopg.Error, UnicodeError):
         pass
@@ -118,7 +129,7 @@ def options_of(url: str) -> dict[str, str]:
     )
 
 
-def _completed(options: dict[str, str]) -> dict[str, str]:
+def _with_implied_options(options: dict[str, str]) -> dict[str, str]:
     """Add what the URL implies, where neither it nor libpq's environment says otherwise."""
     variables = {
         "host": "PGHOST",
@@ -145,18 +156,18 @@ def _completed(options: dict[str, str]) -> dict[str, str]:
 
 
 class _Connection(psycopg.Connection[Row]):
-    """A frozen server's kernel still answers TCP's keepalives, so only its silence gives it away."""
+    """This connection times out on a frozen server, whose kernel would still answer TCP keepalives."""
 
-    longest_silence = _SLOWEST_QUERY
+    reply_timeout = _MAX_QUERY_SECONDS
 
     def wait(self, gen: PQGen[Result], *arguments: Any, **options: Any) -> Result:
-        return super().wait(self._watched(gen), *arguments, **options)
+        return super().wait(self._with_timeout(gen), *arguments, **options)
 
-    def _watched(self, steps: PQGen[Result]) -> PQGen[Result]:
+    def _with_timeout(self, steps: PQGen[Result]) -> PQGen[Result]:
         try:
             wanted = next(steps)
             last_heard = time.monotonic()
-            while (ready := (yield wanted)) or time.monotonic() - last_heard < self.longest_silence:
+            while (ready := (yield wanted)) or time.monotonic() - last_heard < self.reply_timeout:
                 wanted = steps.send(ready)
                 if ready:
                     last_heard = time.monotonic()
@@ -164,10 +175,11 @@ class _Connection(psycopg.Connection[Row]):
             result: Result = end.value
             return result
         self.pgconn.finish()
-        raise psycopg.OperationalError(f"no answer in {self.longest_silence:.0f} seconds")
+        raise psycopg.OperationalError(f"no answer in {self.reply_timeout:.0f} seconds")
 
 
 @lru_cache(maxsize=512)
-def _translated(sql: str) -> bytes:
+def _translate(sql: str) -> bytes:
+    """Turn SQLite's type names and placeholders into PostgreSQL's."""
     sql = re.sub(r"\b(INTEGER|REAL|BLOB)\b", lambda name: _TYPES[name[0]], sql)
     return sql.replace("%", "%%").replace("?", "%s").encode()

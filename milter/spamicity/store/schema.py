@@ -1,80 +1,62 @@
-"""The tables, in SQL that both engines read.
+"""This module defines the tables, as the numbered migrations that make them, in SQL that both engines read.
 
-Each area is a file of its own in SQLite, so that a long training never holds up mail. No query joins two.
+To change a table, add a migration with the next number. Never edit one that was released.
+In SQLite each area is a file of its own, so that a long training never delays mail. No query joins two areas.
 """
 
-from typing import NamedTuple
+from spamicity.store.migrations import Area
 
+LEDGER = Area("ledger", {})
+LEDGER.migrations[1] = [
+    "CREATE TABLE ledger_state (only_row INTEGER PRIMARY KEY, state TEXT NOT NULL)",
+    """CREATE TABLE lessons (
+        seq INTEGER PRIMARY KEY, batch INTEGER NOT NULL, identity BLOB NOT NULL, is_spam INTEGER NOT NULL,
+        trust INTEGER NOT NULL, source TEXT NOT NULL, reporter TEXT NOT NULL, learned_at REAL NOT NULL,
+        weight INTEGER, replaced_weight INTEGER, held_out REAL, retired_by INTEGER)""",
+    "CREATE INDEX lessons_by_identity ON lessons (identity)",
+    "CREATE INDEX lessons_by_time ON lessons (learned_at)",
+    "CREATE TABLE lesson_contents (identity BLOB PRIMARY KEY, content BLOB NOT NULL)",
+    # A tombstone keeps an unlearned message from being learned again. An empty reporter stands for everyone.
+    """CREATE TABLE tombstones (
+        identity BLOB NOT NULL, reporter TEXT NOT NULL, PRIMARY KEY (identity, reporter))""",
+    # A bookmark says what `retrain` has read of a mail folder.
+    "CREATE TABLE bookmarks (folder TEXT PRIMARY KEY, marks BLOB NOT NULL)",
+    # These are the retrainings that can still be rolled back.
+    "CREATE TABLE retrainings (batch INTEGER PRIMARY KEY, retrained_at REAL NOT NULL)",
+]
 
-class Area(NamedTuple):
-    name: str
-    version: int
-    tables: dict[str, str]
-    indexes: dict[str, str]
-    is_precious: bool = True  # If not, a power cut may take its latest rows.
+HELD = Area("held", {})
+HELD.migrations[1] = [
+    """CREATE TABLE held (
+        id TEXT PRIMARY KEY, held_at REAL NOT NULL, queue_id TEXT NOT NULL, sender TEXT NOT NULL,
+        author TEXT NOT NULL, subject TEXT NOT NULL, score REAL NOT NULL, size INTEGER NOT NULL,
+        search_text TEXT NOT NULL)""",
+    "CREATE INDEX held_by_time ON held (held_at)",
+    """CREATE TABLE held_copies (
+        id TEXT NOT NULL, recipient TEXT NOT NULL, held_at REAL NOT NULL, state TEXT NOT NULL,
+        reviewer TEXT, reviewed_at REAL, digested_at REAL, taught INTEGER NOT NULL,
+        PRIMARY KEY (id, recipient))""",
+    "CREATE INDEX held_copies_by_recipient ON held_copies (recipient, state, held_at)",
+    "CREATE INDEX held_copies_untaught ON held_copies (taught, state)",
+    # Only a shared database stores the messages' bytes, so that any host can release what another held.
+    """CREATE TABLE held_contents (
+        id TEXT NOT NULL, piece INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (id, piece))""",
+    # A purged message is listed here until the host that held it has removed its file.
+    "CREATE TABLE held_purged (id TEXT PRIMARY KEY)",
+    "CREATE TABLE digests (recipient TEXT PRIMARY KEY, sent_at REAL NOT NULL, host TEXT NOT NULL)",
+    "CREATE TABLE secrets (name TEXT PRIMARY KEY, secret BLOB NOT NULL)",
+    """CREATE TABLE allowed_senders (
+        recipient TEXT NOT NULL, sender TEXT NOT NULL, allowed_at REAL NOT NULL,
+        PRIMARY KEY (recipient, sender))""",
+]
 
-
-LEDGER = Area(
-    "ledger",
-    1,
-    {
-        "ledger_state": "only_row INTEGER PRIMARY KEY, state TEXT NOT NULL",
-        "lessons": """
-            seq INTEGER PRIMARY KEY, batch INTEGER NOT NULL, identity BLOB NOT NULL, is_spam INTEGER NOT NULL,
-            trust INTEGER NOT NULL, source TEXT NOT NULL, reporter TEXT NOT NULL, learned_at REAL NOT NULL,
-            weight INTEGER, replaced_weight INTEGER, held_out REAL, retired_by INTEGER""",
-        "lesson_contents": "identity BLOB PRIMARY KEY, content BLOB NOT NULL",
-        # An empty reporter stands for everyone.
-        "tombstones": "identity BLOB NOT NULL, reporter TEXT NOT NULL, PRIMARY KEY (identity, reporter)",
-        # What `retrain` has read of each mail folder.
-        "bookmarks": "folder TEXT PRIMARY KEY, marks BLOB NOT NULL",
-        # Those that can still be rolled back.
-        "retrainings": "batch INTEGER PRIMARY KEY, retrained_at REAL NOT NULL",
-    },
-    {"lessons_by_identity": "lessons (identity)", "lessons_by_time": "lessons (learned_at)"},
-)
-
-HELD = Area(
-    "held",
-    1,
-    {
-        "held": """
-            id TEXT PRIMARY KEY, held_at REAL NOT NULL, queue_id TEXT NOT NULL, sender TEXT NOT NULL,
-            author TEXT NOT NULL, subject TEXT NOT NULL, score REAL NOT NULL, size INTEGER NOT NULL,
-            search_text TEXT NOT NULL""",
-        "held_copies": """
-            id TEXT NOT NULL, recipient TEXT NOT NULL, held_at REAL NOT NULL, state TEXT NOT NULL,
-            reviewer TEXT, reviewed_at REAL, digested_at REAL, taught INTEGER NOT NULL,
-            PRIMARY KEY (id, recipient)""",
-        # Only in a shared database, so that any host can release what another held.
-        "held_contents": """
-            id TEXT NOT NULL, piece INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (id, piece)""",
-        # Purged messages whose file the host that held them has yet to remove.
-        "held_purged": "id TEXT PRIMARY KEY",
-        "digests": "recipient TEXT PRIMARY KEY, sent_at REAL NOT NULL, host TEXT NOT NULL",
-        "secrets": "name TEXT PRIMARY KEY, secret BLOB NOT NULL",
-        "allowed_senders": """
-            recipient TEXT NOT NULL, sender TEXT NOT NULL, allowed_at REAL NOT NULL,
-            PRIMARY KEY (recipient, sender)""",
-    },
-    {
-        "held_by_time": "held (held_at)",
-        "held_copies_by_recipient": "held_copies (recipient, state, held_at)",
-        "held_copies_untaught": "held_copies (taught, state)",
-    },
-)
-
-HISTORY = Area(
-    "history",
-    1,
-    {
-        "verdicts": """
-            id INTEGER PRIMARY KEY, queue_id TEXT NOT NULL, client TEXT NOT NULL, sender TEXT NOT NULL,
-            recipients TEXT NOT NULL, subject TEXT NOT NULL, score REAL, required REAL, label TEXT NOT NULL,
-            action TEXT NOT NULL, stage TEXT NOT NULL, note TEXT NOT NULL, clues BLOB NOT NULL""",
-    },
-    {"verdicts_by_queue_id": "verdicts (queue_id)"},
-    is_precious=False,
-)
+HISTORY = Area("history", {}, is_durable=False)
+HISTORY.migrations[1] = [
+    """CREATE TABLE verdicts (
+        id INTEGER PRIMARY KEY, queue_id TEXT NOT NULL, client TEXT NOT NULL, sender TEXT NOT NULL,
+        recipients TEXT NOT NULL, subject TEXT NOT NULL, score REAL, required REAL, label TEXT NOT NULL,
+        action TEXT NOT NULL, stage TEXT NOT NULL, note TEXT NOT NULL, clues BLOB NOT NULL)""",
+    "CREATE INDEX verdicts_by_queue_id ON verdicts (queue_id)",
+]
 
 AREAS = (LEDGER, HELD, HISTORY)

@@ -1,6 +1,7 @@
-"""A model as a checksummed file that processes map, and so share.
+"""This module saves a model as a checksummed file, which processes map into memory and so share.
 
-The first page has the magic, a checksum of all that follows it, and a JSON header. Then come the tallies.
+The first page has the magic number, a checksum of all that follows it, and a JSON header. The table of token
+counts starts on the next page.
 """
 
 import mmap
@@ -19,13 +20,13 @@ from spamicity.tokenizer import tokens
 from spamicity.util import files
 
 _MAGIC = b"spamicity model1"
-_FRONT = struct.Struct("<16sQI")  # Magic, checksum, header size.
-_PAGE = 4096
-_SECOND = 10**9
+_PREFIX = struct.Struct("<16sQI")  # These are the magic number, the checksum and the header's size.
+_PAGE_BYTES = 4096
+_NS_PER_SECOND = 10**9
 
 
 class Snapshot(NamedTuple):
-    """A model, and the state of the ledger that it reflects."""
+    """A snapshot is a model together with the state of the ledger that it reflects."""
 
     model: Model
     state: State
@@ -45,7 +46,7 @@ def snapshot_path(state_dir: Path) -> Path:
 
 
 def write_snapshot(state_dir: Path, snapshot: Snapshot) -> None:
-    """The caller holds the model lock."""
+    """Replace the snapshot file atomically. The caller must have the model lock."""
     model, state = snapshot
     token_counts = model.token_counts.packed()
     header = json.encode(
@@ -54,34 +55,42 @@ def write_snapshot(state_dir: Path, snapshot: Snapshot) -> None:
         )
     )
     checksum = _checksum(header, token_counts.memory)
-    front = _FRONT.pack(_MAGIC, checksum, len(header)) + header
+    prefix = _PREFIX.pack(_MAGIC, checksum, len(header)) + header
     path = snapshot_path(state_dir)
     draft = path.with_suffix(".draft")
     draft.unlink(missing_ok=True)
     with files.write_durably(path, draft) as file:
-        file.write(front.ljust(_table_offset(len(header)), b"\0"))
+        file.write(prefix.ljust(_table_offset(len(header)), b"\0"))
         file.write(token_counts.memory)
         file.flush()
-        # Any later write changes this time, so a reader in a hurry can tell that the file is untouched.
-        stamp = os.fstat(file.fileno()).st_mtime_ns // _SECOND * _SECOND + checksum % _SECOND
-        os.utime(file.fileno(), ns=(stamp, stamp))
+        # The nanoseconds of the mtime repeat the checksum. Any later write changes them, so a reader may skip
+        # the checksum while they agree. On the largest model that saves 3% of a `score` command.
+        mtime = (
+            os.fstat(file.fileno()).st_mtime_ns // _NS_PER_SECOND * _NS_PER_SECOND + checksum % _NS_PER_SECOND
+        )
+        os.utime(file.fileno(), ns=(mtime, mtime))
 
 
 def read_snapshot(state_dir: Path, thorough: bool = True) -> Snapshot | None:
-    """None if it is missing, damaged or of another release. Only a thorough read notices a decaying disk."""
+    """Return None if the file is missing, damaged or of another release.
+
+    Unless `thorough`, a file whose mtime shows no later write is trusted, so bit rot goes unnoticed.
+    """
     try:
         with snapshot_path(state_dir).open("rb") as file:
-            stamp = os.fstat(file.fileno()).st_mtime_ns
+            mtime = os.fstat(file.fileno()).st_mtime_ns
             memory = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
-        magic, checksum, header_size = _FRONT.unpack_from(memory)
-        raw_header = bytes(memory[_FRONT.size : _FRONT.size + header_size])
+        magic, checksum, header_size = _PREFIX.unpack_from(memory)
+        raw_header = bytes(memory[_PREFIX.size : _PREFIX.size + header_size])
         header = json.decode(raw_header, type=_Header)
     except (FileNotFoundError, ValueError, struct.error, DecodeError):
         return None
     table = memory[_table_offset(header_size) :]
     if (magic, header.tokens_version, header.table_bytes) != (_MAGIC, tokens.VERSION, len(table)):
         return None
-    if (thorough or stamp % _SECOND != checksum % _SECOND) and _checksum(raw_header, table) != checksum:
+    if (thorough or mtime % _NS_PER_SECOND != checksum % _NS_PER_SECOND) and _checksum(
+        raw_header, table
+    ) != checksum:
         return None
     model = Model(header.state.model_settings, header.state.key, TokenCounts(table, header.size))
     model.lessons, model.pruned, model.calibration = header.lessons, header.pruned, header.state.calibration
@@ -89,7 +98,7 @@ def read_snapshot(state_dir: Path, thorough: bool = True) -> Snapshot | None:
 
 
 def _table_offset(header_size: int) -> int:
-    return ((_FRONT.size + header_size) // _PAGE + 1) * _PAGE
+    return ((_PREFIX.size + header_size) // _PAGE_BYTES + 1) * _PAGE_BYTES
 
 
 def _checksum(header: bytes, table: memoryview) -> int:

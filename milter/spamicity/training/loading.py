@@ -4,7 +4,8 @@ from contextlib import suppress
 
 from spamicity.classifier.model import Model
 from spamicity.settings.schema import Settings
-from spamicity.store.database import LOCK_TIMEOUT, Unavailable, exists
+from spamicity.store.database import LOCK_TIMEOUT, exists
+from spamicity.store.engine import Unavailable
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import LEDGER
 from spamicity.store.snapshot import Snapshot, read_snapshot

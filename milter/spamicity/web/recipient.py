@@ -19,7 +19,7 @@ _OTHER_PEOPLE = ("To", "Cc")
 def held_mail(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
     me = _who(page_request, quarantine)
     state = chosen_state(page_request)
-    found = listing(page_request, quarantine, Filter(state, me, exactly=True))
+    found = listing(page_request, quarantine, Filter(state, me, is_exact=True))
     return page_request.page(
         "recipient",
         me=me,
@@ -27,7 +27,7 @@ def held_mail(page_request: PageRequest, quarantine: Quarantine) -> web.Response
         kept={"state": page_request.text("state") and state},
         state=state,
         listing=found._replace(messages=[_own_copy(message, me) for message in found.messages]),
-        allowed=quarantine.index.allowed(me),
+        allowed=quarantine.index.allowlist(me),
     )
 
 
@@ -45,7 +45,7 @@ def one_message(page_request: PageRequest, quarantine: Quarantine) -> web.Respon
         preview=shown._replace(headers=[each for each in shown.headers if each[0] not in _OTHER_PEOPLE]),
         author=author,
         is_verified=is_verified,
-        is_allowed=author in quarantine.index.allowed(me),
+        is_allowed=author in quarantine.index.allowlist(me),
     )
 
 
@@ -100,6 +100,6 @@ def _allow(quarantine: Quarantine, me: str, message: HeldMessage) -> None:
     author, _ = _author(quarantine, message)
     if not (author and quarantine.settings.verifier):
         raise Refusal(409, "This sender cannot be allowed", "Nothing could prove that mail is really theirs.")
-    if len(quarantine.index.allowed(me)) >= MAX_ALLOWED:
+    if len(quarantine.index.allowlist(me)) >= MAX_ALLOWED:
         raise Refusal(409, "Your list is full", f"You can allow {MAX_ALLOWED} senders. Remove one first.")
     quarantine.index.allow(me, author)

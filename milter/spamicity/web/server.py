@@ -14,7 +14,7 @@ from multidict import MultiDict
 
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Unavailable
+from spamicity.store.engine import Unavailable
 from spamicity.util import log
 from spamicity.util.errors import describe
 from spamicity.util.templates import render

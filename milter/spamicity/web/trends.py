@@ -9,22 +9,21 @@ from aiohttp import web
 
 from spamicity.admin.status import status_of
 from spamicity.classifier.costs import Action
-from spamicity.classifier.lessons import Trust
 from spamicity.evaluation.plot import Axis, Series, bar_plot, score_histogram
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
-from spamicity.store.history import History, id_at
+from spamicity.store.engine import Row
+from spamicity.store.history import History
 from spamicity.store.ledger import Ledger
 from spamicity.util.templates import when
 from spamicity.web.request import LOCK_TIMEOUT, PageRequest
 
 _DAYS = 14
 _SAMPLE_AN_HOUR = 100
-_CORRECTIONS = {
-    "good mail rescued": ("ham", "is_spam = 0"),
-    "missed spam reported": ("spam", "is_spam = 1 AND source <> 'quarantine'"),
-    "held spam confirmed": ("plain", "is_spam = 1 AND source = 'quarantine'"),
-}
+# Each kind of correction has a name and a CSS class.
+_RESCUED = "good mail rescued", "ham"
+_REPORTED = "missed spam reported", "spam"
+_CONFIRMED = "held spam confirmed", "plain"
 
 Heights = defaultdict[str, dict[float, float]]
 
@@ -38,20 +37,13 @@ class Traffic:
         self.total = 0
         self.is_sampled = False
         for day, (start, end) in enumerate(pairwise(midnights)):
-            hours = list(pairwise(map(id_at, [*range(int(start), int(end), 3600), end])))
-            self._add_day(history, day, hours)
+            hours = [*range(int(start), int(end), 3600), end]
+            self._add_day(day, *history.sample_periods(hours, _SAMPLE_AN_HOUR))
 
-    def _add_day(self, history: History, day: int, hours: list[tuple[int, int]]) -> None:
-        rows, ids = "FROM verdicts WHERE id >= ? AND id < ?", [id for hour in hours for id in hour]
-        [totals] = history.run("SELECT " + ", ".join([f"(SELECT COUNT(*) {rows})"] * len(hours)), ids)
+    def _add_day(self, day: int, totals: Row, sample: list[Row]) -> None:
         self.total += sum(totals)
         self.is_sampled |= max(totals) > _SAMPLE_AN_HOUR
-        samples = " UNION ALL ".join(
-            f"""SELECT {hour}, action, ROUND(score - 0.5), COUNT(*)
-            FROM (SELECT action, score {rows} ORDER BY id LIMIT {_SAMPLE_AN_HOUR}) sample GROUP BY 2, 3"""
-            for hour in range(len(hours))
-        )
-        for hour, action, score, count in history.run(samples, ids):
+        for hour, action, score, count in sample:
             messages = count * max(1, totals[hour] / _SAMPLE_AN_HOUR)
             self.by_day[action][day] += messages
             if score is not None:
@@ -84,10 +76,11 @@ def _by_action(heights: Heights) -> list[Series]:
 
 
 def _corrections(settings: Settings, midnights: list[float]) -> list[Series]:
-    query = "SELECT learned_at FROM lessons WHERE learned_at >= ? AND trust >= ? AND retired_by IS NULL AND "
-    series: list[Series] = []
+    by_day: dict[tuple[str, str], Counter[float]] = {
+        kind: Counter() for kind in (_RESCUED, _REPORTED, _CONFIRMED)
+    }
     with Ledger(settings, LOCK_TIMEOUT) as ledger:
-        for name, (tone, condition) in _CORRECTIONS.items():
-            rows = ledger.run(query + condition, [midnights[0], int(Trust.REPORTED)])
-            series.append((name, tone, {**Counter(float(bisect(midnights, at) - 1) for (at,) in rows)}))
-    return series
+        for learned_at, is_spam, source in ledger.corrections_since(midnights[0]):
+            kind = (_CONFIRMED if source == "quarantine" else _REPORTED) if is_spam else _RESCUED
+            by_day[kind][bisect(midnights, learned_at) - 1] += 1
+    return [(name, css_class, {**counts}) for (name, css_class), counts in by_day.items()]

@@ -1,6 +1,7 @@
 """Searching past verdicts, and explaining one as it was made."""
 
 import time
+from functools import partial
 from typing import NamedTuple
 
 from aiohttp import web
@@ -8,16 +9,13 @@ from aiohttp import web
 from spamicity.classifier.costs import Action
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
-from spamicity.store.database import placeholders
-from spamicity.store.held import HeldMessage, like_pattern
-from spamicity.store.history import History, Record, id_at
+from spamicity.store.held import HeldMessage
+from spamicity.store.history import MAX_ID, History, Record, id_at
 from spamicity.web.request import LOCK_TIMEOUT, PAGE_SIZE, PageRequest, Refusal, whole_number
 
 # No index helps to find part of a text, so a page reads stretches of rows until its time is up.
 _STRETCH = 20_000
 _SEARCH_SECONDS = 0.2
-_NEWEST = 2**63 - 1
-_TEXT = "LOWER(sender || ' ' || recipients || ' ' || subject || ' ' || client)"
 _HOLDING_SECONDS = 600
 
 
@@ -29,7 +27,7 @@ class Found(NamedTuple):
 def search(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
     text, action = page_request.text("search"), page_request.text("action")
     with History(page_request.settings, LOCK_TIMEOUT) as history:
-        found = _find(history, text, action, page_request.number("before") or _NEWEST)
+        found = _find(history, text, action, page_request.number("before") or MAX_ID)
     return page_request.page(
         "verdicts",
         found=found,
@@ -40,8 +38,9 @@ def search(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
 
 
 def explanation(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
+    id = whole_number(page_request.place["id"])
     with History(page_request.settings, LOCK_TIMEOUT) as history:
-        records = history.find("id = ?", [whole_number(page_request.place["id"])], 1)
+        records = history.find(1, first_id=id, last_id=id)
     if not records:
         raise Refusal(
             404, "No such verdict", f"They are kept for {page_request.settings.history.keep_days:g} days."
@@ -52,39 +51,20 @@ def explanation(page_request: PageRequest, quarantine: Quarantine) -> web.Respon
 def verdict_on(settings: Settings, message: HeldMessage) -> Record | None:
     """MTAs use queue ids again, so the time must agree too."""
     with History(settings, LOCK_TIMEOUT) as history:
-        around = [id_at(message.held_at - 1), id_at(message.held_at + _HOLDING_SECONDS)]
-        records = history.find("queue_id = ? AND id BETWEEN ? AND ?", [message.queue_id, *around], PAGE_SIZE)
+        first, last = id_at(message.held_at - 1), id_at(message.held_at + _HOLDING_SECONDS)
+        records = history.find(PAGE_SIZE, queue_id=message.queue_id, first_id=first, last_id=last)
     return next((each for each in reversed(records) if each.sender == message.sender), None)
 
 
 def _find(history: History, text: str, action: str, before: int) -> Found:
-    tests, values = ["id < ?"], list[object]([before])
-    if action:
-        tests, values = [*tests, "action = ?"], [*values, action]
-    if text:
-        queue_ids = [text.rstrip(":"), text.rstrip(":").upper()]
-        by_queue_id = " AND ".join([*tests, "queue_id IN (?, ?)"])
-        if records := history.find(by_queue_id, [*values, *queue_ids], PAGE_SIZE):
-            return Found(records, records[-1].id if len(records) == PAGE_SIZE else 0)
-        # SQLite folds the case of ASCII only.
-        spellings = [text] if text.isascii() else [*{text, text.lower(), text.capitalize(), text.upper()}]
-        tests.append("(" + " OR ".join([f"{_TEXT} LIKE LOWER(?) ESCAPE '!'"] * len(spellings)) + ")")
-        values += [f"%{like_pattern(each)}%" for each in spellings]
-    return _read_stretches(history, " AND ".join(tests), values[1:], before)
-
-
-def _read_stretches(history: History, condition: str, values: list[object], before: int) -> Found:
-    records: list[Record] = []
+    find = partial(history.find, action=action)
+    records = find(PAGE_SIZE, queue_id=text.rstrip(":"), last_id=before - 1) if text else []
+    if records:
+        return Found(records, records[-1].id if len(records) == PAGE_SIZE else 0)
     deadline = time.monotonic() + _SEARCH_SECONDS
     while True:
-        last = history.run(
-            "SELECT id FROM verdicts WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?", [before, _STRETCH]
-        )
-        start = last[0][0] if last else 0
-        # `History.find` has a lower bound of its own, which SQLite might prefer to the stretch's.
-        query = f"SELECT id FROM verdicts WHERE id >= ? AND {condition} ORDER BY id DESC LIMIT ?"
-        if ids := [id for (id,) in history.run(query, [start, before, *values, PAGE_SIZE + 1])]:
-            records += history.find(f"id IN ({placeholders(len(ids))})", ids, len(ids))
+        start = history.id_before(before, _STRETCH)
+        records += find(PAGE_SIZE + 1, text=text, first_id=start, last_id=before - 1)
         if len(records) > PAGE_SIZE:
             return Found(records[:PAGE_SIZE], records[PAGE_SIZE - 1].id)
         if not start or time.monotonic() > deadline:

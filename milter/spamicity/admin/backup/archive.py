@@ -11,11 +11,11 @@ from msgspec import DecodeError, msgpack
 
 from spamicity.admin.backup.drafts import draft_beside, whole_or_absent
 from spamicity.admin.backup.items import Item
+from spamicity.store import bulk
 from spamicity.store.schema import AREAS
 from spamicity.util.errors import SpamicityError
 
 _MAGIC = b"spamicity backup\n"
-_FORMATS = {"backup": 1} | {area.name: area.version for area in AREAS}
 _LARGEST_ITEM = 256 << 20
 _DECODER = msgpack.Decoder(Item)
 _DAMAGE = (gzip.BadGzipFile, zlib.error, EOFError, DecodeError, UnicodeDecodeError)
@@ -30,7 +30,7 @@ def write_archive(path: Path, items: Iterable[Item]) -> None:
     draft = draft_beside(path)
     try:
         with whole_or_absent(path, draft) as file, gzip.GzipFile("", "wb", 1, file) as packed:
-            packed.write(_MAGIC + _framed(_FORMATS))
+            packed.write(_MAGIC + _framed(_current_formats()))
             packed.writelines(map(_framed, items))
             packed.write(bytes(4))
     except OSError as error:
@@ -39,21 +39,26 @@ def write_archive(path: Path, items: Iterable[Item]) -> None:
         raise
 
 
-def read_archive(path: Path) -> Iterator[Item]:
-    """Only its end shows that it is sound."""
+def read_archive(path: Path, upgrade: bool = True) -> Iterator[Item]:
+    """Yield the items, with `upgrade` in the current format. The checksum is only verified at the end."""
     if not _is_backup(path):
         raise SpamicityError(f"{path}: not a file that `backup` wrote")
     try:
         with gzip.GzipFile(path) as file:
             file.read(len(_MAGIC))
-            if msgpack.decode(_frame(file), type=dict[str, int]) != _FORMATS:
+            versions, current = msgpack.decode(_frame(file), type=dict[str, int]), _current_formats()
+            if any(version > current.get(name, 0) for name, version in versions.items()):
                 raise SpamicityError(f"{path}: written by a newer Spamicity; upgrade to restore it")
-            while frame := _frame(file):
-                yield _DECODER.decode(frame)
+            items = map(_DECODER.decode, iter(lambda: _frame(file), b""))
+            yield from bulk.upgrade(items, versions) if upgrade else items
             if file.read(1):  # This also has gzip check its sum.
                 raise EOFError("it goes on past its end")
     except _DAMAGE as error:
         raise SpamicityError(f"{path}: damaged ({error}); nothing was restored") from None
+
+
+def _current_formats() -> dict[str, int]:
+    return {"backup": 1} | {area.name: area.version for area in AREAS}
 
 
 def _may_replace(path: Path) -> bool:

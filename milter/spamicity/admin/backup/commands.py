@@ -9,14 +9,16 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from spamicity.admin.backup.archive import read_archive, write_archive
-from spamicity.admin.backup.items import Item, Rows, files_of, tables_of
+from spamicity.admin.backup.items import Item, files_of
 from spamicity.admin.backup.loading import load
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.quarantine.reconcile import reconcile
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Damaged, Database, NewerFormat, exists, sqlite_path
+from spamicity.store import bulk
+from spamicity.store.database import Database, exists, sqlite_path
 from spamicity.store.ledger import Ledger
-from spamicity.store.schema import AREAS, LEDGER, Area
+from spamicity.store.migrations import Area
+from spamicity.store.schema import AREAS, LEDGER
 from spamicity.training import replica
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError
@@ -29,12 +31,12 @@ def backup(settings: Settings, path: Path) -> Counter[str]:
     _require_ledger(settings)
     counts: Counter[str] = Counter()
     # Files come last, so that each message in the index has one.
-    write_archive(path, _counted(chain(tables_of(settings), files_of(settings)), counts))
+    write_archive(path, _counted(chain(bulk.dump(settings), files_of(settings)), counts))
     return counts
 
 
 def restore(settings: Settings, path: Path, overwrite: bool) -> Counter[str]:
-    deque(read_archive(path), maxlen=0)  # A damaged one must not get as far as our files.
+    deque(read_archive(path, upgrade=False), maxlen=0)  # A damaged one must not get as far as our files.
     if not settings.database:
         for area in AREAS:
             _clear_if_unreadable(settings, area, overwrite)
@@ -53,7 +55,7 @@ def migrate(settings: Settings, to_shared: bool, overwrite: bool) -> Counter[str
     with files.lock_folder(files.make_folder(settings.state_dir), exclusive=True):
         # With the turn, a training that is under way ends first, and comes along.
         with Database(source, LEDGER) as ledger, ledger.writing():
-            counts = load(target, tables_of(source), overwrite)
+            counts = load(target, bulk.dump(source), overwrite)
         if to_shared:  # Left in place, they would look current to anyone who drops `database`.
             for area in AREAS:
                 _set_aside(sqlite_path(local, area), MIGRATED)
@@ -75,9 +77,8 @@ def _require_ledger(settings: Settings) -> None:
 def _clear_if_unreadable(settings: Settings, area: Area, overwrite: bool) -> None:
     """Such an SQLite file cannot even be emptied, so a new one takes its place."""
     path = sqlite_path(settings, area)
-    with suppress(Damaged, NewerFormat), Database(settings, area) as database:
-        if database.run("PRAGMA quick_check(1)") == [("ok",)]:
-            return
+    if bulk.is_readable(settings, area):
+        return
     if not overwrite:
         raise SpamicityError(f"{path} is damaged or of a newer release; --force sets it aside")
     with files.lock_folder(settings.state_dir, exclusive=True):  # A daemon would go on with the old file.
@@ -100,6 +101,6 @@ def _make_ready(settings: Settings) -> None:
 
 def _counted(items: Iterable[Item], counts: Counter[str]) -> Iterator[Item]:
     for item in items:
-        if isinstance(item, Rows):
+        if isinstance(item, bulk.Rows):
             counts[item.table] += len(item.rows)
         yield item

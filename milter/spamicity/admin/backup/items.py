@@ -2,26 +2,18 @@
 
 import os
 import stat
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, closing, suppress
+from collections.abc import Iterator
+from contextlib import suppress
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct
 
 from spamicity.feedback.reports import list_spooled_reports
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
-from spamicity.store.database import Database, Row
-from spamicity.store.schema import AREAS, LEDGER
+from spamicity.store.bulk import Rows
 
 _ITEM_BYTES = 1 << 20
-
-
-class Rows(Struct, tag=True, array_like=True):
-    table: str
-    rows: list[tuple[Any, ...]]
 
 
 class File(Struct, tag=True, array_like=True):
@@ -35,20 +27,6 @@ class Piece(Struct, tag=True, array_like=True):
 
 
 Item = Rows | File | Piece
-
-
-def tables_of(settings: Settings) -> Iterator[Rows]:
-    """Every table of every area. Writers carry on meanwhile."""
-    with ExitStack() as stack:
-        databases = [(area, stack.enter_context(Database(settings, area))) for area in AREAS]
-        # The ledger's moment is the latest, so a review that is marked as taught has its lesson there.
-        for area, database in sorted(databases, key=lambda pair: pair[0] is LEDGER):
-            stack.enter_context(database.reading())
-            database.run(f"SELECT 1 FROM {next(iter(area.tables))} LIMIT 1")  # A query fixes the moment.
-        for area, database in databases:
-            for table in area.tables:
-                with closing(database.engine.stream(f"SELECT * FROM {table}")) as rows:
-                    yield from (Rows(table, batch) for batch in _batches(rows))
 
 
 def files_of(settings: Settings) -> Iterator[File | Piece]:
@@ -71,15 +49,3 @@ def _file(path: Path, state_dir: Path) -> Iterator[File | Piece]:
         with open(os.open(path, os.O_RDONLY | os.O_NOFOLLOW), "rb") as file:
             yield File(os.fsencode(path.relative_to(state_dir)))
             yield from map(Piece, iter(lambda: file.read(_ITEM_BYTES), b""))
-
-
-def _batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
-    batch, size = [], 0
-    for row in rows:
-        batch.append(row)
-        size += sum(map(sys.getsizeof, row))
-        if size >= _ITEM_BYTES:
-            yield batch
-            batch, size = [], 0
-    if batch:
-        yield batch

@@ -10,7 +10,7 @@ from spamicity.admin.doctor.findings import CheckContext, Finding, critical
 from spamicity.admin.mta.listeners import Mta
 from spamicity.settings.load import load_settings, settings_path
 from spamicity.settings.mta import MtaSettings
-from spamicity.store.database import Unavailable
+from spamicity.store.engine import Unavailable
 from spamicity.util.errors import SpamicityError, describe
 
 _WAKE_DATABASE = "start the database, end what locks it, or correct the `database` setting"

@@ -13,7 +13,7 @@ from spamicity.mailboxes.mailbox import Folder, Mailbox
 from spamicity.mailboxes.opener import Opener, OpenerLost, start_opener
 from spamicity.settings.feedback import ImapAccount, Retrain
 from spamicity.settings.schema import Settings
-from spamicity.store.database import StoreError
+from spamicity.store.engine import StoreError
 from spamicity.store.ledger import Ledger
 from spamicity.util.errors import SpamicityError, describe
 

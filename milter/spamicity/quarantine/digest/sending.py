@@ -1,7 +1,6 @@
 """Sending the digests that are due. A copy counts as listed only once the MTA has accepted its digest."""
 
 import socket
-import time
 from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from typing import NamedTuple
@@ -20,10 +19,6 @@ from spamicity.store.ledger import Ledger
 from spamicity.util.errors import SpamicityError, describe
 from spamicity.util.text import readable
 
-_UNLISTED = "state = 'held' AND digested_at IS NULL"
-# Another host's digest within so many seconds was this same cron job's, whatever has been held since.
-_SAME_ROUND = 15 * 60
-
 
 class Digested(NamedTuple):
     recipient: str
@@ -41,16 +36,16 @@ def due_digests(quarantine: Quarantine) -> Iterator[Digested]:
 def send_digests(quarantine: Quarantine) -> Iterator[Digested]:
     """Goes on after a refusal, but not if the MTA cannot be reached."""
     for recipient in _recipients(quarantine):
-        with quarantine.index.claim(f"digest {recipient}") as is_ours:
-            if not (is_ours and (letter := _letter(quarantine, recipient))):
+        with quarantine.index.lock(f"digest {recipient}") as is_locked:
+            if not (is_locked and (letter := _letter(quarantine, recipient))):
                 continue
             try:
                 _send(quarantine.settings, _deliverable(quarantine, letter), _message(quarantine, letter))
             except Refused as error:
                 yield Digested(recipient, 0, f"no digest went to {recipient}: {error}")
                 continue
-            with quarantine.index.writing():
-                _record(quarantine, letter)
+            ids = [message.id for message in letter.messages]
+            quarantine.index.record_digest(recipient, ids, _this_host(quarantine.settings))
         yield Digested(recipient, len(letter.messages))
 
 
@@ -66,37 +61,17 @@ def send_envelope(smtp: SmtpClient, settings: Settings, recipient: str) -> None:
 
 def _recipients(quarantine: Quarantine) -> list[str]:
     endings = tuple(f"@{normal_domain(domain.lstrip('@'))}" for domain in quarantine.settings.digest.domains)
-    rows = quarantine.index.run(
-        f"SELECT DISTINCT recipient FROM held_copies WHERE {_UNLISTED} ORDER BY recipient"
-    )
-    return [recipient for (recipient,) in rows if address_key(recipient).endswith(endings or "")]
+    recipients = quarantine.index.undigested_recipients()
+    return [recipient for recipient in recipients if address_key(recipient).endswith(endings or "")]
 
 
 def _letter(quarantine: Quarantine, recipient: str) -> Digest | None:
     index = quarantine.index
-    if index.run(
-        "SELECT 1 FROM digests WHERE recipient = ? AND host <> ? AND sent_at > ?",
-        [recipient, _this_host(quarantine.settings), time.time() - _SAME_ROUND],
-    ):
+    if index.other_host_sent_digest(recipient, _this_host(quarantine.settings)):
         return None
-    query = f"SELECT id FROM held_copies JOIN held USING (id) WHERE recipient = ? AND {_UNLISTED}"
-    ids = [id for (id,) in index.run(f"{query} ORDER BY score, id", [recipient])]
+    ids = index.undigested_ids(recipient)
     messages = index.get_many(ids[: quarantine.settings.digest.most_listed])
     return Digest(recipient, messages, len(ids) - len(messages)) if messages else None
-
-
-def _record(quarantine: Quarantine, letter: Digest) -> None:
-    now = time.time()
-    quarantine.index.run_many(
-        "UPDATE held_copies SET digested_at = ? WHERE id = ? AND recipient = ?",
-        [(now, message.id, letter.recipient) for message in letter.messages],
-    )
-    quarantine.index.run(
-        "DELETE FROM digests WHERE recipient = ? OR sent_at < ?", [letter.recipient, now - _SAME_ROUND]
-    )
-    quarantine.index.run(
-        "INSERT INTO digests VALUES (?, ?, ?)", [letter.recipient, now, _this_host(quarantine.settings)]
-    )
 
 
 def _this_host(settings: Settings) -> str:
