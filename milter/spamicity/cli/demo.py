@@ -21,7 +21,8 @@ from tempfile import TemporaryDirectory
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP, Envelope, Session
 
-from spamicity.protocols.milter_client import submit
+from spamicity.protocols.milter_client import connect, submit
+from spamicity.settings.values import SocketAddress
 from spamicity.util.errors import SpamicityError
 
 FIXTURES = Path(str(files("spamicity") / "data" / "fixtures"))
@@ -39,44 +40,38 @@ def configure(parser: ArgumentParser) -> None:
 
 
 def run(args: Namespace) -> None:
-    milter_port, mailbox_port = _free_ports()
-    with TemporaryDirectory(prefix="spamicity-demo-") as folder, _mailbox(mailbox_port) as delivered:
+    milter_port, mailbox_port = _find_free_ports()
+    with (
+        TemporaryDirectory(prefix="spamicity-demo-") as folder,
+        _run_release_listener(mailbox_port) as delivered,
+    ):
         config = Path(folder, "spamicity.yaml")
         config.write_text(SETTINGS.format(milter_port=milter_port, mailbox_port=mailbox_port))
         spamicity = [sys.executable, "-m", "spamicity", "-c", str(config)]
 
-        _heading("Learn from sample mail in seven languages")
+        _print_heading("Learn from sample mail in seven languages")
         _show(spamicity, "train", "--ham", "ham.mbox", "--spam", "spam.mbox")
-        _heading("Start the daemon, and hand it unseen mail as an MTA would")
-        with _daemon(spamicity, milter_port, Path(folder, "log")):
+        _print_heading("Start the daemon, and hand it unseen mail as an MTA would")
+        with _run_daemon(spamicity, milter_port, Path(folder, "log")):
             for name, expected in ("ham", "pass"), ("spam", "tag"), ("sure-spam", "quarantine"):
                 _send(milter_port, name, expected)
-        _heading("Explain a verdict")
+        _print_heading("Explain a verdict")
         _show(spamicity, "explain", "--top", "8", "unseen/sure-spam.eml")
-        _heading("Suppose that its recipient wanted it: release it")
+        _print_heading("Suppose that its recipient wanted it: release it")
         _show(spamicity, "quarantine", "list")
-        held = json.loads(_output(spamicity, "quarantine", "list", "--json"))
+        held = json.loads(_run_command(spamicity, "quarantine", "list", "--json"))
         _show(spamicity, "quarantine", "release", held["id"])
         print(f"The mailbox received: {'; '.join(delivered)}")
-        _heading("The release was also a lesson")
+        _print_heading("The release was also a lesson")
         _show(spamicity, "score", "unseen/sure-spam.eml")
         _show(spamicity, "status")
 
 
 def _send(port: int, name: str, expected: str) -> None:
     raw = (FIXTURES / "unseen" / f"{name}.eml").read_bytes()
-    with (
-        socket.create_connection(("127.0.0.1", port), _START_TIMEOUT) as line,
-        line.makefile("rwb") as stream,
-    ):
+    with connect(SocketAddress(f"127.0.0.1:{port}"), _START_TIMEOUT) as stream:
         reply = submit(stream, raw, name.upper(), "sender@example.org", "reader@example.com")
-    action = (
-        "quarantine"
-        if reply.disposition == "discard"
-        else "tag"
-        if "X-Spam-Flag" in reply.headers
-        else "pass"
-    )
+    action = "quarantine" if reply.is_discarded else "tag" if "X-Spam-Flag" in reply.headers else "pass"
     print(f"unseen/{name}.eml: {action}")
     for header, value in reply.headers.items():
         print(f"    {header}: {value}")
@@ -84,29 +79,29 @@ def _send(port: int, name: str, expected: str) -> None:
         raise SpamicityError(f"the demo expected {expected} for {name}.eml")
 
 
-def _heading(text: str) -> None:
+def _print_heading(text: str) -> None:
     print(f"\n== {text}")
 
 
 def _show(spamicity: list[str], *words: str) -> None:
     print("$ spamicity", *words)
-    print(_output(spamicity, *words), end="", flush=True)
+    print(_run_command(spamicity, *words), end="", flush=True)
 
 
-def _output(spamicity: list[str], *words: str) -> str:
+def _run_command(spamicity: list[str], *words: str) -> str:
     done = subprocess.run([*spamicity, *words], cwd=FIXTURES, capture_output=True, text=True, check=False)
     if done.returncode:
         raise SpamicityError(f"`{words[0]}` failed: {done.stderr}")
     return done.stdout
 
 
-def _free_ports() -> tuple[int, int]:
+def _find_free_ports() -> tuple[int, int]:
     with socket.create_server(("127.0.0.1", 0)) as one, socket.create_server(("127.0.0.1", 0)) as other:
         return one.getsockname()[1], other.getsockname()[1]
 
 
 @contextmanager
-def _daemon(spamicity: list[str], port: int, log: Path) -> Iterator[None]:
+def _run_daemon(spamicity: list[str], port: int, log: Path) -> Iterator[None]:
     with log.open("wb") as log_file, subprocess.Popen([*spamicity, "serve"], stderr=log_file) as daemon:
         try:
             deadline = time.monotonic() + _START_TIMEOUT
@@ -121,8 +116,8 @@ def _daemon(spamicity: list[str], port: int, log: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _mailbox(port: int) -> Iterator[list[str]]:
-    """Stands in for the MTA's release listener."""
+def _run_release_listener(port: int) -> Iterator[list[str]]:
+    """Stand in for the MTA's release listener, and yield a list that describes what it receives."""
     delivered: list[str] = []
 
     class Handler:

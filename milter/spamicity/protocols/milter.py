@@ -1,5 +1,5 @@
 # cython: wraparound=False
-"""The filter's side of the milter protocol, versions 2 to 6, without I/O.
+"""This is the filter's side of the milter protocol, versions 2 to 6, without I/O.
 
 Give it bytes with `receive`. When `next_mail` returns a message, call `answer` before asking again.
 Send whatever `output` returns. After a ProtocolError, or once `closed`, hang up.
@@ -13,31 +13,37 @@ import cython
 
 from spamicity.mail.received import from_clause
 from spamicity.mail.rewrite import is_forged
-from spamicity.protocols.milter_replies import (
-    CONTINUE,
-    PROGRESS,
-    SEND_SEPARATELY,
-    Agreement,
-    ProtocolError,
-    agree,
-    packets_of,
-)
+from spamicity.protocols import mfdef, milter_replies
+from spamicity.protocols.milter_replies import Agreement, ProtocolError
 from spamicity.protocols.transaction import Answer, Mail, Recipient, Spool, bare
 
 # Postfix sends a header of up to 102,400 bytes in one packet, so libmilter's 64 KiB is too little.
 MAX_PACKET_BYTES = 2 * 1024 * 1024
-MAX_BYTES_IN_MEMORY = 256 * 1024  # Of one message; a larger one goes to a spool.
-MAX_ENVELOPE_BYTES = 4 * 1024 * 1024  # Of one message's recipients.
+MAX_BYTES_IN_MEMORY = 256 * 1024  # A larger message goes to a spool.
+MAX_ENVELOPE_BYTES = 4 * 1024 * 1024  # This limits the recipients of one message.
 # Postfix reads the whole header again for each deletion, and its cleanup panics after 10,000 of them.
 MAX_DELETIONS = 200
-MAX_DELETION_BYTES = 64 * 1024 * 1024  # This bounds the deletions times the header's size.
+MAX_DELETION_BYTES = 64 * 1024 * 1024  # This limits the deletions times the header's size.
 
 # Given the sender and the first recipient, it says whether another recipient may join the transaction.
 RecipientCheck = Callable[[bytes, Recipient, Recipient], bool]
 
-_PACKET_LIMIT = cython.declare(cython.int, MAX_PACKET_BYTES)
-_ENVELOPE_LIMIT = cython.declare(cython.int, MAX_ENVELOPE_BYTES)
-_MEMORY_LIMIT = cython.declare(cython.int, MAX_BYTES_IN_MEMORY)
+# Compiled, these copies are C variables, which are read without a look-up.
+SMFIC_ABORT = cython.declare(cython.uchar, ord(mfdef.SMFIC_ABORT))
+SMFIC_BODY = cython.declare(cython.uchar, ord(mfdef.SMFIC_BODY))
+SMFIC_CONNECT = cython.declare(cython.uchar, ord(mfdef.SMFIC_CONNECT))
+SMFIC_MACRO = cython.declare(cython.uchar, ord(mfdef.SMFIC_MACRO))
+SMFIC_BODYEOB = cython.declare(cython.uchar, ord(mfdef.SMFIC_BODYEOB))
+SMFIC_HELO = cython.declare(cython.uchar, ord(mfdef.SMFIC_HELO))
+SMFIC_QUIT_NC = cython.declare(cython.uchar, ord(mfdef.SMFIC_QUIT_NC))
+SMFIC_HEADER = cython.declare(cython.uchar, ord(mfdef.SMFIC_HEADER))
+SMFIC_MAIL = cython.declare(cython.uchar, ord(mfdef.SMFIC_MAIL))
+SMFIC_OPTNEG = cython.declare(cython.uchar, ord(mfdef.SMFIC_OPTNEG))
+SMFIC_QUIT = cython.declare(cython.uchar, ord(mfdef.SMFIC_QUIT))
+SMFIC_RCPT = cython.declare(cython.uchar, ord(mfdef.SMFIC_RCPT))
+_MAX_PACKET_BYTES = cython.declare(cython.int, MAX_PACKET_BYTES)
+_MAX_DELETIONS = cython.declare(cython.int, MAX_DELETIONS)
+_MAX_BYTES_IN_MEMORY = cython.declare(cython.int, MAX_BYTES_IN_MEMORY)
 
 _HOST_CHARACTERS = cython.declare(
     bytes,
@@ -46,12 +52,14 @@ _HOST_CHARACTERS = cython.declare(
     ),
 )
 _ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
-_USUAL_HEAD = cython.declare(cython.int, 3000)
+_TYPICAL_HEADER_BYTES = cython.declare(cython.int, 3000)
 
 
 @cython.final
 @cython.cclass
 class Session:
+    """A session is the state of one milter connection: what was negotiated, the client and the message."""
+
     closed = cython.declare(cython.bint, visibility="readonly")
     in_message = cython.declare(cython.bint, visibility="readonly")
 
@@ -59,12 +67,12 @@ class Session:
     _may_join: RecipientCheck | None
     _input: bytes
     _at: cython.Py_ssize_t
-    _arrived: list[bytes]
-    _lacking: cython.Py_ssize_t
+    _unjoined: list[bytes]
+    _missing_bytes: cython.Py_ssize_t
     _output: list[bytes]
 
     _agreement: Agreement | None
-    _awaited: bytes
+    _needs_reply: bytes
     _keeps_space: cython.bint
     _server_name: bytes
     _server_port: bytes
@@ -73,7 +81,7 @@ class Session:
     _client_address: bytes
     _helo: bytes
 
-    _coming_macros: dict[bytes, bytes]
+    _next_macros: dict[bytes, bytes]
     _queue_id: bytes
     _authenticated: cython.bint
     _sender: bytes
@@ -87,8 +95,8 @@ class Session:
     _max_deletions: cython.Py_ssize_t
     _envelope_size: cython.Py_ssize_t
     _in_body: cython.bint
-    _head: bytearray  # The fields that are not yet among the pieces, and room for more.
-    _head_size: cython.Py_ssize_t
+    _headers: bytearray  # It has the headers that are not yet in `_pieces`, and room for more.
+    _headers_size: cython.Py_ssize_t
     _pieces: list[bytes]
     _buffered: cython.Py_ssize_t
     _size: cython.Py_ssize_t
@@ -98,21 +106,21 @@ class Session:
         """With `may_join`, the MTA is asked to wait for a reply to each RCPT."""
         self._open_spool, self._may_join = open_spool, may_join
         self.closed, self._agreement = False, None
-        self._input, self._at, self._arrived, self._lacking = b"", 0, [], 0
+        self._input, self._at, self._unjoined, self._missing_bytes = b"", 0, [], 0
         self._output = []
         self._spool = None
         self._forget_client()
 
     def receive(self, data: bytes) -> None:
-        self._lacking -= len(data)
-        if not (self._input or self._arrived):
+        self._missing_bytes -= len(data)
+        if not (self._input or self._unjoined):
             self._input = data
             return
-        self._arrived.append(data)
-        if self._lacking <= 0:  # Joining sooner would make a trickling packet cost its length squared.
+        self._unjoined.append(data)
+        if self._missing_bytes <= 0:  # Joining sooner would make a trickling packet cost its length squared.
             if self._at < len(self._input):
-                self._arrived.insert(0, self._input[self._at :])
-            self._input, self._at, self._arrived = b"".join(self._arrived), 0, []
+                self._unjoined.insert(0, self._input[self._at :])
+            self._input, self._at, self._unjoined = b"".join(self._unjoined), 0, []
 
     def next_mail(self) -> Mail | None:
         pending: bytes = self._input
@@ -121,32 +129,34 @@ class Session:
         at: cython.Py_ssize_t
         length: cython.Py_ssize_t
         command: cython.uchar
-        while not self.closed and not self._arrived and self._at + 4 <= size:
+        while not self.closed and not self._unjoined and self._at + 4 <= size:
             at = self._at
             length = _number_at(data, at)
-            if not 0 < length <= _PACKET_LIMIT:
+            if not 0 < length <= _MAX_PACKET_BYTES:
                 raise ProtocolError(f"a packet of {length} bytes; is this peer an MTA?")
-            self._lacking = at + 4 + length - size
-            if self._lacking > 0:
+            self._missing_bytes = at + 4 + length - size
+            if self._missing_bytes > 0:
                 break
             self._at = at + 4 + length
             command = data[at + 4]
             self._handle(command, data, at + 5)
-            if command == ord("E"):
-                return self._mail()
+            if command == SMFIC_BODYEOB:
+                return self._finish_message()
         if self._at == size:
-            self._input, self._at = b"", 0  # An idle connection holds no memory.
+            self._input, self._at = b"", 0  # An idle connection keeps no buffer.
         return None
 
     def answer(self, answer: Answer) -> None:
         assert self._agreement
         forged = self._forged if self._forged_count <= self._max_deletions else {}
-        self._output += packets_of(answer, self._agreement, forged, self._subject is not None)
+        self._output += milter_replies.encode_answer(
+            answer, self._agreement, forged, self._subject is not None
+        )
         self.reset()
 
     def progress(self) -> None:
         """Ask the MTA to go on waiting for the answer."""
-        self._output.append(PROGRESS)
+        self._output.append(milter_replies.PROGRESS)
 
     def output(self) -> bytes:
         data = b"".join(self._output)
@@ -164,72 +174,73 @@ class Session:
         self._queue_id = b""
         self._sender, self._sender_options = b"", b""
         self._recipients, self._forged, self._pieces = [], {}, []
-        self._head = _ZERO
-        self._envelope_size = self._forged_count = self._head_size = self._buffered = self._size = 0
+        self._headers = _ZERO
+        self._envelope_size = self._forged_count = self._headers_size = self._buffered = self._size = 0
 
     @cython.cfunc
     def _forget_client(self) -> None:
         self._server_name = self._server_port = self._client_address = b""
         self._is_sendmail = False
         self._client_name = self._helo = b"unknown"
-        self._coming_macros = {}
+        self._next_macros = {}
         self.reset()
 
     @cython.cfunc
     def _handle(self, command: cython.uchar, packets: cython.p_uchar, start: cython.Py_ssize_t) -> None:
-        if command == ord("O"):
+        if command == SMFIC_OPTNEG:
             self._negotiate(packets[start : min(start + 12, self._at)])
         elif self._agreement is None:
             raise ProtocolError("a command before negotiation; is this peer an MTA?")
-        elif command == ord("L"):
+        elif command == SMFIC_HEADER:
             self._add_header(packets, start, self._at - 1)
-        elif command == ord("D"):
-            # Postfix repeats its lists before every header and chunk.
-            if start < self._at and packets[start] not in b"LB":
+        elif command == SMFIC_MACRO:
+            # Postfix repeats its macros before every header and body chunk.
+            if start < self._at and packets[start] not in (SMFIC_HEADER, SMFIC_BODY):
                 self._note_macros(packets[start : self._at])
-        elif command == ord("R"):
+        elif command == SMFIC_RCPT:
             if not self._add_recipient(packets[start : self._at]):
-                self._output.append(SEND_SEPARATELY)
+                self._output.append(milter_replies.SEND_SEPARATELY)
                 return
         else:
             self._handle_step(command, packets, start, self._at)
-        if self._awaited and command in self._awaited:
-            self._output.append(CONTINUE)
+        if self._needs_reply and command in self._needs_reply:
+            self._output.append(milter_replies.CONTINUE)
 
     @cython.cfunc
     def _handle_step(
         self, command: cython.uchar, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
     ) -> None:
-        if command == ord("B") or command == ord("E"):
+        if command in (SMFIC_BODY, SMFIC_BODYEOB):
             self._add_body(packets[start:end])
-        elif command == ord("M"):
+        elif command == SMFIC_MAIL:
             self._start_message(packets, start, end)
-        elif command == ord("C"):
-            self._meet_client(packets, start, end)
-        elif command == ord("H"):
+        elif command == SMFIC_CONNECT:
+            self._read_connect(packets, start, end)
+        elif command == SMFIC_HELO:
             self._helo = _host(packets, start, end)
-        elif command == ord("A"):
+        elif command == SMFIC_ABORT:
             self.reset()
-        elif command == ord("K"):
+        elif command == SMFIC_QUIT_NC:
             self._forget_client()
-        elif command == ord("Q"):
+        elif command == SMFIC_QUIT:
             self.closed = True
-        elif command not in b"TNU":
+        elif bytes([command]) not in (mfdef.SMFIC_DATA, mfdef.SMFIC_EOH, mfdef.SMFIC_UNKNOWN):
             raise ProtocolError(f"unknown command {bytes([command])!r}")
 
     @cython.cfunc
     def _negotiate(self, offer: bytes) -> None:
-        self._agreement = agreement = agree(offer, self._may_join is not None)
-        self._awaited, self._keeps_space = agreement.awaited, agreement.keeps_space
+        self._agreement = agreement = milter_replies.negotiate(offer, self._may_join is not None)
+        self._needs_reply, self._keeps_space = agreement.needs_reply, agreement.keeps_space
         self._output.append(agreement.reply)
 
     @cython.cfunc
     def _note_macros(self, data: bytes) -> None:
+        stage: cython.uchar = data[0]
         words: list[bytes] = data[1:].split(b"\0")
         macros = {words[at].strip(b"{}"): words[at + 1] for at in range(0, len(words) - 1, 2)}
-        if data[0] in b"MR":
-            self._coming_macros = macros  # They come before the command that they describe.
-        elif data[0] == ord("C"):
+        if stage in (SMFIC_MAIL, SMFIC_RCPT):
+            self._next_macros = macros  # They come before the command that they describe.
+        elif stage == SMFIC_CONNECT:
             name: bytes = macros.get(b"j", b"")
             self._server_name = _host(name, 0, len(name))
             self._server_port = macros.get(b"daemon_port", b"")
@@ -239,7 +250,9 @@ class Session:
             self._is_quarantined |= bool(macros.get(b"quarantine"))
 
     @cython.cfunc
-    def _meet_client(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
+    def _read_connect(
+        self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
+    ) -> None:
         is_nameless: cython.bint = start < end and packets[start] == ord("[")
         self._client_name = b"unknown" if is_nameless else _host(packets, start, end)
         self._client_address = b""
@@ -260,16 +273,16 @@ class Session:
             bare(packets[start:sender_end]),
             packets[min(sender_end + 1, end) : end],
         )
-        if self._coming_macros:
-            self._queue_id = self._coming_macros.get(b"i", b"")
-            self._authenticated = bool(self._coming_macros.get(b"auth_authen"))
-            self._coming_macros = {}
+        if self._next_macros:
+            self._queue_id = self._next_macros.get(b"i", b"")
+            self._authenticated = bool(self._next_macros.get(b"auth_authen"))
+            self._next_macros = {}
 
     @cython.cfunc
     def _add_recipient(self, data: bytes) -> cython.bint:
         """Return whether the recipient was accepted."""
         path, *options = data.removesuffix(b"\0").split(b"\0")
-        macros, self._coming_macros = self._coming_macros, {}
+        macros, self._next_macros = self._next_macros, {}
         # Sendmail's {rcpt_addr} is the end of its virtual aliases, and often has no domain.
         resolved: bytes = b"" if self._is_sendmail else macros.get(b"rcpt_addr", b"")
         mailer, next_hop = macros.get(b"rcpt_mailer", b""), macros.get(b"rcpt_host", b"")
@@ -284,7 +297,7 @@ class Session:
             return False
         self._recipients.append(recipient)
         self._envelope_size += len(data) + 8
-        if self._envelope_size > _ENVELOPE_LIMIT:
+        if self._envelope_size > MAX_ENVELOPE_BYTES:
             raise ProtocolError(f"more than {MAX_ENVELOPE_BYTES} bytes of recipients")
         return True
 
@@ -293,37 +306,34 @@ class Session:
         name_end: cython.Py_ssize_t = _string_end(packets, start, end)
         if name_end >= end or packets[end] or self._in_body:
             raise ProtocolError("a malformed or misplaced header packet")
-        if name_end - start > 6 and packets[start + 3] in b"PpJj":  # As in X-Spam- and Subject.
-            self._note_header(packets[start:name_end], packets[name_end + 1 : end])
-        room: cython.Py_ssize_t = self._head_size + 2 * (end - start) + 4
-        if room > len(self._head):
-            larger: bytearray = _ZERO * (self._head_size + room + _USUAL_HEAD)
-            if self._head_size:
-                larger[: len(self._head)] = self._head
-            self._head = larger
-        head: cython.p_char = self._head
-        size: cython.Py_ssize_t = _copied(packets, start, name_end, head, self._head_size)
-        size = _copied(b": ", 0, 2 - self._keeps_space, head, size)
+        # One letter of "Subject" or "X-Spam-" rules out most names, without making an object of each.
+        letter: cython.uchar = packets[start + 3] if name_end - start > 6 else 0
+        if letter in b"Jj" and self._subject is None:
+            if packets[start:name_end].lower().rstrip() == b"subject":
+                self._subject = packets[name_end + 1 : end]
+        elif letter in b"Pp" and self._forged_count <= _MAX_DELETIONS:  # Past the limit, none is deleted.
+            name: bytes = packets[start:name_end].lower().rstrip()
+            if is_forged(name):
+                self._forged_count += 1
+                self._forged[name] = self._forged.get(name, 0) + 1
+        room: cython.Py_ssize_t = self._headers_size + 2 * (end - start) + 4
+        if room > len(self._headers):
+            larger: bytearray = _ZERO * (self._headers_size + room + _TYPICAL_HEADER_BYTES)
+            if self._headers_size:
+                larger[: len(self._headers)] = self._headers
+            self._headers = larger
+        headers: cython.p_char = self._headers
+        size: cython.Py_ssize_t = _append(packets, start, name_end, headers, self._headers_size)
+        size = _append(b": ", 0, 2 - self._keeps_space, headers, size)
         at: cython.Py_ssize_t
         for at in range(name_end + 1, end + 1):
-            if packets[at] == 10 or at == end:  # Folds arrive with a bare LF.
-                size = _copied(b"\r\n", 0, 2, head, size - (packets[at - 1] == 13))
+            if packets[at] == 10 or at == end:  # MTAs fold with a bare LF; RFC 5322, 2.2.3, wants CRLF.
+                size = _append(b"\r\n", 0, 2, headers, size - (packets[at - 1] == 13))
             else:
-                head[size] = packets[at]
+                headers[size] = packets[at]
                 size += 1
-        self._head_size = size
-        self._count(end - start + 2)
-
-    @cython.cfunc
-    def _note_header(self, name: bytes, value: bytes) -> None:
-        lower: bytes = name.lower().rstrip()
-        if lower == b"subject":
-            if self._subject is None:
-                self._subject = value
-        elif is_forged(lower):
-            self._forged_count += 1
-            if self._forged_count <= MAX_DELETIONS:
-                self._forged[lower] = self._forged.get(lower, 0) + 1
+        self._headers_size = size
+        self._count_bytes(end - start + 2)
 
     @cython.cfunc
     def _add_body(self, data: bytes) -> None:
@@ -331,29 +341,29 @@ class Session:
             self._in_body = True
             if self._forged_count:
                 self._max_deletions = min(MAX_DELETIONS, MAX_DELETION_BYTES // self._size)
-            self._flush_head()
+            self._flush_headers()
             self._pieces.append(b"\r\n")
         self._pieces.append(data)
-        self._count(len(data))
+        self._count_bytes(len(data))
 
     @cython.cfunc
-    def _flush_head(self) -> None:
+    def _flush_headers(self) -> None:
         if not self._pieces and self._spool is None:
             self._pieces += (from_clause(self._helo, self._client_name, self._client_address), b"\r\n")
-        head: cython.p_char = self._head
-        self._pieces.append(bytes(head[: self._head_size]))
-        self._head_size = 0
+        headers: cython.p_char = self._headers
+        self._pieces.append(bytes(headers[: self._headers_size]))
+        self._headers_size = 0
 
     @cython.cfunc
-    def _count(self, size: cython.Py_ssize_t) -> None:
+    def _count_bytes(self, size: cython.Py_ssize_t) -> None:
         self._size += size
         self._buffered += size
-        if self._buffered > _MEMORY_LIMIT:
+        if self._buffered > _MAX_BYTES_IN_MEMORY:
             self._spill()
 
     @cython.cfunc
     def _spill(self) -> None:
-        self._flush_head()
+        self._flush_headers()
         if self._spool is None:
             self._spool = self._open_spool()
         self._spool.write(b"".join(self._pieces))
@@ -361,7 +371,7 @@ class Session:
         self._buffered = 0
 
     @cython.cfunc
-    def _mail(self) -> Mail:
+    def _finish_message(self) -> Mail:
         assert self._agreement
         if self._spool is not None:
             self._spill()
@@ -387,14 +397,14 @@ class Session:
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _copied(
+def _append(
     data: cython.p_uchar,
     start: cython.Py_ssize_t,
     end: cython.Py_ssize_t,
     target: cython.p_char,
     size: cython.Py_ssize_t,
 ) -> cython.Py_ssize_t:
-    """Appends to the first `size` bytes of `target`, which has the room. Returns its new size."""
+    """Append to the first `size` bytes of `target`, which must have the room, and return its new size."""
     at: cython.Py_ssize_t
     for at in range(end - start):
         target[size + at] = data[start + at]
@@ -419,7 +429,7 @@ def _string_end(data: cython.p_uchar, at: cython.Py_ssize_t, end: cython.Py_ssiz
 
 @cython.cfunc
 def _host(data: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
-    """The string that starts there, safe to write into a Received line or a log."""
+    """Return the host name or address at `start`, made safe for a Received header or a log."""
     name: bytes = data[start : _string_end(data, start, min(end, start + 255))]
     byte: cython.uchar
     for byte in name:

@@ -1,64 +1,74 @@
-"""The packets that a milter sends: its side of the negotiation, and its answer to a message."""
+"""This module builds the packets that a milter sends: its side of the negotiation, and its answers."""
 
 import struct
 from functools import lru_cache
 
 from msgspec import Struct
 
+from spamicity.protocols import mfdef
 from spamicity.protocols.transaction import Answer, Disposition
 
-# For each command, the step by which the MTA does without a reply to it.
+# Each command has a protocol flag by which the MTA does without a reply to it.
 _NO_REPLY = {
-    b"C": 0x1000, b"H": 0x2000, b"M": 0x4000, b"R": 0x8000, b"T": 0x10000,
-    b"U": 0x20000, b"L": 0x80, b"N": 0x40000, b"B": 0x80000,
-}  # fmt: skip
-_NO_END_OF_HEADERS, _NO_UNKNOWN, _NO_DATA, _LEADING_SPACE = 0x40, 0x100, 0x200, 0x100000
-_STEPS = sum(_NO_REPLY.values()) | _NO_END_OF_HEADERS | _NO_UNKNOWN | _NO_DATA | _LEADING_SPACE
-_ADD_HEADERS, _CHANGE_HEADERS, _HOLD, _SET_MACROS = 0x1, 0x10, 0x20, 0x100
-_ACTIONS = _ADD_HEADERS | _CHANGE_HEADERS | _HOLD | _SET_MACROS
-# The stages are connect, MAIL, RCPT, end of message and end of headers. Sendmail 8.17 sends the list
-# for the end of the message only if there is one for the end of the headers too.
+    mfdef.SMFIC_CONNECT: mfdef.SMFIP_NR_CONN,
+    mfdef.SMFIC_HELO: mfdef.SMFIP_NR_HELO,
+    mfdef.SMFIC_MAIL: mfdef.SMFIP_NR_MAIL,
+    mfdef.SMFIC_RCPT: mfdef.SMFIP_NR_RCPT,
+    mfdef.SMFIC_DATA: mfdef.SMFIP_NR_DATA,
+    mfdef.SMFIC_UNKNOWN: mfdef.SMFIP_NR_UNKN,
+    mfdef.SMFIC_HEADER: mfdef.SMFIP_NR_HDR,
+    mfdef.SMFIC_EOH: mfdef.SMFIP_NR_EOH,
+    mfdef.SMFIC_BODY: mfdef.SMFIP_NR_BODY,
+}
+_UNWANTED_COMMANDS = mfdef.SMFIP_NOEOH | mfdef.SMFIP_NOUNKNOWN | mfdef.SMFIP_NODATA
+_STEPS = sum(_NO_REPLY.values()) | _UNWANTED_COMMANDS | mfdef.SMFIP_HDR_LEADSPC
+_ACTIONS = mfdef.SMFIF_ADDHDRS | mfdef.SMFIF_CHGHDRS | mfdef.SMFIF_QUARANTINE | mfdef.SMFIF_SETSYMLIST
 _MACROS = {
-    0: b"j v {daemon_port}",
-    2: b"i {auth_authen}",
-    3: b"{rcpt_addr} {rcpt_host} {rcpt_mailer}",
-    5: b"i {quarantine}",
-    6: b"i",
+    mfdef.SMFIM_CONNECT: b"j v {daemon_port}",
+    mfdef.SMFIM_ENVFROM: b"i {auth_authen}",
+    mfdef.SMFIM_ENVRCPT: b"{rcpt_addr} {rcpt_host} {rcpt_mailer}",
+    mfdef.SMFIM_EOM: b"i {quarantine}",
+    mfdef.SMFIM_EOH: b"i",  # Without this list, Sendmail 8.17 does not send the one for SMFIM_EOM.
 }
 _MACRO_LISTS = b"".join(b"%b%b\0" % (stage.to_bytes(4), names) for stage, names in _MACROS.items())
 
 
-def _packet(content: bytes) -> bytes:
+def frame(content: bytes) -> bytes:
+    """Put its length before a command or reply and its data."""
     return len(content).to_bytes(4) + content
 
 
-CONTINUE = _packet(b"c")
-PROGRESS = _packet(b"p")
-_HOLD_IT = _packet(b"qjudged to be spam\0")
-SEND_SEPARATELY = _packet(b"y452 4.5.3 Send it to this recipient in a separate transaction\0")
+CONTINUE = frame(mfdef.SMFIR_CONTINUE)
+PROGRESS = frame(mfdef.SMFIR_PROGRESS)
+_TO_HOLD_QUEUE = frame(mfdef.SMFIR_QUARANTINE + b"judged to be spam\0")
+SEND_SEPARATELY = frame(
+    mfdef.SMFIR_REPLYCODE + b"452 4.5.3 Send it to this recipient in a separate transaction\0"
+)
 _NOT_DELIVERED = {
-    Disposition.DISCARD: _packet(b"d"),
-    Disposition.REJECT: _packet(b"y550 5.7.1 This message was judged to be spam\0"),
-    Disposition.DEFER: _packet(b"y451 4.3.0 Try again later\0"),
+    Disposition.DISCARD: frame(mfdef.SMFIR_DISCARD),
+    Disposition.REJECT: frame(mfdef.SMFIR_REPLYCODE + b"550 5.7.1 This message was judged to be spam\0"),
+    Disposition.DEFER: frame(mfdef.SMFIR_REPLYCODE + b"451 4.3.0 Try again later\0"),
 }
 _DELIVER = Disposition.DELIVER  # Looking up an enum's member is slow.
 
 
 class ProtocolError(Exception):
-    pass
+    """The peer has broken the milter protocol, so the connection must be closed."""
 
 
 class Agreement(Struct, frozen=True, gc=False):
+    """An agreement is the outcome of the option negotiation, with the packet that tells the MTA of it."""
+
     reply: bytes
-    awaited: bytes  # The commands that the MTA wants a reply to.
-    keeps_space: bool  # Whether header values come and go with the space after their colon.
+    needs_reply: bytes  # These are the commands that the MTA wants a reply to.
+    keeps_space: bool  # If so, header values come and go with the space after their colon.
     may_add_headers: bool
     may_change_headers: bool
     may_hold: bool
 
 
 @lru_cache(maxsize=16)
-def agree(offer: bytes, answers_rcpt: bool) -> Agreement:
+def negotiate(offer: bytes, answers_rcpt: bool) -> Agreement:
     """`offer` is the first twelve bytes of the MTA's negotiation packet."""
     if len(offer) < 12:
         raise ProtocolError("a short negotiation packet")
@@ -66,20 +76,22 @@ def agree(offer: bytes, answers_rcpt: bool) -> Agreement:
     if version < 2:
         raise ProtocolError(f"protocol version {version}; set milter_protocol = 6")
     if answers_rcpt:
-        steps &= ~_NO_REPLY[b"R"]
+        steps &= ~_NO_REPLY[mfdef.SMFIC_RCPT]
     agreed = struct.pack("!III", min(version, 6), actions & _ACTIONS, steps & _STEPS)
     return Agreement(
-        _packet(b"O" + agreed + (_MACRO_LISTS if actions & _SET_MACROS else b"")),
+        frame(mfdef.SMFIC_OPTNEG + agreed + (_MACRO_LISTS if actions & mfdef.SMFIF_SETSYMLIST else b"")),
         b"".join(command for command, step in _NO_REPLY.items() if not steps & step),
-        bool(steps & _LEADING_SPACE),
-        *(bool(actions & action) for action in (_ADD_HEADERS, _CHANGE_HEADERS, _HOLD)),
+        bool(steps & mfdef.SMFIP_HDR_LEADSPC),
+        bool(actions & mfdef.SMFIF_ADDHDRS),
+        bool(actions & mfdef.SMFIF_CHGHDRS),
+        bool(actions & mfdef.SMFIF_QUARANTINE),
     )
 
 
-def packets_of(
+def encode_answer(
     answer: Answer, agreement: Agreement, forged: dict[bytes, int], has_subject: bool
 ) -> list[bytes]:
-    """`forged` counts the message's false verdicts by name. Edits that the MTA forbids are left out."""
+    """Return the packets, but no edit that the MTA forbids. `forged` counts X-Spam headers by name."""
     if answer.disposition is not _DELIVER and answer.disposition is not Disposition.HOLD:
         return [_NOT_DELIVERED[answer.disposition]]
     space = b" " if agreement.keeps_space else b""
@@ -87,15 +99,20 @@ def packets_of(
     packets = []
     if forged and answer.remove_forged and agreement.may_change_headers:
         for name, count in forged.items():
-            # Highest first: Postfix renumbers after a deletion, and Sendmail does not.
-            packets += [_packet(b"m%b%b\0\0" % (index.to_bytes(4), name)) for index in range(count, 0, -1)]
+            # The highest index goes first, as Postfix renumbers after a deletion, and Sendmail does not.
+            packets += [_change_header(name, index, b"") for index in range(count, 0, -1)]
     if answer.subject is not None:
         if not has_subject:
             headers = [*headers, (b"Subject", answer.subject)]
         elif agreement.may_change_headers:
-            packets.append(_packet(b"m\0\0\0\1Subject\0%b%b\0" % (space, answer.subject)))
+            packets.append(_change_header(b"Subject", 1, space + answer.subject))
     if agreement.may_add_headers:
         for name, value in headers[::-1]:  # Only index 0 means the same to both MTAs.
-            packets.append(_packet(b"i\0\0\0\0%b\0%b%b\0" % (name, space, value)))
-    packets.append(CONTINUE if answer.disposition is _DELIVER else _HOLD_IT + CONTINUE)
+            packets.append(frame(b"%b\0\0\0\0%b\0%b%b\0" % (mfdef.SMFIR_INSHEADER, name, space, value)))
+    packets.append(CONTINUE if answer.disposition is _DELIVER else _TO_HOLD_QUEUE + CONTINUE)
     return packets
+
+
+def _change_header(name: bytes, index: int, value: bytes) -> bytes:
+    """`index` counts the headers of that name from 1. An empty value deletes the header."""
+    return frame(b"%b%b%b\0%b\0" % (mfdef.SMFIR_CHGHEADER, index.to_bytes(4), name, value))
