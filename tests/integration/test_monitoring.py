@@ -55,14 +55,14 @@ def test_health_fails_while_the_history_cannot_be_written_and_then_recovers(trai
         wait_for(lambda: monitoring.get("/health")[0] == 200)
 
 
-def test_health_names_a_silent_scanner_a_missing_model_and_a_failing_chore(site, monkeypatch):
+def test_health_names_a_silent_scanner_a_missing_model_and_a_failing_task(site, monkeypatch):
     shared, task = Counters(), SimpleNamespace(name="tidying up", problem="")
     problems = Monitor(WorkerConfig(site.settings, {}, shared, None, None, None, None), [task]).problems
     shared.report_scanner(ScannerState(has_model=True, failing_tasks=0))
     assert problems() == []
     shared.report_scanner(ScannerState(has_model=False, failing_tasks=0))
     assert problems() == ["a scanner has no model, so it passes mail unscanned"]
-    monkeypatch.setattr(counters, "_SILENT_TOO_LONG", 0)
+    monkeypatch.setattr(counters, "_MAX_REPORT_AGE", 0)
     task.problem = "/a/path: full"
     assert problems() == ["tidying up is failing", "0 of 1 scanners are alive"]
 

@@ -102,11 +102,11 @@ def with_fault(site, target, fault):
 @pytest.mark.parametrize(
     ("target", "fault", "logged"),
     [
-        ("keeper._follow_quarantine", "hang", "the thread for indexing held mail has been stuck"),
+        ("maintenance_worker._follow_quarantine", "hang", "the thread for indexing held mail has been stuck"),
         ("scanning._AllowedSenders.refresh", "hang", "the thread for reading allowed senders has been stuck"),
-        ("chores.PeriodicTask._attempt", "panic", "died of Panic"),
+        ("tasks.PeriodicTask._attempt", "panic", "died of Panic"),
     ],
-    ids=["stuck in the keeper", "stuck in a scanner", "dead"],
+    ids=["stuck in the maintenance worker", "stuck in a scanner", "dead"],
 )
 def test_health_fails_and_the_worker_is_replaced(trained, target, fault, logged):
     monitoring, trigger = Monitoring(trained), with_fault(trained, target, fault)

@@ -226,7 +226,7 @@ def test_connections_are_limited_and_no_account_crowds_out_the_agents(trained):
         assert set(codes) <= {b"220", b"421"}
         return codes.count(b"220")
 
-    each = lmtp.MAX_CONNECTIONS_OF_ONE_OTHER
+    each = lmtp.MAX_CONNECTIONS_PER_USER
     with trained.serving():
         with ExitStack() as stack:
             assert greeted(stack, 3, each + 5) == each

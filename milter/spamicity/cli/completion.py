@@ -20,14 +20,14 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     parser = build_parser(list(COMMANDS))
-    _mark_paths(parser)
+    _add_path_completion(parser)
     print(shtab.complete(parser, args.shell))
 
 
-def _mark_paths(parser: ArgumentParser) -> None:
+def _add_path_completion(parser: ArgumentParser) -> None:
     for action in parser._actions:
         if isinstance(action, _SubParsersAction):
             for command in action.choices.values():
-                _mark_paths(command)
+                _add_path_completion(command)
         elif action.metavar in _PATHS:
             action.complete = _PATHS[action.metavar]  # type: ignore[attr-defined]

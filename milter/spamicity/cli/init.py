@@ -46,9 +46,9 @@ def run(args: Namespace) -> None:
     if args.user and not (owner and (is_root or owner.pw_uid == os.geteuid())):
         raise SpamicityError(f"--user: there is no user {args.user}, or you are not root")
     named_mta = {
-        name: str(place.absolute())
+        name: str(location.absolute())
         for name in ("postfix", "sendmail")
-        if isinstance(place := getattr(args, name), Path)
+        if isinstance(location := getattr(args, name), Path)
     }
     wanted = args.state_dir and args.state_dir.absolute()
     if os.path.lexists(path):
@@ -67,35 +67,30 @@ def run(args: Namespace) -> None:
     user = user_name(state_dir.stat().st_uid)
     print(f"{'Made' if is_new else 'Kept'} the state folder {state_dir}, owned by {user}.")
 
-    for name, place in named_mta.items():
-        if str(getattr(settings.mta, name)) != place:
-            print(f"So that the daemon reads the same MTA, add this to {path}:  mta: {{{name}: {place}}}")
+    for name, location in named_mta.items():
+        if str(getattr(settings.mta, name)) != location:
+            print(f"So that the daemon reads the same MTA, add this to {path}:  mta: {{{name}: {location}}}")
 
-    first = []
+    user_commands = []
     if user == "root" and not args.user:  # The daemon reads strangers' mail, so it should not be root.
         user = SERVICE_USER
-        first = [*([] if owner else [ADD_USER]), f"chown -R {user}: {shlex.quote(str(state_dir))}"]
-    site = Installation(settings, None if path == DEFAULT_PATH else path, user, first)
-    for number, (title, lines) in enumerate(
-        instructions(site, choose_mta(args, settings.mta) or Postfix()), 1
-    ):
+        user_commands = [*([] if owner else [ADD_USER]), f"chown -R {user}: {shlex.quote(str(state_dir))}"]
+    installation = Installation(settings, None if path == DEFAULT_PATH else path, user, user_commands)
+    mta = choose_mta(args, settings.mta) or Postfix()
+    for number, (title, lines) in enumerate(instructions(installation, mta), 1):
         print(f"\n{number}. {title}\n", *(f"    {line}" for line in lines), sep="\n")
 
 
 def _write_settings(path: Path, state_dir: Path, mta: dict[str, str]) -> None:
-    line = yaml.safe_dump(
-        {"state_dir": str(state_dir)} | ({"mta": mta} if mta else {}),
-        sort_keys=False,
-        allow_unicode=True,
-        width=1 << 20,
-    )
+    values = {"state_dir": str(state_dir)} | ({"mta": mta} if mta else {})
+    lines = yaml.safe_dump(values, sort_keys=False, allow_unicode=True, width=1 << 20)
     example = (DATA / "config/spamicity.yaml").read_text(encoding="utf-8")
     umask = os.umask(0o022)  # The daemon's user must be able to read it.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with files.write_durably(path, path.with_name(f".{path.name}.{os.getpid()}")) as file:
             os.fchmod(file.fileno(), 0o644)
-            file.write(example.replace(f"state_dir: {STATE_DIR}\n", line).encode())
+            file.write(example.replace(f"state_dir: {STATE_DIR}\n", lines).encode())
     except PermissionError as error:
         raise SpamicityError(f"{path}: {error.strerror}; run as root, or name another file with -c") from None
     except OSError as error:

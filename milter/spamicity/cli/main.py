@@ -1,4 +1,4 @@
-"""The command line. Only the chosen command's module is imported, to keep start-up quick."""
+"""This is the command line. Only the chosen command's module is imported, to keep start-up quick."""
 
 import argparse
 import gc
@@ -39,7 +39,7 @@ COMMANDS = {
 
 
 def build_parser(commands: list[str]) -> argparse.ArgumentParser:
-    """With the options of `commands` only; if there are none, with the bare list of all."""
+    """Build a parser with the options of `commands`. If that is empty, it only lists all commands."""
     parser = argparse.ArgumentParser(
         prog="spamicity",
         description="A Naive Bayes mail filter that can be measured, explained and undone.",
@@ -72,7 +72,8 @@ def _add_settings_option(parser: argparse.ArgumentParser, default: object) -> No
     parser.add_argument("-c", "--config", type=Path, default=default, metavar="FILE", help=help)
 
 
-def _chosen(words: list[str]) -> list[str]:
+def _find_command(words: list[str]) -> list[str]:
+    """Return a list of the one command among the arguments, or an empty list."""
     for before, word in zip(["", *words], words, strict=False):
         is_file = before == "-c" or (len(before) > 2 and "--config".startswith(before))
         if not (word.startswith("-") or is_file):
@@ -81,7 +82,7 @@ def _chosen(words: list[str]) -> list[str]:
 
 
 def _import_msgspec_alone() -> None:
-    """It needs no typing_extensions, but imports it if it can, which is a seventh of a short run."""
+    """Keep msgspec from importing typing_extensions, which it can do without: a tenth of a short run."""
     if "typing_extensions" not in sys.modules:
         sys.modules["typing_extensions"] = None  # type: ignore[assignment]
         try:
@@ -92,14 +93,11 @@ def _import_msgspec_alone() -> None:
 
 def main() -> NoReturn:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
-    gc.disable()  # Imports make many objects and no garbage.
-    chosen = _chosen(sys.argv[1:])
+    gc.set_threshold(20_000)  # Imports make many objects and no garbage.
+    chosen = _find_command(sys.argv[1:])
     if chosen in (["score"], ["filter"]):
         _import_msgspec_alone()
     args = build_parser(chosen).parse_args()
-    gc.freeze()
-    gc.set_threshold(20_000)
-    gc.enable()
     try:
         status = args.run(args) or 0
         sys.stdout.flush()
@@ -111,5 +109,5 @@ def main() -> NoReturn:
     except (SpamicityError, OSError) as error:
         print(f"spamicity: {printable(describe(error), 2000)}", file=sys.stderr)
         status = 1
-    gc.freeze()  # Spares the collections at exit.
+    gc.freeze()  # This spares the collections at exit.
     sys.exit(status)

@@ -1,7 +1,6 @@
-"""Options and output that several commands share."""
+"""These are the options and the output that several commands share."""
 
 import os
-import pwd
 import sys
 import time
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
@@ -13,6 +12,7 @@ from msgspec import json
 
 from spamicity.mailboxes.sources import Source, find_messages, read_index
 from spamicity.util.errors import SpamicityError
+from spamicity.util.users import user_name
 
 PATH_HELP = "a message, folder, Maildir or mbox, or - for standard input"
 _UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -34,7 +34,7 @@ def add_recipient(parser: ArgumentParser) -> None:
 
 
 def find_labelled_mail(args: Namespace) -> list[tuple[bool, Source]]:
-    """Whether each message is spam, and where it is."""
+    """Return each message that --ham, --spam and --index name, with whether it is spam."""
     if (args.ham + args.spam).count("-") > 1:
         raise SpamicityError("standard input can be read only once")
     mail = read_index(args.index) if args.index else []
@@ -44,7 +44,7 @@ def find_labelled_mail(args: Namespace) -> list[tuple[bool, Source]]:
 
 
 def parse_time(text: str) -> float:
-    """An argument type: a local date or time, or an age."""
+    """Parse an argument that is a local date or time, or an age, into seconds since the epoch."""
     from datetime import datetime
 
     try:
@@ -62,11 +62,8 @@ def local_time(seconds: float) -> str:
 
 
 def login_name() -> str:
-    """Who runs this command, for the ledger."""
-    try:
-        return os.environ.get("SUDO_USER") or pwd.getpwuid(os.getuid()).pw_name
-    except KeyError:
-        return str(os.getuid())
+    """Return the name of the user who runs this command, even through sudo, for the ledger."""
+    return os.environ.get("SUDO_USER") or user_name(os.getuid())
 
 
 def print_json(value: object) -> None:

@@ -1,4 +1,4 @@
-"""Counts and heartbeats in memory that all of the daemon's processes share. Each writes its own row only."""
+"""The daemon's processes keep their counts and heartbeats in shared memory."""
 
 import mmap
 import time
@@ -8,12 +8,12 @@ from typing import NamedTuple
 from spamicity.classifier.costs import Action
 
 MAX_PROCESSES = 512
-SCAN_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0)  # A histogram's upper bounds.
+SCAN_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0)  # These end the buckets.
 
 NAMES = (
     *map(str, Action),
-    "unscanned",  # Passed because of a fault.
-    "skipped",  # Passed as authenticated, trusted or released.
+    "unscanned",  # These messages were passed because of a fault.
+    "skipped",  # These were passed as authenticated, trusted or released.
     "partial_scans",
     "hold_failures",
     "bad_connections",
@@ -22,24 +22,27 @@ NAMES = (
     "scan_seconds",
     *(f"scans_within_{bound}" for bound in (*SCAN_SECONDS, "inf")),
     "heartbeat",
-    "thread_trouble_at",  # When the worker last had a dead or stuck thread.
-    "gave_up_at",  # When it asked to be replaced for that.
-    # How a scanner stands, as of the first.
-    "scanner_seen",
+    "thread_trouble_at",  # This is when the worker last had a dead or stuck thread.
+    "gave_up_at",  # This is when it asked to be replaced for that.
+    "scanner_seen",  # This is when a scan worker last wrote its ScannerState to the next two columns.
     "has_model",
     "failing_tasks",
 )
 _COLUMNS = {name: column for column, name in enumerate(NAMES)}
 _FIRST_BUCKET = _COLUMNS["scan_seconds"] + 1
-_SILENT_TOO_LONG = 10
+_MAX_REPORT_AGE = 10  # After this many seconds, what a worker reported no longer counts.
 
 
 class ScannerState(NamedTuple):
+    """This is the health of one scan worker: whether it has a model, and how many of its tasks fail."""
+
     has_model: bool
     failing_tasks: int
 
 
 class Counters:
+    """This is a table of numbers with a row for each process. Each writes only its own, so none locks."""
+
     def __init__(self) -> None:
         self._cells = memoryview(mmap.mmap(-1, 8 * len(NAMES) * MAX_PROCESSES)).cast("d")
         self._row_start = 0
@@ -68,7 +71,7 @@ class Counters:
         self._set("thread_trouble_at", time.monotonic())
 
     def has_thread_trouble(self) -> bool:
-        return max(self._column("thread_trouble_at")) > max(0.0, time.monotonic() - _SILENT_TOO_LONG)
+        return max(self._column("thread_trouble_at")) > max(0.0, time.monotonic() - _MAX_REPORT_AGE)
 
     def give_up(self) -> None:
         self._set("gave_up_at", time.monotonic())
@@ -77,14 +80,14 @@ class Counters:
         return self._cells[row * len(NAMES) + _COLUMNS["gave_up_at"]]
 
     def report_scanner(self, state: ScannerState | None) -> None:
-        """None from a scanner that takes no more connections."""
+        """Record this scan worker's health, or None once it takes no more connections."""
         if state:
             self._set("has_model", state.has_model)
             self._set("failing_tasks", state.failing_tasks)
         self._set("scanner_seen", time.monotonic() if state else 0)
 
     def live_scanners(self) -> list[ScannerState]:
-        since = max(0.0, time.monotonic() - _SILENT_TOO_LONG)
+        since = max(0.0, time.monotonic() - _MAX_REPORT_AGE)
         rows = zip(*map(self._column, ("scanner_seen", *ScannerState._fields)), strict=True)
         return [ScannerState(bool(model), int(failing)) for seen, model, failing in rows if seen > since]
 

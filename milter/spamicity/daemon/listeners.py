@@ -1,4 +1,4 @@
-"""The daemon's listening sockets. They outlive reloads and workers, so an MTA is never refused."""
+"""These are the daemon's listening sockets. They outlive reloads and workers, so no MTA is refused."""
 
 import errno
 import os
@@ -21,12 +21,14 @@ Sockets = dict[str, socket.socket]
 
 
 class Listeners:
+    """This is the set of open listening sockets, whether we bound them or systemd passed them to us."""
+
     def __init__(self) -> None:
         self._inherited = systemd.inherited_sockets(NAMES)
         self._bound: dict[SocketAddress, socket.socket] = {}
 
     def open(self, settings: Settings) -> Sockets:
-        """The sockets for these settings, by name. If one fails, those in use stay as they were."""
+        """Open the sockets for these settings, by name. If one fails, those in use stay as they were."""
         listeners: dict[str, Listener] = {name: getattr(settings, name) for name in NAMES}
         wanted = {
             name: each.listen

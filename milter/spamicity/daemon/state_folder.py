@@ -1,4 +1,4 @@
-"""Getting the state folder ready before workers start."""
+"""This module prepares the state folder before workers start, and notices when it is replaced."""
 
 import os
 import time
@@ -16,22 +16,23 @@ from spamicity.training.loading import prepare_model
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError, describe
 
-_MOMENT = 0.2  # The wait for a lock, when we could do without the database.
+_SHORT_LOCK_TIMEOUT = 0.2  # It applies when we could start without the database.
+_QUIET_SECONDS = 3  # A copy counts as finished once it has not changed for this long.
 
 
 def prepare_state(settings: Settings) -> Snapshot | None:
-    """Returns the model only if workers cannot read it from its snapshot.
+    """Bring the store up to date, and return the model only if workers cannot read it from its snapshot.
 
-    With a sound snapshot, mail is filtered whatever ails the database or the disk.
+    With a sound snapshot, mail is filtered whatever is wrong with the database or the disk.
     """
     if settings.database:
         check_url(settings.database)
     saved = read_snapshot(settings.state_dir)
     is_usable = bool(saved and saved.state.follows(settings.model))
-    lock_timeout = _MOMENT if is_usable else LOCK_TIMEOUT
+    lock_timeout = _SHORT_LOCK_TIMEOUT if is_usable else LOCK_TIMEOUT
     fresh = None
     try:
-        # A server that hangs would hold up mail, so workers catch up with it once they serve.
+        # A server that hangs would delay mail, so workers catch up with it once they serve.
         if not (settings.database and is_usable):
             fresh = prepare_model(settings, lock_timeout)
             for area in HELD, HISTORY:
@@ -48,11 +49,8 @@ def prepare_state(settings: Settings) -> Snapshot | None:
     return None if saved and fresh and saved.state == fresh.state else fresh
 
 
-_QUIET_SECONDS = 3  # A copy counts as finished once it has not changed for this long.
-
-
 class StateWatch(ExitStack):
-    """It remembers which folder and databases the workers were started on."""
+    """This watch notices when the folder or a database that the workers were started on is replaced."""
 
     def __init__(self, settings: Settings) -> None:
         super().__init__()
@@ -85,7 +83,7 @@ class StateWatch(ExitStack):
                 f"{replaced[0]} was moved, deleted or replaced; mail is still scored while we wait for "
                 "what takes its place. To go on with whatever is there, reload the daemon"
             )
-        change_times = _change_times(replaced)
+        change_times = _read_change_times(replaced)
         if change_times != self._change_times:
             self._change_times, self._quiet_from = change_times, time.monotonic() + _QUIET_SECONDS
         if time.monotonic() < self._quiet_from or not os.path.exists(self._essential):
@@ -100,7 +98,7 @@ def _is_read_only(folder: Path) -> bool:
     return False
 
 
-def _change_times(paths: list[Path]) -> dict[Path, int]:
+def _read_change_times(paths: list[Path]) -> dict[Path, int]:
     """Return the change times of these paths and of all that is below them."""
     times = {}
     for path in paths:
@@ -108,5 +106,5 @@ def _change_times(paths: list[Path]) -> dict[Path, int]:
             times[path] = path.stat().st_ctime_ns
             # A Maildir can hold millions of files, and its folders' own times show that more are coming.
             if path.is_dir() and path.name not in ("cur", "new"):
-                times |= _change_times([child for child in path.iterdir() if not child.is_symlink()])
+                times |= _read_change_times([child for child in path.iterdir() if not child.is_symlink()])
     return times

@@ -1,4 +1,4 @@
-"""The daemon's first process. It owns the sockets, and starts, replaces and stops the workers.
+"""The supervisor is the daemon's first process. It owns the sockets, and starts and stops the workers.
 
 It has no threads and no open database, so that it can fork at any time.
 """
@@ -30,25 +30,31 @@ from spamicity.store.snapshot import Snapshot
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError, describe, panics_as_errors
 
-MAX_HEARTBEAT_AGE = 60  # Seconds without a heartbeat.
-_RESTART_PAUSE = 1.0  # After a worker that died young.
+MAX_HEARTBEAT_AGE = 60  # A worker that is silent for this many seconds is killed.
+_RESTART_PAUSE = 1.0  # This many seconds follow the death of a worker that was not yet ready.
 _SIGNALS = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGCHLD)
 
 
 class Role(NamedTuple):
+    """A role is a kind of worker: its name in the log, its main coroutine and the sockets that it serves."""
+
     name: str
     main: Callable[[WorkerConfig], Coroutine[None, None, None]]
     services: tuple[str, ...]
 
 
 SCANNER = Role("scanner", scanning.scan_mail, scanning.SERVICES)
-MAINTENANCE_WORKER = Role("keeper", maintenance_worker.run_maintenance, maintenance_worker.SERVICES)
+MAINTENANCE_WORKER = Role(
+    "maintenance worker", maintenance_worker.run_maintenance, maintenance_worker.SERVICES
+)
 
 
 @dataclass
 class Worker:
+    """This is the supervisor's record of one worker process."""
+
     role: Role
-    row: int
+    row: int  # This is its row in the shared counters.
     lifeline: socket.socket
     started: float
     ready: bool = False
@@ -57,6 +63,8 @@ class Worker:
 
 
 class Supervisor:
+    """The supervisor keeps the configured workers running, through crashes and reloads."""
+
     def __init__(self, load_settings: Callable[[], Settings], serve_web: WebServer) -> None:
         self._serve_web = serve_web
         self._load_settings = load_settings
@@ -67,17 +75,17 @@ class Supervisor:
         self._superseded: list[int] = []  # They serve until their successors are ready.
         self._settings: Settings
         self._state_watch: StateWatch
-        self._reason_to_fail = ""
+        self._fatal_error = ""
         self._sockets: Sockets = {}
         self._unsaved: Snapshot | None = None
         self._announced = self._stopping = False
         self._next_start = 0.0
-        self._use_of_folder = ExitStack()
+        self._state_folder_lock = ExitStack()
         self._signals, self._signal_writer = socket.socketpair()
 
     def run(self) -> None:
-        _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+        _, max_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max_files, max_files))
         self._signal_writer.setblocking(False)
         signal.set_wakeup_fd(self._signal_writer.fileno())
         for number in _SIGNALS:
@@ -85,21 +93,21 @@ class Supervisor:
         try:
             self._configure(self._load_settings())
             while self._workers or not self._stopping:
-                self._follow_state_folder()
-                self._tend()
+                self._check_state_folder()
+                self._supervise_workers()
                 self._wait(min(_RESTART_PAUSE, systemd.watchdog_interval() or _RESTART_PAUSE))
         finally:
             self._listeners.close()
-        if self._reason_to_fail:
-            raise SpamicityError(self._reason_to_fail)
+        if self._fatal_error:
+            raise SpamicityError(self._fatal_error)
         log.info("stopped")
 
-    def _follow_state_folder(self) -> None:
+    def _check_state_folder(self) -> None:
         if self._stopping or not self._state_watch.has_replacement():
             return
         if self._state_watch.became_read_only and "NOTIFY_SOCKET" in os.environ:
             # systemd's sandbox lets us write only to the folder that was there at the start.
-            self._reason_to_fail = f"{self._settings.state_dir}: its replacement is read-only until a restart"
+            self._fatal_error = f"{self._settings.state_dir}: its replacement is read-only until a restart"
             self._stop()
         else:
             self._reload(lambda: self._settings)
@@ -109,18 +117,20 @@ class Supervisor:
         if not self._workers:  # A port in use should show before a long rebuild, not after it.
             log.use_format(settings.log.format)
             self._listeners.open(settings)
-        with _reassuring_systemd():
+        with _extend_systemd_timeouts():
             unsaved = prepare_state(settings)
         try:
             self._sockets = self._listeners.open(settings)
         except SpamicityError:
             if self._workers and settings.model != self._settings.model:
-                with _reassuring_systemd():  # The old settings stay in force, so the model goes back to them.
+                with (
+                    _extend_systemd_timeouts()
+                ):  # The old settings stay in force, so the model goes back to them.
                     prepare_state(self._settings)
             raise
-        self._use_of_folder.close()
-        self._use_of_folder.enter_context(files.lock_folder(settings.state_dir))
-        self._state_watch = self._use_of_folder.enter_context(StateWatch(settings))
+        self._state_folder_lock.close()
+        self._state_folder_lock.enter_context(files.lock_folder(settings.state_dir))
+        self._state_watch = self._state_folder_lock.enter_context(StateWatch(settings))
         self._settings, self._unsaved, self._announced = settings, unsaved, False
         log.use_format(settings.log.format)
 
@@ -174,7 +184,7 @@ class Supervisor:
                 if not worker.ready:
                     self._next_start = time.monotonic() + _RESTART_PAUSE
 
-    def _tend(self) -> None:
+    def _supervise_workers(self) -> None:
         now = time.monotonic()
         for pid, worker in self._workers.items():
             if now - max(worker.started, self._counters.last_beat(worker.row)) > MAX_HEARTBEAT_AGE:
@@ -189,9 +199,8 @@ class Supervisor:
         if self._stopping or now < self._next_start:
             return
         for role, count in (SCANNER, self._settings.workers), (MAINTENANCE_WORKER, 1):
-            for _ in range(
-                count - sum(each.role is role and not each.retired for each in self._workers.values())
-            ):
+            running = sum(each.role is role and not each.retired for each in self._workers.values())
+            for _ in range(count - running):
                 self._start(role)
         if not self._announced and all(worker.ready or worker.retired for worker in self._workers.values()):
             self._announce()
@@ -199,8 +208,10 @@ class Supervisor:
     def _announce(self) -> None:
         for pid in set(self._superseded) & self._workers.keys():
             os.kill(pid, RETIRE)
-        places = ", ".join(f"{name} on {_place(listener)}" for name, listener in self._sockets.items())
-        log.info(f"{'reloaded' if self._superseded else f'version {__version__} is ready'}: {places}")
+        addresses = ", ".join(
+            f"{name} on {_address_of(listener)}" for name, listener in self._sockets.items()
+        )
+        log.info(f"{'reloaded' if self._superseded else f'version {__version__} is ready'}: {addresses}")
         self._superseded, self._announced = [], True
         systemd.notify("READY=1")
 
@@ -212,12 +223,12 @@ class Supervisor:
         started = time.monotonic()
         if (pid := os.fork()) == 0:
             ours.close()
-            self._become(role, row, theirs)
+            self._run_worker(role, row, theirs)
         signal.pthread_sigmask(signal.SIG_SETMASK, mask)
         theirs.close()
         self._workers[pid] = Worker(role, row, ours, started)
 
-    def _become(self, role: Role, row: int, lifeline: socket.socket) -> NoReturn:
+    def _run_worker(self, role: Role, row: int, lifeline: socket.socket) -> NoReturn:
         status = 1
         try:
             signal.set_wakeup_fd(-1)
@@ -226,28 +237,21 @@ class Supervisor:
                 signal.signal(number, signal.SIG_IGN)
             sockets = {name: listener for name, listener in self._sockets.items() if name in role.services}
             others = [listener for name, listener in self._sockets.items() if name not in sockets]
-            for foreign in (
-                self._signals,
-                self._signal_writer,
-                *others,
-                *(w.lifeline for w in self._workers.values()),
-            ):
-                foreign.close()
+            lifelines = [worker.lifeline for worker in self._workers.values()]
+            for inherited in self._signals, self._signal_writer, *others, *lifelines:
+                inherited.close()
             self._counters.use_row(row)
             files.pin(self._state_watch.originals)
-            uvloop.run(
-                role.main(
-                    WorkerConfig(
-                        self._settings,
-                        sockets,
-                        self._counters,
-                        self._retries,
-                        self._serve_web,
-                        lifeline,
-                        self._unsaved,
-                    )
-                )
+            config = WorkerConfig(
+                self._settings,
+                sockets,
+                self._counters,
+                self._retries,
+                self._serve_web,
+                lifeline,
+                self._unsaved,
             )
+            uvloop.run(role.main(config))
             status = 0
         except BaseException:
             traceback.print_exc()
@@ -256,7 +260,7 @@ class Supervisor:
 
 
 @contextmanager
-def _reassuring_systemd() -> Iterator[None]:
+def _extend_systemd_timeouts() -> Iterator[None]:
     """A rebuild may outlast both the watchdog and the time that a start or a reload is given."""
     interval = min(_RESTART_PAUSE, systemd.watchdog_interval() or _RESTART_PAUSE)
     signal.signal(signal.SIGALRM, lambda *_: systemd.notify("WATCHDOG=1", "EXTEND_TIMEOUT_USEC=60000000"))
@@ -267,6 +271,6 @@ def _reassuring_systemd() -> Iterator[None]:
         signal.setitimer(signal.ITIMER_REAL, 0)
 
 
-def _place(listener: socket.socket) -> str:
+def _address_of(listener: socket.socket) -> str:
     name = listener.getsockname()
     return f"unix:{name!s}" if listener.family == socket.AF_UNIX else f"inet:{name[0]}:{name[1]}"

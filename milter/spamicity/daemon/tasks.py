@@ -1,4 +1,4 @@
-"""Recurring work with the database or the disk, off the event loop, which outlasts its own failures."""
+"""Periodic tasks do recurring work with the database or the disk, off the event loop."""
 
 import threading
 from collections.abc import Callable
@@ -8,11 +8,13 @@ from spamicity.util import log
 from spamicity.util.errors import describe
 from spamicity.util.threads import watch_job
 
-LOCK_TIMEOUT = 5.0  # Seconds that a chore waits for a lock. It is tried again soon anyway.
-_RETRY_WITHIN = 30.0
+LOCK_TIMEOUT = 5.0  # A task waits this many seconds for a lock. It is tried again soon anyway.
+_MAX_RETRY_SECONDS = 30.0
 
 
 class Closable(Protocol):
+    """This is anything with a `close` method."""
+
     def close(self) -> None: ...
 
 
@@ -20,7 +22,7 @@ Connection = TypeVar("Connection", bound=Closable)
 
 
 class LazyConnection(Generic[Connection]):
-    """A connection that is made when first needed, and made anew after a failure."""
+    """This connection is opened when first needed, and opened anew after a failure."""
 
     def __init__(self, connect: Callable[[], Connection]) -> None:
         self._connect = connect
@@ -37,7 +39,7 @@ class LazyConnection(Generic[Connection]):
 
 
 class PeriodicTask(threading.Thread):
-    """Runs `work` at once, and then every so often. A failure is logged once, as is its end."""
+    """This thread runs `work` at once, and then at each interval. It logs a failure once, and its end."""
 
     def __init__(self, name: str, work: Callable[[], object], every: float) -> None:
         super().__init__(name=name, daemon=True)
@@ -47,7 +49,7 @@ class PeriodicTask(threading.Thread):
 
     def run(self) -> None:
         self._attempt()
-        while not self._stopping.wait(min(self._every, _RETRY_WITHIN) if self.problem else self._every):
+        while not self._stopping.wait(min(self._every, _MAX_RETRY_SECONDS) if self.problem else self._every):
             self._attempt()
 
     def stop(self, run_once_more: bool = False) -> None:

@@ -1,4 +1,4 @@
-"""What every worker process does: tell the supervisor that it lives, and stop when told."""
+"""This is what all worker processes share: their configuration, their heartbeat and how they stop."""
 
 import asyncio
 import os
@@ -18,7 +18,7 @@ from spamicity.util import log
 from spamicity.util.errors import describe, panics_as_errors
 from spamicity.util.threads import WatchedExecutor, longest_job
 
-RETIRE = signal.SIGUSR1  # Take no new connections, and finish the open ones at leisure.
+RETIRE = signal.SIGUSR1  # It tells a worker to take no new connections, and to wait for the open ones to end.
 # A thread whose job has run for this many seconds fails the health check.
 SLOW_JOB_SECONDS = 300
 # A thread cannot be killed, so past this its worker is replaced. A replay of a large ledger must fit in it.
@@ -30,23 +30,27 @@ WebServer = Callable[[Settings, socket.socket], AbstractAsyncContextManager[None
 
 
 class WorkerConfig(NamedTuple):
+    """This is all that the supervisor hands to a new worker."""
+
     settings: Settings
     sockets: Sockets
     counters: Counters
     retries: Retries
     serve_web: WebServer
-    lifeline: socket.socket  # We write once ready; it ends when the supervisor does.
-    unsaved: Snapshot | None  # The model, if the disk would not take its snapshot.
+    lifeline: socket.socket  # The worker writes to it once ready. It closes when the supervisor dies.
+    unsaved: Snapshot | None  # This is the model, if the disk would not take its snapshot.
 
 
 class WorkerLifecycle:
+    """A lifecycle handles a worker's signals, sends its heartbeat and watches its threads."""
+
     def __init__(self, config: WorkerConfig) -> None:
         self._config = config
         self.stopping = asyncio.Event()
         self.is_terminating = False
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(RETIRE, self.stopping.set)
-        loop.add_signal_handler(signal.SIGTERM, self._hurry)
+        loop.add_signal_handler(signal.SIGTERM, self._terminate)
         signal.pthread_sigmask(signal.SIG_SETMASK, [])
         # With the supervisor killed, its successor needs our sockets at once.
         loop.add_reader(config.lifeline, os._exit, 1)
@@ -89,6 +93,6 @@ class WorkerLifecycle:
             self._config.counters.give_up()
             log.warning(f"{reason}, so the worker {os.getpid()} is being replaced")
 
-    def _hurry(self) -> None:
+    def _terminate(self) -> None:
         self.is_terminating = True
         self.stopping.set()

@@ -1,4 +1,4 @@
-"""The server's side of SpamAssassin's spamd protocol, without I/O.
+"""This is the server's side of SpamAssassin's spamd protocol, without I/O.
 
 A connection carries one request. Give its bytes to `Session.receive`, and b"" at their end, until a
 Request comes back. Send the reply, or a ProtocolError's, and hang up.
@@ -13,18 +13,21 @@ from msgspec import Struct
 
 from spamicity.protocols.transaction import Spool
 
-MAX_REQUEST_HEADER_BYTES = 16 * 1024  # Of the request's own lines.
-MAX_BYTES_IN_MEMORY = 256 * 1024  # Of one message; a larger one goes to a spool.
-MAX_MESSAGE_BYTES = 256 * 1024 * 1024  # The most that spamc can be told to send.
+MAX_REQUEST_HEADER_BYTES = 16 * 1024  # This limits the request line and spamd's own headers.
+MAX_BYTES_IN_MEMORY = 256 * 1024  # A larger message goes to a spool.
+MAX_MESSAGE_BYTES = 256 * 1024 * 1024  # spamc cannot be told to send more.
 
 PONG = b"SPAMD/1.5 0 PONG\r\n"
 
 _OK = b"SPAMD/1.1 0 EX_OK\r\n"
 _REQUEST_LINE = re.compile(rb"([A-Z_]+) SPAMC/(\d{1,3})\.(\d{1,3})\s*")
+_HEADERS_TOO_LARGE = f"the request's headers have more than {MAX_REQUEST_HEADER_BYTES >> 10} KiB"
 _TOO_LARGE = f"the message has more than {MAX_MESSAGE_BYTES >> 20} MiB"
 
 
 class Command(Enum):
+    """These are the commands of spamd's protocol."""
+
     PING = b"PING"
     SKIP = b"SKIP"
     CHECK = b"CHECK"
@@ -37,7 +40,7 @@ class Command(Enum):
 
 
 class Status(IntEnum):
-    """From sysexits.h."""
+    """These are the error statuses of a reply, from sysexits.h."""
 
     DATAERR = 65
     UNAVAILABLE = 69
@@ -46,7 +49,7 @@ class Status(IntEnum):
 
 
 class ProtocolError(Exception):
-    """Its text goes to the client and the log, so it never quotes the request."""
+    """The request is refused. The text goes to the client and the log, so it never quotes the request."""
 
     def __init__(self, problem: str, status: Status = Status.PROTOCOL) -> None:
         super().__init__(problem)
@@ -54,15 +57,17 @@ class ProtocolError(Exception):
 
 
 class Request(Struct, gc=False):
+    """A request is a command with its headers and, for most commands, a message."""
+
     command: Command
     version: tuple[int, int]
-    headers: dict[bytes, bytes]  # By lower-case name.
+    headers: dict[bytes, bytes]  # The names are in lower case.
     message: bytes | Spool = b""
     size: int = 0
 
     @property
     def user(self) -> bytes:
-        """Only the client's claim."""
+        """The User header, which is only the client's claim."""
         return self.headers.get(b"user", b"")
 
     @property
@@ -70,11 +75,13 @@ class Request(Struct, gc=False):
         return b"compress" in self.headers
 
     def tell_targets(self, header: bytes) -> set[bytes]:
-        """Of a TELL's Set or Remove: local, remote or both."""
+        """Return the databases that a TELL's Set or Remove header names: local, remote or both."""
         return set(self.headers.get(header, b"").lower().replace(b",", b" ").split())
 
 
 class Session:
+    """A session parses the one request of a connection as its bytes arrive."""
+
     def __init__(self, open_spool: Callable[[], Spool]) -> None:
         self.is_started = False
         self._open_spool = open_spool
@@ -106,15 +113,13 @@ class Session:
             self._spool.close()
 
     def _read_head(self, data: bytes) -> bytes:
-        """Returns what follows it."""
+        """Read the request line and headers, and return the bytes that follow them."""
         at = 0
         while at < len(data) and not self._in_message:
             end = data.find(b"\n", at) + 1 or len(data)
             self._head_size += end - at
             if self._head_size > MAX_REQUEST_HEADER_BYTES:
-                raise ProtocolError(
-                    f"the request's headers have more than {MAX_REQUEST_HEADER_BYTES >> 10} KiB"
-                )
+                raise ProtocolError(_HEADERS_TOO_LARGE)
             self._buffer += data[at:end]
             at = end
             if self._buffer.endswith(b"\n"):
@@ -124,10 +129,10 @@ class Session:
 
     def _read_line(self, line: bytes) -> None:
         if self._request is None:
-            self._request = _request(line)
+            self._request = _parse_request_line(line)
             self._in_message = self._request.command in (Command.PING, Command.SKIP)
         elif line.isspace():
-            self._in_message, self._length = True, _checked_length(self._request.headers)
+            self._in_message, self._length = True, _content_length(self._request.headers)
         else:
             name, colon, value = line.partition(b":")
             if not colon:
@@ -157,7 +162,7 @@ class Session:
         return request
 
 
-def _request(line: bytes) -> Request:
+def _parse_request_line(line: bytes) -> Request:
     if not (words := _REQUEST_LINE.fullmatch(line)):
         raise ProtocolError("the first line must be like `CHECK SPAMC/1.5`; is this peer a spamd client?")
     if words[1].decode() not in Command.__members__:
@@ -165,7 +170,7 @@ def _request(line: bytes) -> Request:
     return Request(Command(words[1]), (int(words[2]), int(words[3])), {})
 
 
-def _checked_length(headers: dict[bytes, bytes]) -> int | None:
+def _content_length(headers: dict[bytes, bytes]) -> int | None:
     if headers.get(b"compress", b"zlib").lower() != b"zlib":
         raise ProtocolError("Compress must be zlib")
     if (length := headers.get(b"content-length")) is None:
@@ -178,7 +183,7 @@ def _checked_length(headers: dict[bytes, bytes]) -> int | None:
 
 
 def inflate(blocks: Iterable[bytes]) -> Iterator[bytes]:
-    """A compressed message, in bounded blocks."""
+    """Decompress a message (RFC 1950) into blocks of limited size."""
     inflater, size = zlib.decompressobj(), 0
     try:
         for block in blocks:
@@ -195,13 +200,13 @@ def inflate(blocks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def verdict_reply(request: Request, is_spam: bool, score: float, required: float, length: int) -> bytes:
-    """What precedes a body of `length` bytes.
+    """Return the part of the reply that precedes a body of `length` bytes.
 
     Exim compares the two rounded numbers and ignores the word, so the score is moved to the verdict's side.
     """
-    tenths, bound = round(score * 10), round(required * 10)
-    tenths = max(tenths, bound) if is_spam else min(tenths, bound - 1)
-    lines = f"Spam: {is_spam} ; {tenths / 10:.1f} / {bound / 10:.1f}\r\n"
+    tenths, threshold = round(score * 10), round(required * 10)
+    tenths = max(tenths, threshold) if is_spam else min(tenths, threshold - 1)
+    lines = f"Spam: {is_spam} ; {tenths / 10:.1f} / {threshold / 10:.1f}\r\n"
     # Exim, which speaks 1.2, cannot read a reply that has a length.
     is_message = request.command in (Command.HEADERS, Command.PROCESS)
     if is_message or (request.command is not Command.CHECK and request.version >= (1, 3)):
@@ -214,7 +219,10 @@ def tell_reply(did_set: bool) -> bytes:
 
 
 def spamc_body_start(blocks: Iterable[bytes]) -> int:
-    """Where spamc takes up its own copy after a HEADERS reply. With mixed line ends, that is in the body."""
+    """Return the offset from which spamc appends its own copy to a HEADERS reply.
+
+    With mixed line ends, that is inside the body.
+    """
     passed, tail = 0, b""
     for block in blocks:
         if blank := re.search(rb"\r\n\r\n|\n\n", tail + block):

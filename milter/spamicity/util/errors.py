@@ -1,11 +1,11 @@
-"""Faults of the input or the environment, as opposed to bugs."""
+"""This module describes faults of the input or the environment, as opposed to bugs."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 
 class SpamicityError(Exception):
-    """Its text is one line for the postmaster: the cause and, where we know it, the fix."""
+    """This is an expected failure. Its text is one line: the cause and, where we know it, the fix."""
 
 
 def describe(error: BaseException) -> str:

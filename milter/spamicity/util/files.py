@@ -1,4 +1,4 @@
-"""Files in the state folder: private, durable, and still their owner's when root makes them."""
+"""This module creates and locks private, durable files. Those that root makes go to the folder's owner."""
 
 import errno
 import fcntl
@@ -17,7 +17,7 @@ _pinned: dict[Path, os.stat_result] = {}
 
 
 def pin(originals: dict[Path, os.stat_result]) -> None:
-    """Keep this process from writing to whatever later takes the place of these files and folders.
+    """Keep this process from writing to whatever later replaces these files and folders.
 
     That may be a copy which is not yet whole, or the gap into which one is about to be moved.
     """
@@ -48,7 +48,7 @@ def make_folder(path: Path) -> Path:
 
 
 def create(path: Path, inherit_owner: bool = True) -> BinaryIO:
-    """A new file for writing. It is an error if the name is taken, be it by a link."""
+    """Open a new file for writing. It is an error if the name is taken, even by a link."""
     _refuse_if_replaced(path)
     descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600)
     if inherit_owner:
@@ -80,7 +80,7 @@ def write_durably(path: Path, draft: Path) -> Iterator[BinaryIO]:
 
 
 def sync(path: Path) -> None:
-    """Returns once a file's content, or a folder's list of names, is on the disk."""
+    """Return once a file's content, or a folder's list of names, is on the disk."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)
@@ -90,7 +90,7 @@ def sync(path: Path) -> None:
 
 @contextmanager
 def lock_file(path: Path) -> Iterator[None]:
-    """Wait for our turn among this host's processes. A killed holder frees it."""
+    """Wait for an exclusive lock among this host's processes. The kernel frees it if its owner is killed."""
     touch(path)
     with path.open("rb") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
@@ -105,7 +105,7 @@ def try_lock_byte(path: Path, offset: int) -> BinaryIO | None:
     touch(path)
     file = path.open("r+b")
     try:
-        # Unlike a plain POSIX lock, this kind also keeps out our own other threads.
+        # Unlike a plain POSIX lock, an open file description lock also keeps out our own other threads.
         fcntl.fcntl(file, fcntl.F_OFD_SETLK, struct.pack("hhqqi", fcntl.F_WRLCK, os.SEEK_SET, offset, 1, 0))
     except BlockingIOError:
         file.close()
@@ -115,7 +115,7 @@ def try_lock_byte(path: Path, offset: int) -> BinaryIO | None:
 
 @contextmanager
 def lock_folder(folder: Path, exclusive: bool = False) -> Iterator[None]:
-    """The daemon says so while it runs, which lets a command that must be `alone` notice it."""
+    """A daemon keeps a shared lock while it runs, so a command that needs an `exclusive` one is refused."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         try:

@@ -1,4 +1,4 @@
-"""The templates of pages and digests. In an .html one, every value is escaped."""
+"""This module renders Jinja templates. In an .html one, every value is escaped."""
 
 import time
 from functools import cache
@@ -9,7 +9,7 @@ from spamicity.util.text import printable
 
 
 def render(template: str, /, **values: object) -> str:
-    """`template` is a path within the package."""
+    """Render the template at that path within the package."""
     return _environment().get_template(template).render(values)
 
 

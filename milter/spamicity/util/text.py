@@ -1,8 +1,8 @@
-"""Keeping a sender's text inert where we show it."""
+"""This module makes untrusted text safe to show in a terminal, a log or a page."""
 
 
 def printable(text: str, limit: int = 300) -> str:
-    """One bounded line with no control, direction or surrogate characters."""
+    """Return one line of at most `limit` characters, with no control, bidi or surrogate ones."""
     text = text[:limit]
     if text.isprintable():
         return text
@@ -10,4 +10,5 @@ def printable(text: str, limit: int = 300) -> str:
 
 
 def readable(raw: bytes, limit: int = 300) -> str:
+    """Decode UTF-8, however broken, and make it printable."""
     return printable(raw.decode(errors="replace"), limit)

@@ -12,7 +12,7 @@ from spamicity.util.errors import panics_as_errors
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
-_started: dict[threading.Thread, float] = {}  # When each busy thread began its current job.
+_started: dict[threading.Thread, float] = {}  # This says when each busy thread began its current job.
 
 
 @contextmanager

@@ -1,6 +1,5 @@
 """This module looks up the system's users, and gives up root and capabilities for good."""
 
-import ctypes
 import os
 import pwd
 import struct
@@ -34,16 +33,18 @@ def drop_privileges(state_dir: Path) -> None:
 
     Call it before any thread starts, as each thread has capabilities of its own.
     """
+    import ctypes  # It is slow to import, and every command needs this module's look-ups.
+
     if os.geteuid() == 0 and (owner := files.make_folder(state_dir).stat()).st_uid:
         _become(owner.st_uid, owner.st_gid)
     libc = ctypes.CDLL(None, use_errno=True)
     header = ctypes.create_string_buffer(struct.pack("Ii", _CAPABILITY_VERSION_3, 0))
-    held = ctypes.create_string_buffer(len(_NO_CAPABILITIES))
+    current = ctypes.create_string_buffer(len(_NO_CAPABILITIES))
     if (
         libc.prctl(_PR_SET_NO_NEW_PRIVS, *map(ctypes.c_ulong, (1, 0, 0, 0)))
-        or libc.capget(header, held)
+        or libc.capget(header, current)
         # A sandbox that grants no capability may well forbid this call.
-        or (held.raw != _NO_CAPABILITIES and libc.capset(header, _NO_CAPABILITIES))
+        or (current.raw != _NO_CAPABILITIES and libc.capset(header, _NO_CAPABILITIES))
     ):
         raise SpamicityError(
             f"cannot give up its privileges ({os.strerror(ctypes.get_errno())}); under systemd, "

@@ -1,11 +1,9 @@
-"""Every check, in the order of the report."""
+"""This module lists the checks of `doctor`, and runs them in that order."""
 
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from spamicity.admin.doctor import host, learning
-from spamicity.admin.doctor import mta as hookup
-from spamicity.admin.doctor import probes as route
+from spamicity.admin.doctor import host, learning, mta, probes
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical
 from spamicity.admin.mta.listeners import Mta
 from spamicity.settings.load import load_settings, settings_path
@@ -13,19 +11,19 @@ from spamicity.settings.mta import MtaSettings
 from spamicity.store.engine import Unavailable
 from spamicity.util.errors import SpamicityError, describe
 
-_WAKE_DATABASE = "start the database, end what locks it, or correct the `database` setting"
+_FIX_DATABASE = "start the database, end what locks it, or correct the `database` setting"
 
 CHECKS: dict[str, Callable[[CheckContext], Iterator[Finding]]] = {
     "settings": host.settings_file,
     "ownership": host.ownership,
-    "socket": hookup.socket_as_seen,
-    "order": hookup.milter_order,
-    "default-action": hookup.default_action,
-    "local-mail": hookup.local_mail,
-    "message": route.test_message,
-    "release": route.release_route,
-    "holding": route.holding,
-    "digests": route.digest_route,
+    "socket": mta.milter_socket,
+    "order": mta.milter_order,
+    "default-action": mta.default_action,
+    "local-mail": mta.local_mail,
+    "message": probes.test_message,
+    "release": probes.release_listener,
+    "holding": probes.holding,
+    "digests": probes.digest_relaying,
     "stage": learning.model_stage,
     "age": learning.model_age,
     "feedback": learning.feedback,
@@ -42,7 +40,7 @@ def run_checks(
         settings = load_settings(config)
         context = CheckContext(settings_path(config), settings, choose_mta(settings.mta))
     except (SpamicityError, OSError) as error:
-        yield "settings", _fault(error, "correct it, or write a new file with `spamicity init`")
+        yield "settings", _as_finding(error, "correct it, or write a new file with `spamicity init`")
         return
     faults = set()
     for name, check in CHECKS.items():
@@ -52,13 +50,9 @@ def run_checks(
         except (SpamicityError, OSError) as error:
             if describe(error) not in faults:  # A lost database stops several checks, but is one fault.
                 faults.add(describe(error))
-                is_away = isinstance(error, Unavailable)
-                yield (
-                    name,
-                    _fault(error, _WAKE_DATABASE if is_away else "put that right, and run `doctor` again"),
-                )
+                yield name, _as_finding(error, "put that right, and run `doctor` again")
 
 
-def _fault(error: Exception, otherwise: str) -> Finding:
+def _as_finding(error: Exception, default_fix: str) -> Finding:
     problem, _, fix = describe(error).partition("; ")
-    return critical(problem, fix or otherwise)
+    return critical(problem, fix or (_FIX_DATABASE if isinstance(error, Unavailable) else default_fix))

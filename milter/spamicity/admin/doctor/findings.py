@@ -1,4 +1,4 @@
-"""What a check is given, and what it gives back."""
+"""A check is given a context, and yields findings."""
 
 from enum import IntEnum
 from functools import cached_property
@@ -11,7 +11,7 @@ from spamicity.settings.schema import Settings
 
 
 class Level(IntEnum):
-    """The exit statuses of monitoring plugins."""
+    """A level says how serious a finding is. Its value is a monitoring plugin's exit status."""
 
     OK = 0
     WARNING = 1
@@ -19,6 +19,8 @@ class Level(IntEnum):
 
 
 class Finding(NamedTuple):
+    """A finding is one result of a check, with the commands or advice that fix it."""
+
     level: Level
     text: str
     fix: tuple[str, ...] = ()
@@ -37,6 +39,8 @@ def critical(text: str, *fix: str) -> Finding:
 
 
 class CheckContext:
+    """This is what the checks share. The stored status and the MTA's listeners are read only once."""
+
     def __init__(self, config: Path, settings: Settings, mta: Mta | None) -> None:
         self.config, self.settings, self.mta = config, settings, mta
 

@@ -1,4 +1,4 @@
-"""Checks of this host: the settings file, the state folder, its disk, and the installed code."""
+"""These checks look at this host: the settings file, the state folder, its disk and the installed code."""
 
 import os
 import re
@@ -6,7 +6,6 @@ import shlex
 from collections.abc import Iterator
 from pathlib import Path
 
-from spamicity.admin.doctor.access import first_barrier
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical, fine, warning
 from spamicity.admin.layout import ADD_USER, SERVICE_USER, STATE_DIR
 from spamicity.admin.status import UNCOMPILED
@@ -27,8 +26,8 @@ def settings_file(context: CheckContext) -> Iterator[Finding]:
         return
     name, mode = shlex.quote(str(path)), path.stat().st_mode
     user = user_name(settings.state_dir.stat().st_uid) if os.path.isdir(settings.state_dir) else None
-    if user and (barrier := first_barrier(user, path, os.R_OK)):
-        yield critical(f"{user} cannot read {path}", f"chmod o+rX {shlex.quote(str(barrier))}")
+    if user and (unusable := find_unusable(user, path, os.R_OK)):
+        yield critical(f"{user} cannot read {path}", f"chmod o+rX {shlex.quote(str(unusable))}")
     elif mode & 0o002:
         yield critical(f"every user can change {path}", f"chmod o-w {name}")
     elif mode & 0o004 and _PASSWORD.search(settings.database or ""):
@@ -52,9 +51,9 @@ def ownership(context: CheckContext) -> Iterator[Finding]:
     if not folder.is_dir():
         yield critical(f"there is no state folder {folder}", "spamicity init")
         return
-    name, facts = shlex.quote(str(folder)), folder.stat()
-    owner = user_name(facts.st_uid)
-    if os.geteuid() not in (0, facts.st_uid):
+    name, info = shlex.quote(str(folder)), folder.stat()
+    owner = user_name(info.st_uid)
+    if os.geteuid() not in (0, info.st_uid):
         yield critical(f"{folder} belongs to {owner}", f"run `doctor` as {owner} or root")
     elif folder == STATE_DIR and owner == "root":
         yield warning(
@@ -62,28 +61,28 @@ def ownership(context: CheckContext) -> Iterator[Finding]:
             *([] if account(SERVICE_USER) else [ADD_USER]),
             f"chown -R {SERVICE_USER}: {name}",
         )
-    elif stray := next(_strays(folder, facts.st_uid), None):
+    elif foreign := next(_find_foreign_files(folder, info.st_uid), None):
         yield critical(
-            f"{stray} is not {owner}'s to change", f"chown -R {owner}: {name} && chmod -R u+rwX {name}"
+            f"{foreign} is not {owner}'s to change", f"chown -R {owner}: {name} && chmod -R u+rwX {name}"
         )
-    elif barrier := first_barrier(owner, folder, os.R_OK | os.W_OK | os.X_OK):
-        yield critical(f"{owner} cannot use {barrier}", f"chmod u+rwx,o+x {shlex.quote(str(barrier))}")
-    elif facts.st_mode & 0o006:
+    elif unusable := find_unusable(owner, folder, os.R_OK | os.W_OK | os.X_OK):
+        yield critical(f"{owner} cannot use {unusable}", f"chmod u+rwx,o+x {shlex.quote(str(unusable))}")
+    elif info.st_mode & 0o006:
         yield warning(f"{folder} holds private mail, but is open to every user", f"chmod 700 {name}")
     else:
         yield fine(f"{folder} and all in it belong to {owner}")
 
 
-def _strays(folder: Path, owner: int) -> Iterator[str]:
+def _find_foreign_files(folder: Path, owner: int) -> Iterator[str]:
     for parent, folders, files in os.walk(folder):
         if "lost+found" in folders:
             folders.remove("lost+found")
         for name in folders + files:
             try:
-                facts = os.lstat(path := os.path.join(parent, name))
+                info = os.lstat(path := os.path.join(parent, name))
             except FileNotFoundError:  # The daemon has just moved it.
                 continue
-            if facts.st_uid != owner or facts.st_mode & 0o600 != 0o600:
+            if info.st_uid != owner or info.st_mode & 0o600 != 0o600:
                 yield path
 
 
@@ -109,3 +108,17 @@ def compiled_code(context: CheckContext) -> Iterator[Finding]:
     else:
         problem, _, fix = UNCOMPILED.partition(": ")
         yield warning(f"the code is {problem}", fix)
+
+
+def find_unusable(user: str, path: Path, wanted: int) -> Path | None:
+    """Return `path` or the folder above it whose mode stops `user`. `wanted` is as for os.access."""
+    if not (entry := account(user)) or entry.pw_uid == 0:
+        return None
+    groups = os.getgrouplist(user, entry.pw_gid)
+    path = path.resolve()
+    for step, bits in [*((folder, os.X_OK) for folder in reversed(path.parents)), (path, wanted)]:
+        info = step.stat()
+        shift = 6 if info.st_uid == entry.pw_uid else 3 if info.st_gid in groups else 0
+        if info.st_mode >> shift & bits != bits:
+            return step
+    return None

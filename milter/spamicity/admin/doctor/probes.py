@@ -1,4 +1,4 @@
-"""Checks that talk to the daemon and to the release listener. Neither is left with a message."""
+"""These checks talk to the daemon and to the release listener, and leave no message with either."""
 
 import re
 from collections.abc import Iterator
@@ -28,12 +28,12 @@ _READ_LOG = "see why in journalctl -u spamicity"
 
 def test_message(context: CheckContext) -> Iterator[Finding]:
     settings = context.settings
-    for address, check in (settings.milter.listen, _milter), (settings.spamd.listen, _spamd):
+    for address, check in (settings.milter.listen, _probe_milter), (settings.spamd.listen, _probe_spamd):
         if not address:
             continue
         try:
-            with connect(reachable(address), _TIMEOUT) as line:
-                finding = check(context, line)
+            with connect(reachable(address), _TIMEOUT) as stream:
+                finding = check(context, stream)
         except PermissionError:
             finding = critical(f"you may not use {address}", "run `doctor` as the daemon's user or root")
         except (ConnectionRefusedError, FileNotFoundError):
@@ -45,8 +45,8 @@ def test_message(context: CheckContext) -> Iterator[Finding]:
         yield finding
 
 
-def _milter(context: CheckContext, line: BufferedIOBase) -> Finding:
-    reply = submit(line, _MESSAGE, PROBE_ID, "doctor@example.org", "postmaster@example.com")
+def _probe_milter(context: CheckContext, stream: BufferedIOBase) -> Finding:
+    reply = submit(stream, _MESSAGE, PROBE_ID, "doctor@example.org", "postmaster@example.com")
     verdict = reply.headers.get(SHADOW_HEADER.decode(), "")
     if not reply.headers:
         return warning(
@@ -64,46 +64,42 @@ def _milter(context: CheckContext, line: BufferedIOBase) -> Finding:
     return fine(f"the daemon scored a test message {found[1]}")
 
 
-def _spamd(context: CheckContext, line: BufferedIOBase) -> Finding:
-    line.write(b"PING SPAMC/1.5\r\n\r\n")
-    line.flush()
-    if b"PONG" not in line.readline(200):
+def _probe_spamd(context: CheckContext, stream: BufferedIOBase) -> Finding:
+    stream.write(b"PING SPAMC/1.5\r\n\r\n")
+    stream.flush()
+    if b"PONG" not in stream.readline(200):
         raise SpamicityError("the other end is no spamd")
     return fine("the spamd socket answers")
 
 
-def release_route(context: CheckContext) -> Iterator[Finding]:
+def release_listener(context: CheckContext) -> Iterator[Finding]:
     settings, mta = context.settings, context.mta
-    route, ours = settings.release.smtp, settings.milter.listen
+    release, ours = settings.release.smtp, settings.milter.listen
     if not ours:
         return  # Only the milter holds mail.
-    smtp_listener = next((each for each in context.smtp_listeners if each.answers_at(route)), None)
-    if mta and smtp_listener and any(entry.leads_to(ours) for entry in smtp_listener.milters):
-        text = (
-            f"the release listener {smtp_listener.name} has our milter, so released mail would be held again"
-        )
-        yield critical(text, mta.unhook, mta.reload)
+    listener = next((each for each in context.smtp_listeners if each.answers_at(release)), None)
+    if mta and listener and listener.calls(ours):
+        text = f"the release listener {listener.name} has our milter, so released mail would be held again"
+        yield critical(text, mta.remove_milters, mta.reload)
         return
     try:
-        refusal = _refusal(route)
+        refusal = _probe_release(release)
     except OSError as error:
-        if settings.quarantine.method == "hold" and not smtp_listener:
+        if settings.quarantine.method == "hold" and not listener:
             yield fine("mail is held in the MTA's queue, so no release listener is needed")
             return
-        lines = (
-            [*([] if smtp_listener else mta.release_lines(route)), mta.reload] if mta else ["spamicity init"]
-        )
-        yield critical(f"held mail cannot be released: {route.host_port}: {describe(error)}", *lines)
+        lines = [*([] if listener else mta.release_lines(release)), mta.reload] if mta else ["spamicity init"]
+        yield critical(f"held mail cannot be released: {release.host_port}: {describe(error)}", *lines)
         return
     if refusal:
         yield critical(
-            f"{route.host_port} refuses mail from this host: it {refusal}",
+            f"{release.host_port} refuses mail from this host: it {refusal}",
             "lift that listener's restrictions, such as TLS, logins and access lists",
         )
-    elif smtp_listener:
-        yield fine(f"{route.host_port} takes mail, and does not have our milter")
+    elif listener:
+        yield fine(f"{release.host_port} takes mail, and does not have our milter")
     else:
-        yield fine(f"{route.host_port} takes mail; it is another MTA's, so its milters are unknown")
+        yield fine(f"{release.host_port} takes mail; it is another MTA's, so its milters are unknown")
 
 
 def holding(context: CheckContext) -> Iterator[Finding]:
@@ -118,37 +114,39 @@ def holding(context: CheckContext) -> Iterator[Finding]:
         yield fine("released mail would arrive as passed mail does")
 
 
-def digest_route(context: CheckContext) -> Iterator[Finding]:
+def digest_relaying(context: CheckContext) -> Iterator[Finding]:
     settings, mta = context.settings, context.mta
-    route = settings.release.smtp
+    release = settings.release.smtp
     if not settings.milter.listen or settings.quarantine.method == "hold":
         return
     if settings.digest.domains:
         yield fine("digests go only to digest.domains")
         return
     try:
-        with smtp_session(route, HELO_NAME) as smtp:
+        with smtp_session(release, HELO_NAME) as smtp:
             send_envelope(smtp, settings, _OUTSIDER)
-        is_relayed = True
     except Refused:
-        is_relayed = False
-    except OSError:
-        return  # The check of the release route reports it.
-    if not is_relayed:
-        yield fine(f"{route.host_port} relays no digest to outsiders")
+        yield fine(f"{release.host_port} relays no digest to outsiders")
         return
-    is_ours = any(each.answers_at(route) for each in context.smtp_listeners)
+    except OSError:
+        return  # The check of the release listener reports it.
+    is_ours = any(each.answers_at(release) for each in context.smtp_listeners)
     yield warning(
-        f"{route.host_port} would relay a digest to the outside recipients of held outgoing mail",
-        *([mta.digest_guard(route), mta.reload] if mta and is_ours else ["list your own in digest.domains"]),
+        f"{release.host_port} would relay a digest to the outside recipients of held outgoing mail",
+        *(
+            [mta.digest_guard(release), mta.reload]
+            if mta and is_ours
+            else ["list your own in digest.domains"]
+        ),
     )
 
 
-def _refusal(route: SocketAddress) -> str | None:
-    """Offers an envelope, but no message."""
+def _probe_release(release: SocketAddress) -> str | None:
+    """Offer an envelope but no message, and return the refusal if there is one."""
     try:
-        with smtp_session(route) as smtp:
+        with smtp_session(release) as smtp:
             smtp.send_envelope(b"", [], [Recipient(b"postmaster@" + smtp.server_name)])
     except Refused as error:
-        return None if " 5.1.1" in str(error) else str(error)  # An unknown user is no fault of the route.
+        # An unknown user (5.1.1 in RFC 3463) is no fault of the listener.
+        return None if " 5.1.1" in str(error) else str(error)
     return None

@@ -1,14 +1,15 @@
-"""Which MTA a command is about."""
+"""This module chooses the MTA: by an option, by the settings, or by what is installed."""
 
 import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from spamicity.admin.mta.postfix import Postfix, postconf_path
-from spamicity.admin.mta.sendmail import USUAL_CF, Sendmail
+from spamicity.admin.mta.postconf import find_postconf
+from spamicity.admin.mta.postfix import Postfix
+from spamicity.admin.mta.sendmail import DEFAULT_CF, Sendmail
 from spamicity.settings.mta import MtaSettings
 
-_USUAL_FOLDER = object()
+_NO_DIR_GIVEN = object()
 
 
 def add_mta_options(parser: ArgumentParser) -> None:
@@ -16,7 +17,7 @@ def add_mta_options(parser: ArgumentParser) -> None:
     choice.add_argument(
         "--postfix",
         nargs="?",
-        const=_USUAL_FOLDER,
+        const=_NO_DIR_GIVEN,
         type=Path,
         metavar="DIR",
         help="for Postfix, with its main.cf in DIR (default: $MAIL_CONFIG, then its own default)",
@@ -24,15 +25,15 @@ def add_mta_options(parser: ArgumentParser) -> None:
     choice.add_argument(
         "--sendmail",
         nargs="?",
-        const=USUAL_CF,
+        const=DEFAULT_CF,
         type=Path,
         metavar="FILE",
-        help=f"for Sendmail, with this sendmail.cf (default: {USUAL_CF})",
+        help=f"for Sendmail, with this sendmail.cf (default: {DEFAULT_CF})",
     )
 
 
 def choose_mta(args: Namespace, settings: MtaSettings) -> Postfix | Sendmail | None:
-    """An option goes before the settings."""
+    """Return the MTA that an option names, or else the one from `find_mta`."""
     if args.sendmail:
         return Sendmail(args.sendmail)
     if args.postfix:
@@ -44,6 +45,6 @@ def find_mta(settings: MtaSettings) -> Postfix | Sendmail | None:
     """Return the MTA that the settings name, or else the one that is installed."""
     if settings.sendmail:
         return Sendmail(settings.sendmail)
-    if settings.postfix or postconf_path():
+    if settings.postfix or find_postconf():
         return Postfix(settings.postfix)
-    return Sendmail() if os.path.exists(USUAL_CF) else None
+    return Sendmail() if os.path.exists(DEFAULT_CF) else None

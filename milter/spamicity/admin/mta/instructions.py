@@ -1,4 +1,4 @@
-"""The steps that `init` prints, worked out for one settings file."""
+"""These are the steps that `init` prints, worked out for one settings file."""
 
 import re
 import shlex
@@ -12,7 +12,7 @@ from spamicity.admin.mta.postfix import Postfix
 from spamicity.admin.mta.sendmail import Sendmail
 from spamicity.settings.schema import Settings
 
-Step = tuple[str, list[str]]
+Step = tuple[str, list[str]]  # A step has a title, and the lines to run or to add.
 
 _JOBS = ("retrain", "digest", "purge")
 _CRON_JOB = re.compile(r"^([\d*]\S* +(?:\S+ +){4})(\S+) +spamicity( .*)", re.MULTILINE)
@@ -23,54 +23,50 @@ _SIEVE_RULE = [
 
 
 class Installation(NamedTuple):
+    """An installation is a settings file and the user who runs the daemon with it."""
+
     settings: Settings
-    config: Path | None  # None at the default place.
+    config: Path | None  # It is None for the default path.
     user: str
-    user_commands: list[str]  # What has yet to be done for that user.
+    user_commands: list[str]  # These commands have yet to be run to set that user up.
 
     @property
     def options(self) -> str:
         return f" -c {shlex.quote(str(self.config))}" if self.config else ""
 
 
-def instructions(site: Installation, mta: Postfix | Sendmail) -> Iterator[Step]:
-    if site.user_commands:
-        yield "Give the daemon a user of its own:", site.user_commands
-    yield (
-        "Teach it your own mail:",
-        [f"spamicity{site.options} train --ham ~alice/Maildir --spam ~alice/Maildir/.Junk"],
-    )
-    yield from _socket_folder(site, mta)
-    yield "Start the daemon and its timers:", _systemd(site)
-    yield (
-        f"Without systemd, have {site.user} run `serve`, and put this in /etc/cron.d/spamicity:",
-        _cron(site),
-    )
-    listener, route = site.settings.milter.listen, site.settings.release.smtp
-    lines = [*(mta.milter_lines(listener, route) if listener else []), *mta.release_lines(route)]
+def instructions(install: Installation, mta: Postfix | Sendmail) -> Iterator[Step]:
+    if install.user_commands:
+        yield "Give the daemon a user of its own:", install.user_commands
+    spamicity = f"spamicity{install.options}"
+    yield "Teach it your own mail:", [f"{spamicity} train --ham ~alice/Maildir --spam ~alice/Maildir/.Junk"]
+    yield from _socket_steps(install, mta)
+    yield "Start the daemon and its timers:", _systemd_commands(install)
+    cron = _cron_lines(install)
+    yield f"Without systemd, have {install.user} run `serve`, and put this in /etc/cron.d/spamicity:", cron
+    ours, release = install.settings.milter.listen, install.settings.release.smtp
+    lines = [*(mta.milter_lines(ours, release) if ours else []), *mta.release_lines(release)]
     if isinstance(mta, Postfix):
         yield "Add the milter to main.cf, and the release listener to master.cf:", [*lines, mta.reload]
     else:
         yield "Add the milter and the release listener to sendmail.mc, above its MAILER lines:", lines
         yield "Put them in force:", [mta.reload]
-    yield (
-        f"Have Dovecot file tagged mail. For learning from Junk, see {_data('config/dovecot')}:",
-        _SIEVE_RULE,
-    )
-    yield "Check the whole loop:", [f"spamicity{site.options} doctor"]
+    dovecot = (DATA / "config/dovecot").resolve()
+    yield f"Have Dovecot file tagged mail. For learning from Junk, see {dovecot}:", _SIEVE_RULE
+    yield "Check the whole loop:", [f"{spamicity} doctor"]
 
 
-def _socket_folder(site: Installation, mta: Postfix | Sendmail) -> Iterator[Step]:
-    milter = site.settings.milter
+def _socket_steps(install: Installation, mta: Postfix | Sendmail) -> Iterator[Step]:
+    milter = install.settings.milter
     if not (milter.listen and milter.listen.path):
         return
     folder = Path(milter.listen.path).parent
     lines = []
     if not folder.is_dir():
         group = f" -g {milter.socket_group}" if milter.socket_group else ""
-        lines.append(f"install -d -m 755 -o {site.user}{group} {shlex.quote(str(folder))}")
+        lines.append(f"install -d -m 755 -o {install.user}{group} {shlex.quote(str(folder))}")
     if milter.socket_group:
-        lines.append(f"usermod -aG {milter.socket_group} {site.user}")
+        lines.append(f"usermod -aG {milter.socket_group} {install.user}")
     if isinstance(mta, Postfix):
         if not milter.socket_group:
             lines.append("# Set milter.socket_group to postfix, and run `init` again.")
@@ -80,19 +76,18 @@ def _socket_folder(site: Installation, mta: Postfix | Sendmail) -> Iterator[Step
         yield "Let the MTA reach the socket:", lines
 
 
-def _systemd(site: Installation) -> list[str]:
+def _systemd_commands(install: Installation) -> list[str]:
     changes = []
-    if site.config:
-        changes.append(f'Environment="SPAMICITY_CONFIG={site.config}"')
-    if site.user != SERVICE_USER:
-        changes.append(f"User={site.user}")
-    if site.settings.state_dir != STATE_DIR:
-        changes += ["StateDirectory=", f'ReadWritePaths="{site.settings.state_dir}"']
-    if any(
-        path and path.parts[1:2] in (("home",), ("root",)) for path in (site.config, site.settings.state_dir)
-    ):
+    if install.config:
+        changes.append(f'Environment="SPAMICITY_CONFIG={install.config}"')
+    if install.user != SERVICE_USER:
+        changes.append(f"User={install.user}")
+    if install.settings.state_dir != STATE_DIR:
+        changes += ["StateDirectory=", f'ReadWritePaths="{install.settings.state_dir}"']
+    paths = filter(None, (install.config, install.settings.state_dir))
+    if any(path.is_relative_to("/home") or path.is_relative_to("/root") for path in paths):
         changes.append("ProtectHome=read-only")
-    lines = [f"cp {shlex.quote(_data('systemd'))}/* /etc/systemd/system/"]
+    lines = [f"cp {shlex.quote(str((DATA / 'systemd').resolve()))}/* /etc/systemd/system/"]
     if changes:
         folders = ["spamicity.service.d", "spamicity-.service.d"]  # The second is for all three jobs.
         quoted = shlex.join(["[Service]", *changes])
@@ -104,11 +99,9 @@ def _systemd(site: Installation) -> list[str]:
     return [*lines, f"systemctl enable --now spamicity.service {timers}"]
 
 
-def _cron(site: Installation) -> list[str]:
-    program = shlex.quote(str(Path(sysconfig.get_path("scripts"), "spamicity"))) + site.options
+def _cron_lines(install: Installation) -> list[str]:
+    program = shlex.quote(str(Path(sysconfig.get_path("scripts"), "spamicity"))) + install.options
     jobs = _CRON_JOB.findall((DATA / "config/spamicity.cron").read_text(encoding="utf-8"))
-    return [f"{when}{site.user if user == SERVICE_USER else user} {program}{job}" for when, user, job in jobs]
-
-
-def _data(name: str) -> str:
-    return str((DATA / name).resolve())
+    return [
+        f"{when}{install.user if user == SERVICE_USER else user} {program}{job}" for when, user, job in jobs
+    ]

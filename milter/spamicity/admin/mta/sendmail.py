@@ -1,4 +1,4 @@
-"""Sendmail's settings, read from its sendmail.cf."""
+"""This module reads sendmail.cf, and gives the lines that Spamicity needs in sendmail.mc."""
 
 import re
 from collections.abc import Collection, Iterator
@@ -20,28 +20,32 @@ from spamicity.mail.address import normal_domain
 from spamicity.mail.received import Network
 from spamicity.settings.values import SocketAddress
 
-USUAL_CF = Path("/etc/mail/sendmail.cf")
+DEFAULT_CF = Path("/etc/mail/sendmail.cf")
 
-_ACTIONS = {"R": "reject", "T": "tempfail", "4": "shutdown"}
+_FAILURE_ACTIONS = {"R": "reject", "T": "tempfail", "4": "shutdown"}
 
 
 class Sendmail:
+    """This is Sendmail as an `Mta`, with the configuration in one sendmail.cf."""
+
     name = "Sendmail"
     reload = "make -C /etc/mail && systemctl restart sendmail"
     fail_open = "remove F= from our MAIL_FILTER line in sendmail.mc"
-    unhook = "in sendmail.mc, end the release listener's DAEMON_OPTIONS with an empty `InputMailFilters=`"
+    remove_milters = (
+        "in sendmail.mc, end the release listener's DAEMON_OPTIONS with an empty `InputMailFilters=`"
+    )
     delimiters = "+"
 
-    def __init__(self, cf: Path = USUAL_CF) -> None:
+    def __init__(self, cf: Path = DEFAULT_CF) -> None:
         self._cf = cf
 
     @property
     def user(self) -> str:
-        return next(reversed(self._option("RunAsUser")), "root").partition(":")[0]
+        return self._option("RunAsUser", "root").partition(":")[0]
 
     @property
     def size_limit(self) -> int:
-        size = next(reversed(self._option("MaxMessageSize")), "")
+        size = self._option("MaxMessageSize")
         return int(size) if size.isdecimal() else 0
 
     def files(self) -> list[Path]:
@@ -51,7 +55,7 @@ class Sendmail:
         return ()
 
     def own_domains(self) -> tuple[set[str], bool]:
-        """The access map and the mailertable may name more."""
+        """The list is never complete, as the access map and the mailertable may name more."""
         classes = r"(?:w|R|\{VirtHost\})"
         names = " ".join(re.findall(rf"^C{classes}(.*)", self._text, re.MULTILINE)).split()
         for path in re.findall(rf"^F{classes}(?:-o +)?(/\S+)", self._text, re.MULTILINE):
@@ -59,28 +63,28 @@ class Sendmail:
         return set(filter(None, map(normal_domain, names))), False
 
     def obstacles(
-        self, smtp_listener: SmtpListener, release: SmtpListener | None, harmless: Collection[str]
+        self, listener: SmtpListener, release: SmtpListener | None, harmless: Collection[str]
     ) -> Iterator[Obstacle]:
         return milters_on(self, release)
 
     def smtp_listeners(self) -> list[SmtpListener]:
         declared = {
-            name.strip(): _parse_milter(_fields(rest))
+            name.strip(): _parse_milter(_parse_fields(rest))
             for name, rest in re.findall(r"^X([^,\n]+),(.*)", self._text, re.MULTILINE)
         }
         # A listener with no list of its own gets this one.
-        common = next(reversed(self._option("InputMailFilters")), "")
-        smtp_listeners = []
-        for fields in map(_fields, self._option("DaemonPortOptions") or [""]):
+        common = self._option("InputMailFilters")
+        listeners = []
+        for fields in map(_parse_fields, self._options("DaemonPortOptions") or [""]):
             names = re.findall(r"[^\s,;]+", fields.get("I", common))
             port = port_number(fields.get("P", "25"))
             host = fields.get("A", "").removeprefix("IPv6:")
             milters = [declared[name] for name in names if name in declared]
-            smtp_listeners.append(SmtpListener(fields.get("N", f"port {port}"), host, port, milters))
-        return smtp_listeners
+            listeners.append(SmtpListener(fields.get("N", f"port {port}"), host, port, milters))
+        return listeners
 
-    def milter_lines(self, listener: SocketAddress, release: SocketAddress) -> list[str]:
-        target = reachable(listener)
+    def milter_lines(self, ours: SocketAddress, release: SocketAddress) -> list[str]:
+        target = reachable(ours)
         family = "inet6" if ":" in target.host else "inet"
         spelling = str(target) if target.path else f"{family}:{target.port}@{target.host}"
         return [
@@ -89,29 +93,34 @@ class Sendmail:
             "DAEMON_OPTIONS(`Name=MTA, Port=smtp, InputMailFilters=spamicity')dnl",
         ]
 
-    def release_lines(self, route: SocketAddress) -> list[str]:
-        family = "Family=inet6, " if ":" in route.host else ""
-        options = f"Name=release, {family}Addr={route.host}, Port={route.port}, InputMailFilters="
-        return [f"DAEMON_OPTIONS(`{options}')dnl", self.digest_guard(route)]
+    def release_lines(self, release: SocketAddress) -> list[str]:
+        family = "Family=inet6, " if ":" in release.host else ""
+        options = f"Name=release, {family}Addr={release.host}, Port={release.port}, InputMailFilters="
+        return [f"DAEMON_OPTIONS(`{options}')dnl", self.digest_guard(release)]
 
-    def digest_guard(self, route: SocketAddress) -> str:
+    def digest_guard(self, release: SocketAddress) -> str:
         return f"include(`{(DATA / 'config/sendmail-digests.m4').resolve()}')dnl"
 
     @cached_property
     def _text(self) -> str:
         return re.sub(r"\n[ \t]+", " ", self._cf.read_text(errors="replace"))
 
-    def _option(self, name: str) -> list[str]:
+    def _option(self, name: str, default: str = "") -> str:
+        return next(reversed(self._options(name)), default)  # The last line wins.
+
+    def _options(self, name: str) -> list[str]:
         return re.findall(rf"^O +{name} *= *(.*?) *$", self._text, re.MULTILINE | re.IGNORECASE)
 
 
-def _fields(text: str) -> dict[str, str]:
-    """Sendmail goes by the first letter of each name."""
+def _parse_fields(text: str) -> dict[str, str]:
+    """Parse `Name=value, ...` into values by the name's first letter, which is all that Sendmail reads."""
     pairs = (field.strip().partition("=") for field in text.split(","))
     return {name[0].upper(): value.strip() for name, _, value in pairs if name}
 
 
 def _parse_milter(fields: dict[str, str]) -> Milter:
     written = fields.get("S", "")
-    action = next((action for flag, action in _ACTIONS.items() if flag in fields.get("F", "")), "accept")
+    action = next(
+        (action for flag, action in _FAILURE_ACTIONS.items() if flag in fields.get("F", "")), "accept"
+    )
     return Milter(written, address_or_none(written), action)

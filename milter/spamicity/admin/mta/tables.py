@@ -1,4 +1,4 @@
-"""Postfix's lookup tables, as far as they can be read from their source files."""
+"""This module reads Postfix's lookup tables, as far as their source files allow."""
 
 import re
 from pathlib import Path
@@ -26,21 +26,21 @@ def keys_of(item: str) -> list[str] | None:
     """Return what one item of a list such as `mynetworks` names, or None if we cannot list that."""
     kind, colon, name = item.removeprefix("proxy:").partition(":")
     if item.startswith("/"):
-        return None if (text := _source(item)) is None else LIST_ITEM.findall(re.sub("#.*", "", text))
+        return None if (text := _read_source(item)) is None else LIST_ITEM.findall(re.sub("#.*", "", text))
     if not (colon and kind.isalnum()):
         return [item]
     if kind == "inline":
         return re.findall(r"([^\s,{=]+)\s*=", name)
-    return _KEY.findall(text) if kind in _KEYED_TYPES and (text := _source(item)) is not None else None
+    return _KEY.findall(text) if kind in _KEYED_TYPES and (text := _read_source(item)) is not None else None
 
 
 def routing_action(table: str) -> str | None:
     """Return an action of the access table that changes where mail goes, if we can see one."""
-    found = _ROUTING_ACTION.search(_source(table) or (table if ":" in table else ""))
+    found = _ROUTING_ACTION.search(_read_source(table) or (table if ":" in table else ""))
     return found[1].upper() if found else None
 
 
-def _source(table: str) -> str | None:
+def _read_source(table: str) -> str | None:
     try:
         return path.read_text(errors="replace") if (path := source_file(table)) else None
     except OSError:

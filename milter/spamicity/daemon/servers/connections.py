@@ -1,15 +1,17 @@
-"""What all of a worker's connections have in common: back-pressure, an idle limit, and draining."""
+"""This module gives a worker's connections back-pressure, an idle limit and a fair share of the loop."""
 
 import asyncio
 
 IDLE_MINUTES = 120  # An MTA says nothing while its client uploads.
-_LARGE_READ = 200_000
+_LARGE_READ_BYTES = 200_000
 
 
 class Connection(asyncio.Protocol):
+    """This is the base of the milter's and spamd's connections."""
+
     transport: asyncio.Transport
     idle_minutes = 0
-    _is_backed_up = False
+    _is_writing_paused = False
 
     def __init__(self, open_connections: set["Connection"]) -> None:
         self._open_connections = open_connections
@@ -27,27 +29,27 @@ class Connection(asyncio.Protocol):
         self._open_connections.discard(self)
 
     def note_input(self, data: bytes) -> None:
-        """Call it for all data. The loop would read megabytes from one peer before it turned to the next."""
+        """Call it for each read. It pauses after a large one, or uvloop would stay with this peer."""
         self.idle_minutes = 0
-        if len(data) >= _LARGE_READ:
+        if len(data) >= _LARGE_READ_BYTES:
             self.transport.pause_reading()
             asyncio.get_running_loop().call_soon(self.resume_reading)
 
     def resume_reading(self) -> None:
-        if not (self._is_backed_up or self.transport.is_closing()):
+        if not (self._is_writing_paused or self.transport.is_closing()):
             self.transport.resume_reading()
 
     def pause_writing(self) -> None:
-        self._is_backed_up = True  # A peer that does not read our replies must not make us pile them up.
+        self._is_writing_paused = True  # Replies must not pile up for a peer that does not read them.
         self.transport.pause_reading()
 
     def resume_writing(self) -> None:
-        self._is_backed_up = False
+        self._is_writing_paused = False
         self.resume_reading()
 
 
 def close_idle(connections: set[Connection]) -> None:
-    """Call it once a minute."""
+    """Count another idle minute for each connection, and abort those past the limit."""
     for connection in list(connections):
         connection.idle_minutes += 1
         if connection.idle_minutes > IDLE_MINUTES:

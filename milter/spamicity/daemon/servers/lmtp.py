@@ -1,4 +1,4 @@
-"""The `reports` socket: LMTP for spam@ and ham@.
+"""This is the server on the `reports` socket. It takes LMTP (RFC 2033) for spam@ and ham@.
 
 Postfix delivers mail that users forwarded as attachments. Dovecot's hook says `XREPORTER name`, which
 no mail can make an MTA say, and then sends the reported message itself.
@@ -9,7 +9,6 @@ import logging
 import os
 import socket
 import struct
-from collections import Counter
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import asynccontextmanager
@@ -33,66 +32,46 @@ from spamicity.util.users import user_name
 
 MAX_REPORT_BYTES = 64 * 1024 * 1024
 MAX_ATTACHMENTS = 100
-# Agents are counted apart, so that no other account can crowd them out.
+# Agents, such as the MTA and Dovecot, are counted apart, so that no other user can crowd them out.
 MAX_AGENT_CONNECTIONS = 200
 MAX_OTHER_CONNECTIONS = 100
-MAX_CONNECTIONS_OF_ONE_OTHER = 10
+MAX_CONNECTIONS_PER_USER = 10
 
-_IN_MEMORY = 64 * 1024  # The rest of a report arrives in a file.
-_PARSED_AT_ONCE = 2  # A forwarded report is parsed in memory.
+_MAX_BYTES_IN_MEMORY = 64 * 1024  # The rest of a report arrives in a file.
+_PARSER_THREADS = 2  # A forwarded report is parsed in memory.
 
 _IS_SPAM = {"spam": True, "ham": False}
-_CREDENTIALS = struct.Struct("iII")  # Process, user, group.
+_CREDENTIALS = struct.Struct("iII")  # This is struct ucred: the process, user and group ids.
 
 
 @asynccontextmanager
 async def serve(settings: Settings, sock: socket.socket) -> AsyncIterator[None]:
     logging.getLogger("mail.log").setLevel(logging.CRITICAL)  # It would log a client's text as it is.
     loop = asyncio.get_running_loop()
-    parsers, slots = ThreadPoolExecutor(_PARSED_AT_ONCE), _Slots()
-    # Not a unix server, which would remove the socket's file as it closes; that is the supervisor's.
-    server = await loop.create_server(partial(_Connection, settings, loop, parsers, slots), sock=sock)
+    parsers = ThreadPoolExecutor(_PARSER_THREADS)
+    clients: list[_Handler] = []
+    # create_unix_server would remove the socket's file as it closes, and that is the supervisor's job.
+    server = await loop.create_server(partial(_Connection, settings, loop, parsers, clients), sock=sock)
     try:
         yield
     finally:
         server.close()
 
 
-class _Slots:
-    """The count of open connections."""
-
-    def __init__(self) -> None:
-        self._agents = 0
-        self._others: Counter[str] = Counter()
-
-    def take(self, client: str, is_agent: bool) -> bool:
-        """Returns whether the client is within its limits. Either way, call `free` when it has left."""
-        if is_agent:
-            self._agents += 1
-            return self._agents <= MAX_AGENT_CONNECTIONS
-        self._others[client] += 1
-        return (
-            self._others[client] <= MAX_CONNECTIONS_OF_ONE_OTHER
-            and self._others.total() <= MAX_OTHER_CONNECTIONS
-        )
-
-    def free(self, client: str, is_agent: bool) -> None:
-        if is_agent:
-            self._agents -= 1
-        else:
-            self._others -= Counter([client])
-
-
 class _Connection(LMTP):
-    line_length_limit = _IN_MEMORY  # It sizes the read buffer. A report's lines may be longer.
+    line_length_limit = _MAX_BYTES_IN_MEMORY  # It sizes the read buffer. A report's lines may be longer.
 
     def __init__(
-        self, settings: Settings, loop: asyncio.AbstractEventLoop, parsers: Executor, slots: _Slots
+        self,
+        settings: Settings,
+        loop: asyncio.AbstractEventLoop,
+        parsers: Executor,
+        clients: list["_Handler"],
     ) -> None:
-        self.desk = _Desk(settings)
-        self._settings, self._parsers, self._slots = settings, parsers, slots
+        self.handler = _Handler(settings)
+        self._settings, self._parsers, self._clients = settings, parsers, clients
         super().__init__(
-            self.desk,
+            self.handler,
             data_size_limit=MAX_REPORT_BYTES,
             enable_SMTPUTF8=True,
             hostname=socket.gethostname(),
@@ -101,15 +80,24 @@ class _Connection(LMTP):
         )
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
-        self.desk.meet(transport.get_extra_info("socket"))
+        self.handler.identify(transport.get_extra_info("socket"))
         super().connection_made(transport)
-        if not self._slots.take(self.desk.client, self.desk.is_agent):
+        self._clients.append(self.handler)
+        if self._is_over_limit():
             self._writer.write(b"421 4.3.2 Too many connections\r\n")
             transport.close()
 
     def connection_lost(self, error: Exception | None) -> None:
-        self._slots.free(self.desk.client, self.desk.is_agent)
+        self._clients.remove(self.handler)
         super().connection_lost(error)
+
+    def _is_over_limit(self) -> bool:
+        alike = [each.client for each in self._clients if each.is_agent == self.handler.is_agent]
+        if self.handler.is_agent:
+            return len(alike) > MAX_AGENT_CONNECTIONS
+        return (
+            len(alike) > MAX_OTHER_CONNECTIONS or alike.count(self.handler.client) > MAX_CONNECTIONS_PER_USER
+        )
 
     async def smtp_DATA(self, arg: str) -> None:
         """This replaces aiosmtpd's, which keeps the message in memory at many times its size."""
@@ -119,20 +107,22 @@ class _Connection(LMTP):
         is_spam = _IS_SPAM[_label(self.envelope.rcpt_tos[0])]
         self.envelope = Envelope()
         await self.push("354 End data with <CR><LF>.<CR><LF>")
-        with SpooledTemporaryFile(_IN_MEMORY, dir=str(self._settings.state_dir)) as message:
+        with SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY, dir=str(self._settings.state_dir)) as message:
             if await _receive(self._reader, message) > MAX_REPORT_BYTES:
                 reply = f"552 5.3.4 A report may have at most {MAX_REPORT_BYTES >> 20} MiB"
             else:
                 message.seek(0)
-                reply = await self.loop.run_in_executor(self._parsers, self.desk.take, message, is_spam)
+                reply = await self.loop.run_in_executor(
+                    self._parsers, self.handler.store_report, message, is_spam
+                )
         await self.push(reply)
 
     async def smtp_XREPORTER(self, name: str | None) -> None:
-        await self.push(self.desk.name_reporter(printable(unquote(name or "")).strip()))
+        await self.push(self.handler.set_reporter(printable(unquote(name or "")).strip()))
 
 
-class _Desk:
-    """One client's reports, and whose name they go by."""
+class _Handler:
+    """This aiosmtpd handler stores one client's reports, and knows in whose name it may report."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
@@ -141,7 +131,7 @@ class _Desk:
         self._own_name: str | None = None
         self._reporter: str | None = None
 
-    def meet(self, client: socket.socket) -> None:
+    def identify(self, client: socket.socket) -> None:
         reports = self._settings.reports
         if client.family != socket.AF_UNIX:
             self.client = client.getpeername()[0]
@@ -153,17 +143,17 @@ class _Desk:
         self.is_agent = uid in (0, os.geteuid()) or self.client in reports.agents
         self._own_name = self.client if reports.system_users else None
 
-    def name_reporter(self, name: str) -> str:
+    def set_reporter(self, name: str) -> str:
         if not name:
             return "501 5.5.4 XREPORTER needs a name"
         self._reporter = name if self.is_agent else self._own_name
-        return "250 2.0.0 OK" if self._reporter else self._turn_away()
+        return "250 2.0.0 OK" if self._reporter else self._refuse_client()
 
     async def handle_RCPT(
         self, server: LMTP, session: Session, envelope: Envelope, address: str, options: list[str]
     ) -> str:
         if not (self.is_agent or self._reporter):
-            return self._turn_away()
+            return self._refuse_client()
         if _label(address) not in _IS_SPAM:
             return "550 5.1.1 Reports go to spam@ or ham@"
         if envelope.rcpt_tos:
@@ -177,7 +167,7 @@ class _Desk:
         log.warning(f"a report was not stored: {describe(error)}")
         return "451 4.3.0 The report cannot be stored now"
 
-    def take(self, file: IO[bytes], is_spam: bool) -> str:
+    def store_report(self, file: IO[bytes], is_spam: bool) -> str:
         if self._reporter:
             spool_report(self._settings, file, is_spam, self._reporter, MOVED)
             return "250 2.0.0 Reported"
@@ -195,14 +185,14 @@ class _Desk:
             spool_report(self._settings, each, is_spam, login, "forwarded")
         return f"250 2.0.0 Reported {len(attached)}"
 
-    def _turn_away(self) -> str:
+    def _refuse_client(self) -> str:
         problem = f"{self.client} may not report; see reports.agents, agent_networks and system_users"
         log.warning(problem)
         return f"450 4.7.1 {problem}"  # Postfix keeps the mail while the settings are put right.
 
 
 async def _receive(reader: asyncio.StreamReader, file: IO[bytes]) -> int:
-    """Copies a message to `file`, up to MAX_REPORT_BYTES, and returns its whole size.
+    """Copy DATA (RFC 5321, 4.5.2) to `file`, up to MAX_REPORT_BYTES, and return its whole size.
 
     It reads to the end even if the disk is full, or the rest of the message would be taken for commands.
     """

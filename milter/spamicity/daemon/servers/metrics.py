@@ -1,4 +1,4 @@
-"""The daemon's HTTP socket for monitoring: `/metrics` for Prometheus, and `/health`."""
+"""This is the daemon's HTTP server for monitoring: `/metrics` for Prometheus, and `/health`."""
 
 import logging
 import time
@@ -28,8 +28,9 @@ from spamicity.daemon.worker import WorkerConfig
 from spamicity.store.held import Filter, HeldIndex
 from spamicity.store.ledger import Ledger
 
-_STORE_READ_EVERY = 5
-_FAULTS = {
+_STORE_READ_SECONDS = 5
+_COUNTERS = {
+    "skipped": "Messages passed unscanned on purpose, such as outgoing or released mail.",
     "unscanned": "Messages passed unscanned because of a fault.",
     "partial_scans": "Messages judged by their start because their scan passed the deadline.",
     "hold_failures": "Messages delivered because they could not be held.",
@@ -58,7 +59,7 @@ async def serve_metrics(config: WorkerConfig, tasks: list[PeriodicTask]) -> Asyn
 
 
 class Monitor(Collector):
-    """A chore reads the store, so that a scrape never waits for a database."""
+    """The monitor answers both requests. A periodic task reads the store, so a scrape never waits for it."""
 
     def __init__(self, config: WorkerConfig, tasks: list[PeriodicTask]) -> None:
         self._settings = settings = config.settings
@@ -68,7 +69,7 @@ class Monitor(Collector):
         self._index = LazyConnection(partial(HeldIndex, settings, LOCK_TIMEOUT))
         self._held: int | None = None
         self._learned_at: float | None = None
-        self.reader = PeriodicTask("reading figures for the metrics", self._read_store, _STORE_READ_EVERY)
+        self.reader = PeriodicTask("reading figures for the metrics", self._read_store, _STORE_READ_SECONDS)
         self._tasks = [*tasks, self.reader]
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -89,11 +90,11 @@ class Monitor(Collector):
         yield _gauge("healthy", "1 if /health finds no problem.", not self.problems())
         yield _gauge("shadow", "1 in shadow mode.", self._settings.shadow)
         yield _gauge("scanners", "Scanning workers that are alive.", len(self._counters.live_scanners()))
-        yield from self._traffic()
-        yield from self._store()
+        yield from self._traffic_metrics()
+        yield from self._store_metrics()
 
     def problems(self) -> list[str]:
-        """Without their causes, which may name paths and hosts. Those are in the log."""
+        """List what is wrong. The causes may name paths and hosts, so they are only in the log."""
         scanners, wanted = self._counters.live_scanners(), self._settings.workers
         problems = [f"{task.name} is failing" for task in self._tasks if task.problem]
         if len(scanners) < wanted:
@@ -106,7 +107,7 @@ class Monitor(Collector):
             problems.append("a worker has a dead or stuck thread")
         return problems
 
-    def _traffic(self) -> Iterator[Metric]:
+    def _traffic_metrics(self) -> Iterator[Metric]:
         total = self._counters.total
         messages = CounterMetricFamily(
             "spamicity_messages", "Scanned messages, by action.", labels=["action"]
@@ -114,8 +115,7 @@ class Monitor(Collector):
         for action in map(str, Action):
             messages.add_metric([action], total(action))
         yield messages
-        skipped = "Messages passed unscanned on purpose, such as outgoing or released mail."
-        for name, meaning in {"skipped": skipped, **_FAULTS}.items():
+        for name, meaning in _COUNTERS.items():
             yield CounterMetricFamily(f"spamicity_{name}", meaning, total(name))
         counts = accumulate(total(f"scans_within_{bound}") for bound in (*SCAN_SECONDS, "inf"))
         buckets = list(zip((*map(str, SCAN_SECONDS), "+Inf"), counts, strict=True))
@@ -123,7 +123,7 @@ class Monitor(Collector):
             "spamicity_scan_seconds", "Time of a scan.", buckets, total("scan_seconds")
         )
 
-    def _store(self) -> Iterator[Metric]:
+    def _store_metrics(self) -> Iterator[Metric]:
         if scanner := self._reloader.scanner:
             lessons = GaugeMetricFamily("spamicity_lessons", "Lessons in the model.", labels=["label"])
             for label, count in zip(("ham", "spam"), scanner.model.lessons, strict=True):
@@ -131,11 +131,8 @@ class Monitor(Collector):
             stages = GaugeMetricFamily("spamicity_stage", "1 for the model's stage.", labels=["stage"])
             for stage in Stage:
                 stages.add_metric([stage.value], stage is scanner.judge.stage_status.stage)
-            yield from (
-                lessons,
-                stages,
-                _gauge("tokens", "Tokens in the model.", scanner.model.token_counts.size),
-            )
+            yield from (lessons, stages)
+            yield _gauge("tokens", "Tokens in the model.", scanner.model.token_counts.size)
         if self._learned_at is not None:
             yield _gauge("model_age_seconds", "Time since the latest lesson.", time.time() - self._learned_at)
         if self._held is not None:
