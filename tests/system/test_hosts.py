@@ -144,6 +144,7 @@ def test_undo_and_rollback_reach_every_host_and_cron_on_all_retrains_once(new_ho
             teach(a, [novel(1)], reporter="mallory")
             wait_for(lambda: served_score(b, novel(1)) != score)
             a.run("undo", "--by", "mallory")
+            serves(a, novel(1), score)
             serves(b, novel(1), score)
             agree(a, b)
             assert true_tallies(a) == before
