@@ -52,7 +52,7 @@ def quarantined(corpus: Path) -> tuple[str, str]:
     settings = Settings()
     results = online(Simulator(settings), from_sources(read_index(corpus), settings))
     ham, spam = rates(results[warm_up_end(results, WARM_UP) :], Action.QUARANTINE)
-    return f"{ham.wrong} of {ham.of}", f"{1 - spam.share:.0%}"
+    return f"{ham.wrong} of {ham.of}", f"{1 - spam.fraction:.0%}"
 
 
 def cost(result: Figures) -> int:

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""What ordinary tricks gain a spammer, with and without the defence against each.
+"""Measure what ordinary tricks gain a spammer, with and without the defence against each.
 
     evasion.py CORPUS...     each a folder with an `index`; prints a Markdown table
 
@@ -41,7 +41,7 @@ class Body(NamedTuple):
     text: str
 
 
-# From a spam's text and some innocent prose to a body.
+# A trick makes a body from a spam's text and some innocent prose.
 Trick = Callable[[str, str], Body]
 
 
@@ -87,8 +87,8 @@ def prepended(text: str, prose: str) -> Body:
 
 
 def noise(words: int) -> str:
-    dice = random.Random(0)
-    return " ".join("".join(dice.choices("bcdfghjklmnpqrstvwxz", k=7)) for _ in range(words)) + "\n"
+    generator = random.Random(0)
+    return " ".join("".join(generator.choices("bcdfghjklmnpqrstvwxz", k=7)) for _ in range(words)) + "\n"
 
 
 BLANKS, NOISE = ".\n" * 200_000, noise(40_000)
@@ -111,7 +111,7 @@ TRICKS: dict[str, tuple[Trick, Trick | None]] = {
 }
 
 
-def content_of(source: Source) -> bytes:
+def read_content(source: Source) -> bytes:
     return source.use(lambda message: canonical(message, Site()))
 
 
@@ -126,9 +126,9 @@ class Trial:
         half = len(mail) // 2
         self.simulator = Simulator(Settings())
         self.simulator.learn(from_sources(mail[:half], Settings()))
-        spam = [content_of(source) for is_spam, source in mail[half:] if is_spam][:MAX_SPAM]
+        spam = [read_content(source) for is_spam, source in mail[half:] if is_spam][:MAX_SPAM]
         # The hardest case: the spammer has the recipient's own mail to quote.
-        ham = (read(content_of(source)).text for is_spam, source in cycle(mail[half:]) if not is_spam)
+        ham = (read(read_content(source)).text for is_spam, source in cycle(mail[half:]) if not is_spam)
         prose = (" ".join(text.split()[:PROSE_WORDS]) for text in ham if len(text.split()) >= PROSE_WORDS / 3)
         self.cases = list(
             zip(spam, (read(each).text for each in spam), islice(prose, len(spam)), strict=True)

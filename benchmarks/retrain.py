@@ -1,4 +1,4 @@
-"""Times `retrain` over many users' Maildirs, and Dovecot's hook.
+"""Time `retrain` over many users' Maildirs, and Dovecot's hook.
 
 With CORPUS, a folder with an `index` file, it also counts how often the check refuses a batch of real mail.
 """
@@ -25,7 +25,7 @@ USERS = 200
 BATCH = 200
 
 
-def timed(name, work, repeats=1):
+def measure(name, work, repeats=1):
     def processor_time():
         return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
 
@@ -52,16 +52,16 @@ def measure_speed(folder, files):
         for user in range(USERS):
             numbers = range(user * each, (user + 1) * each)
             file_into(folder / f"mail/{user}/{label}", *(numbered(mail[n % len(mail)], n) for n in numbers))
-    timed(f"first run, {files} new files", lambda: site.run("retrain"))
-    timed("idle run", lambda: site.run("retrain"), repeats=5)
+    measure(f"first run, {files} new files", lambda: site.run("retrain"))
+    measure("idle run", lambda: site.run("retrain"), repeats=5)
     file_into(folder / "mail/0/ham", unseen("ham"))
-    timed("run with one new file", lambda: site.run("retrain"))
-    timed("undo of one user", lambda: site.run("undo", "--by", "0"))
+    measure("run with one new file", lambda: site.run("retrain"))
+    measure("undo of one user", lambda: site.run("undo", "--by", "0"))
     hook = "report", "spam", "--by", "1", "--socket", folder / "reports.sock"
     with site.serving():
-        timed("hook", lambda: site.run(*hook, input=unseen("spam")), repeats=21)
+        measure("hook", lambda: site.run(*hook, input=unseen("spam")), repeats=21)
         large = unseen("spam") + (b"A" * 76 + b"\n") * 130_000
-        timed("hook, 10 MB", lambda: site.run(*hook, input=large), repeats=3)
+        measure("hook, 10 MB", lambda: site.run(*hook, input=large), repeats=3)
 
 
 def count_refusals(folder, corpus):

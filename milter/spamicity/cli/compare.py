@@ -32,15 +32,19 @@ from spamicity.util.text import printable
 _LABELS = ("ham", "unsure", "spam")
 
 
-class _Reading(NamedTuple):
+class _Verdicts(NamedTuple):
+    """These are the verdicts on one message."""
+
     path: str
     subject: str
     ours: str
     is_scored_now: bool
-    theirs: dict[str, str]  # By filter.
+    theirs: dict[str, str]  # The keys are the filters' names.
 
 
-class _Report(Struct):
+class _Comparison(Struct):
+    """This is the command's result, and the format of its JSON."""
+
     rival: str
     compared: int
     unmarked: int
@@ -69,18 +73,17 @@ def run(args: Namespace) -> int:
     sources = [source for path in args.paths for source in find_messages(path)]
     scanner = Scanner(load_model(settings), settings)
     readings = []
-    for result in progress(
-        ordered_map(partial(_read, scanner, args.rescore), sources), len(sources), "reading"
-    ):
-        if isinstance(result, str):
-            log.warning(result)
+    read = partial(_read, scanner, args.rescore)
+    for reading in progress(ordered_map(read, sources), len(sources), "reading"):
+        if isinstance(reading, str):
+            log.warning(reading)
         else:
-            readings.append(result)
-    rival = _chosen_rival(readings, args.rival)
+            readings.append(reading)
+    rival = _choose_filter(readings, args.rival)
     default = "ham" if args.unmarked_is_ham else None
     pairs = [(each, theirs) for each in readings if (theirs := each.theirs.get(rival, default))]
     table = Counter((each.ours, theirs) for each, theirs in pairs)
-    report = _Report(
+    result = _Comparison(
         rival,
         compared=len(pairs),
         unmarked=len(readings) - len(pairs),
@@ -93,18 +96,18 @@ def run(args: Namespace) -> int:
             if (each.ours == "spam") != (theirs == "spam")
         ],
     )
-    (print_json if args.json else _print)(report)
+    (print_json if args.json else _print)(result)
     return int(len(readings) < len(sources))
 
 
-def _read(scanner: Scanner, rescore: bool, source: Source) -> _Reading | str:
-    """Or why it could not be read."""
+def _read(scanner: Scanner, rescore: bool, source: Source) -> _Verdicts | str:
+    """Return the verdicts on a message, or why it could not be read."""
     path = source.printable_name
     try:
         with source.open() as message:
             head = raw_headers(message)
         recorded = None if rescore else shadow_verdict(head)
-        return _Reading(
+        return _Verdicts(
             path,
             printable(decoded(head.value(b"subject")[:1000]), 80),
             recorded or source.use(scanner.scan).verdict.label,
@@ -115,37 +118,37 @@ def _read(scanner: Scanner, rescore: bool, source: Source) -> _Reading | str:
         return f"{path} was left out: {describe(error)}"
 
 
-def _chosen_rival(readings: list[_Reading], named: str | None) -> str:
+def _choose_filter(readings: list[_Verdicts], named: str | None) -> str:
     """Some mail brings the headers of its sender's filter, so one filter is chosen for all of it."""
-    marks = Counter(name for each in readings for name in each.theirs if named in (None, name))
-    if not marks:
+    counts = Counter(name for each in readings for name in each.theirs if named in (None, name))
+    if not counts:
         whose = named or "SpamAssassin, rspamd or bogofilter"
         raise SpamicityError(
             f"none of the {len(readings)} messages has a verdict from {whose}; "
             "outside shadow mode, we remove other filters' X-Spam-* headers"
         )
-    return marks.most_common(1)[0][0]
+    return counts.most_common(1)[0][0]
 
 
-def _print(report: _Report) -> None:
-    agreed = report.compared - len(report.disagreements)
+def _print(result: _Comparison) -> None:
+    agreed = result.compared - len(result.disagreements)
     print(
-        f"We and {report.rival} agree whether it is spam on {agreed} of {report.compared} messages "
-        f"({agreed / report.compared:.1%})."
+        f"We and {result.rival} agree whether it is spam on {agreed} of {result.compared} messages "
+        f"({agreed / result.compared:.1%})."
     )
-    if report.scored_now:
+    if result.scored_now:
         print(
-            f"{report.scored_now} were scored now (stage: {report.stage}); mail that was learned flatters us."
+            f"{result.scored_now} were scored now (stage: {result.stage}); mail that was learned flatters us."
         )
-    if report.unmarked:
+    if result.unmarked:
         print(
-            f"{report.unmarked} more have no verdict from it; if it marks only spam, add --unmarked-is-ham."
+            f"{result.unmarked} more have no verdict from it; if it marks only spam, add --unmarked-is-ham."
         )
-    print(f"\n{report.rival + ':':>14}" + "".join(f"{label:>9}" for label in _LABELS))
-    for ours, counts in report.table.items():
+    print(f"\n{result.rival + ':':>14}" + "".join(f"{label:>9}" for label in _LABELS))
+    for ours, counts in result.table.items():
         print(f"{'we: ' + ours:14}" + "".join(f"{count:9}" for count in counts.values()))
-    for who, side in ("we call", "ours"), (f"{report.rival} calls", "theirs"):
-        if listed := [each for each in report.disagreements if each[side] == "spam"]:
+    for who, side in ("we call", "ours"), (f"{result.rival} calls", "theirs"):
+        if listed := [each for each in result.disagreements if each[side] == "spam"]:
             print(f"\nOnly {who} these spam:")
             for each in listed:
                 print(f"  {each['path']}  {each['subject']}")

@@ -15,31 +15,31 @@ from pathlib import Path
 
 from spamicity.classifier.costs import Action
 from spamicity.cli.options import add_labelled_mail, find_labelled_mail
-from spamicity.evaluation.figures import Rate, misordered, per_week, rates, warm_up_end
+from spamicity.evaluation.figures import Rate, one_minus_auc, per_week, rates, warm_up_end
 from spamicity.evaluation.samples import Sample, from_ledger, from_sources
 from spamicity.evaluation.simulation import Result, Simulator, by_date, online, split
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings
 from spamicity.util.errors import SpamicityError
 
-_WARM_UP = 200  # Of each class.
-_ENOUGH = {"ham": 1000, "spam": 300}  # With fewer, the usual rates of error cannot be told from none.
-_SUSPECT_FROM = 4.6  # Odds of 100 against the label.
-_SUSPECTS_SHOWN = 20
+_WARM_UP = 200  # So many of each class are learned before counting starts.
+_MIN_COUNTED = {"ham": 1000, "spam": 300}  # With fewer, the usual rates of error cannot be told from none.
+_SUSPECT_THRESHOLD = 4.6  # This score means odds of 100 against the label.
+_MAX_SUSPECTS_SHOWN = 20
 
 
 def configure(parser: ArgumentParser) -> None:
     add_labelled_mail(parser)
     task = parser.add_mutually_exclusive_group()
     task.add_argument(
-        "--split", type=_share, metavar="SHARE", help="learn this share of the mail, then score the rest"
+        "--split", type=_fraction, metavar="SHARE", help="learn this share of the mail, then score the rest"
     )
     task.add_argument(
         "--mistakes-only", action="store_true", help="after the warm-up, learn only the mistakes, as reports"
     )
     parser.add_argument(
         "--noise",
-        type=_share,
+        type=_fraction,
         default=0.0,
         metavar="SHARE",
         help="give this share of lessons the wrong label",
@@ -58,7 +58,7 @@ def run(args: Namespace) -> None:
     for output in filter(None, (args.results, args.report)):
         if not output.parent.is_dir():
             raise SpamicityError(f"{output}: there is no folder {output.parent}")
-    samples = _samples(args, settings)
+    samples = _read_samples(args, settings)
     simulator = Simulator(settings, args.noise)
     spam = sum(sample.is_spam for sample in samples)
     scarcer = min(spam, len(samples) - spam)
@@ -91,7 +91,7 @@ def run(args: Namespace) -> None:
         print(f"\nThe report is in {args.report}")
 
 
-def _samples(args: Namespace, settings: Settings) -> list[Sample]:
+def _read_samples(args: Namespace, settings: Settings) -> list[Sample]:
     if not (args.index or args.ham or args.spam):
         return by_date(from_ledger(settings))
     if args.index and (args.ham or args.spam):
@@ -106,7 +106,7 @@ def _line(result: Result) -> str:
 
 
 def _volumes(samples: Sequence[Sample], stated: float | None) -> list[float | None]:
-    """Ham and spam in a week."""
+    """Return the numbers of ham and of spam in a week."""
     if stated is None:
         return [per_week(samples, is_spam) for is_spam in (False, True)]
     spam = stated * sum(sample.is_spam for sample in samples) / len(samples)
@@ -124,8 +124,8 @@ def _print_mistakes(results: Sequence[Result], settings: Settings, volumes: Sequ
         print("The mail's dates do not tell how much comes in a week: give --per-week N.")
     counted = rates(results, Action.TAG)
     if all(rate.of for rate in counted):
-        print(f"1-AUC, the share of ham and spam pairs in the wrong order: {misordered(results):.4%}")
-    for (name, enough), rate in zip(_ENOUGH.items(), counted, strict=True):
+        print(f"1-AUC, the share of ham and spam pairs in the wrong order: {one_minus_auc(results):.4%}")
+    for (name, enough), rate in zip(_MIN_COUNTED.items(), counted, strict=True):
         if rate.of < enough:
             print(
                 f"The evidence is thin: with {rate.of} {name} counted, even no mistake at all would leave "
@@ -135,8 +135,10 @@ def _print_mistakes(results: Sequence[Result], settings: Settings, volumes: Sequ
 
 def _columns(rate: Rate, volume: float | None) -> str:
     low, high = rate.interval
-    weekly = "-" if volume is None else f"{rate.share * volume:.1f}"
-    return f"{f'{rate.wrong} of {rate.of}':>15}{rate.share:9.2%}{f'{low:.2%} to {high:.2%}':>20}{weekly:>9}"
+    weekly = "-" if volume is None else f"{rate.fraction * volume:.1f}"
+    return (
+        f"{f'{rate.wrong} of {rate.of}':>15}{rate.fraction:9.2%}{f'{low:.2%} to {high:.2%}':>20}{weekly:>9}"
+    )
 
 
 def _print_suspects(simulator: Simulator, samples: Sequence[Sample]) -> None:
@@ -144,19 +146,19 @@ def _print_suspects(simulator: Simulator, samples: Sequence[Sample]) -> None:
         (-score if sample.is_spam else score, sample)
         for sample, score in simulator.leave_one_out_scores(samples)
     ]
-    suspects = sorted((each for each in against if each[0] >= _SUSPECT_FROM), key=lambda each: -each[0])
+    suspects = sorted((each for each in against if each[0] >= _SUSPECT_THRESHOLD), key=lambda each: -each[0])
     if suspects:
         print(f"\nLikely mislabelled, by the score that all the other lessons give ({len(suspects)} in all):")
-    for doubt, sample in suspects[:_SUSPECTS_SHOWN]:
+    for doubt, sample in suspects[:_MAX_SUSPECTS_SHOWN]:
         label, score = ("spam", -doubt) if sample.is_spam else ("ham", doubt)
         print(f"  filed as {label:4} {score:+7.1f}  {sample.name}")
 
 
-def _share(text: str) -> float:
+def _fraction(text: str) -> float:
     with suppress(ValueError):
-        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
-        if 0 <= share <= 1:
-            return share
+        fraction = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+        if 0 <= fraction <= 1:
+            return fraction
     raise ArgumentTypeError(f"{text!r} is no share; write a number from 0 to 1, or a percentage such as 3%")
 
 

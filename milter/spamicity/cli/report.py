@@ -27,7 +27,7 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> None:
     # A user waits for the hook, so with a plain path it imports nothing of the settings.
-    host, port = (args.socket, 0) if (args.socket or "").startswith("/") else _address(args)
+    host, port = (args.socket, 0) if (args.socket or "").startswith("/") else _load_address(args)
     try:
         with smtplib.LMTP(host, port, "localhost", timeout=_TIMEOUT) as daemon:
             _expect_ok(daemon.ehlo())
@@ -40,13 +40,13 @@ def run(args: Namespace) -> None:
             _expect_ok(daemon.rcpt(f"{args.label}@localhost"))
             _expect_ok(daemon.data(message))
     except OSError as error:
-        place = f"{host}:{port}" if port else host
+        address = f"{host}:{port}" if port else host
         raise SpamicityError(
-            f"not reported: no answer from the daemon at {place}: {describe(error)}"
+            f"not reported: no answer from the daemon at {address}: {describe(error)}"
         ) from None
 
 
-def _address(args: Namespace) -> tuple[str, int]:
+def _load_address(args: Namespace) -> tuple[str, int]:
     from spamicity.settings.load import load_settings
     from spamicity.settings.values import SocketAddress
 

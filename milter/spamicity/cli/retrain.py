@@ -49,12 +49,9 @@ def run(args: Namespace) -> int:
     if len(done.problems) > _MAX_PROBLEMS:
         log.warning(f"and {len(done.problems) - _MAX_PROBLEMS} more problems")
     if args.verbose or (not args.quiet and (args.dry_run or sys.stdout.isatty())):
-        print(
-            "A dry run, so nothing is changed."
-            if args.dry_run
-            else f"Corrections: {tally(done.corrections)}."
-        )
-        print(f"Folders and unreviewed mail: {tally(done.lessons)}. Aged out: {done.aged_out}.")
+        corrections = f"Corrections: {tally(done.corrections)}."
+        print("A dry run, so nothing is changed." if args.dry_run else corrections)
+        print(f"Folders and unreviewed mail: {tally(done.lessons)}. Aged out: {done.expired}.")
     return int(bool(done.problems))
 
 

@@ -1,4 +1,4 @@
-"""The verdicts that filters leave in delivered mail: ham, unsure or spam."""
+"""This module reads the verdicts that filters leave in delivered mail: ham, unsure or spam."""
 
 from collections.abc import Callable
 
@@ -10,7 +10,7 @@ _BOGOFILTER = {b"spam": "spam", b"yes": "spam", b"ham": "ham", b"no": "ham", b"u
 
 
 def shadow_verdict(head: Headers) -> str | None:
-    """Ours. Mail that a policy let pass counts as ham, whatever its score."""
+    """Return our own verdict. Mail that a policy let pass counts as ham, whatever its score."""
     status = head.value(SHADOW_HEADER.lower())
     if b" score=" not in status:
         return None

@@ -1,4 +1,4 @@
-"""Small SVG plots for inlining in a page. They have no colours of their own: page/base.css gives those."""
+"""This module draws small SVG plots for inlining in a page. Their colours come from page/base.css."""
 
 from bisect import bisect
 from collections.abc import Callable, Iterable, Sequence
@@ -12,24 +12,26 @@ _WIDTH, _HEIGHT = 440, 260
 _LEFT, _RIGHT, _TOP, _BOTTOM = 58, 424, 24, 216
 
 Point = tuple[float, float]
-Series = tuple[str, str, dict[float, float]]  # A name, a tone, and the height at each place.
+Series = tuple[str, str, dict[float, float]]  # A name, a CSS class, and the height at each x.
 
 
 class Axis(NamedTuple):
+    """An axis maps a range of values to a side of the plot."""
+
     title: str
     low: float
     high: float
     ticks: Sequence[tuple[float, str]]
     scale: Callable[[float], float] = float
 
-    def place(self, value: float, start: float, end: float) -> float:
-        """What lies beyond the axis is drawn at its end."""
+    def coordinate(self, value: float, start: float, end: float) -> float:
+        """Return the coordinate of a value. What lies beyond the axis is drawn at its end."""
         low, high, at = map(self.scale, (self.low, self.high, min(max(value, self.low), self.high)))
         return round(start + (end - start) * (at - low) / (high - low), 1)
 
 
-def whole_axis(title: str, low: float, high: float, unit: str = "") -> Axis:
-    """About five ticks, at round whole numbers."""
+def integer_axis(title: str, low: float, high: float, unit: str = "") -> Axis:
+    """Return an axis with about five ticks, at round whole numbers."""
     least = max(1, (high - low) / 5)
     step = next(step for factor in (1, 2, 5, 10) if (step := factor * 10 ** floor(log10(least))) >= least)
     first = floor(low / step)
@@ -37,8 +39,8 @@ def whole_axis(title: str, low: float, high: float, unit: str = "") -> Axis:
     return Axis(title, values[0], values[-1], [(value, _short(value) + unit) for value in values])
 
 
-def share_axis(title: str, least: float) -> Axis:
-    """Logarithmic, from the power of ten below `least` to 100%."""
+def percent_axis(title: str, least: float) -> Axis:
+    """Return a logarithmic axis, from the power of ten below `least` to 100%."""
     values = [10.0**power for power in range(min(-1, floor(log10(least))), 1)]
     return Axis(title, values[0], 1, [(value, f"{value * 100:g}%") for value in values], log10)
 
@@ -49,19 +51,19 @@ def _short(number: float) -> str:
 
 
 class Plot:
-    """`tone` is a CSS class. Each named series gets a key under the plot."""
+    """A plot is an SVG image, with a legend of its series. Templates can include it as it is."""
 
     def __init__(self, title: str, x: Axis, y: Axis) -> None:
         self._title, self._x, self._y = title, x, y
-        self._marks: list[Markup] = []
-        self._keys: dict[str, str] = {}
+        self._elements: list[Markup] = []
+        self._legend: dict[str, str] = {}
         self._draw_axes()
 
     def bars(self, series: Sequence[Series], width: float) -> None:
-        """Stacks each series on those before it. A bar starts at its place."""
+        """Stack each series on those before it. A bar starts at its x."""
         tops: dict[float, float] = {}
-        for name, tone, heights in series:
-            self._keys[name] = tone
+        for name, css_class, heights in series:
+            self._legend[name] = css_class
             for x, height in heights.items():
                 left, bottom = self._at((x + width * 0.08, tops.get(x, 0)))
                 tops[x] = tops.get(x, 0) + height
@@ -70,83 +72,89 @@ class Plot:
                     self._add(
                         '<rect class="{}" x="{}" y="{}" width="{:.1f}" height="{:.1f}">'
                         "<title>{}</title></rect>",
-                        *(tone, left, min(top, bottom - 1), right - left, max(1, bottom - top)),
+                        *(css_class, left, min(top, bottom - 1), right - left, max(1, bottom - top)),
                         f"{name}: {height:,.0f}",
                     )
 
-    def line(self, name: str, tone: str, points: Iterable[Point]) -> None:
-        self._keys[name] = tone
-        places = " ".join(f"{x},{y}" for x, y in dict.fromkeys(map(self._at, points)))
-        self._add('<polyline class="{}" points="{}"/>', tone, places)
+    def line(self, name: str, css_class: str, points: Iterable[Point]) -> None:
+        self._legend[name] = css_class
+        coordinates = " ".join(f"{x},{y}" for x, y in dict.fromkeys(map(self._at, points)))
+        self._add('<polyline class="{}" points="{}"/>', css_class, coordinates)
 
-    def dot(self, name: str, tone: str, point: Point, note: str) -> None:
-        self._keys[name] = tone
+    def dot(self, name: str, css_class: str, point: Point, note: str) -> None:
+        self._legend[name] = css_class
         self._add(
             '<circle class="{}" cx="{}" cy="{}" r="4"><title>{}</title></circle>',
-            tone,
+            css_class,
             *self._at(point),
             note,
         )
 
-    def bounds(self, named: dict[str, float]) -> None:
-        """Upright rules. The first one's name stands to its left, to be clear of the next."""
+    def draw_thresholds(self, named: dict[str, float]) -> None:
+        """Draw vertical lines. The first one's name stands to its left, to be clear of the next."""
         for number, (name, value) in enumerate(named.items()):
-            x = self._x.place(value, _LEFT, _RIGHT)
+            x = self._x.coordinate(value, _LEFT, _RIGHT)
             y = _TOP - 2 + 14 * max(0, number - 1)
             self._add('<path class="bound" d="M{} {}V{}"/>', x, _TOP - 12, _BOTTOM)
             self._text(x + (4 if number else -4), y - 2, "start" if number else "end", name)
 
     def __html__(self) -> Markup:
-        keys = (Markup('<span><i class="{}"></i>{}</span>').format(t, name) for name, t in self._keys.items())
+        keys = (
+            Markup('<span><i class="{}"></i>{}</span>').format(t, name) for name, t in self._legend.items()
+        )
         return Markup(
             '<svg class="plot" viewBox="0 0 {} {}" role="img" aria-label="{}">{}</svg><p class="keys">{}</p>'
-        ).format(_WIDTH, _HEIGHT, self._title, Markup().join(self._marks), Markup().join(keys))
+        ).format(_WIDTH, _HEIGHT, self._title, Markup().join(self._elements), Markup().join(keys))
 
     def _draw_axes(self) -> None:
         for value, label in self._y.ticks:
-            y = self._y.place(value, _BOTTOM, _TOP)
+            y = self._y.coordinate(value, _BOTTOM, _TOP)
             self._add('<path class="grid" d="M{} {}H{}"/>', _LEFT, y, _RIGHT)
             self._text(_LEFT - 6, y + 4, "end", label)
         for value, label in self._x.ticks:
-            x = self._x.place(value, _LEFT, _RIGHT)
+            x = self._x.coordinate(value, _LEFT, _RIGHT)
             self._add('<path class="grid" d="M{} {}v5"/>', x, _BOTTOM)
             self._text(x, _BOTTOM + 18, "middle", label)
         self._text((_LEFT + _RIGHT) / 2, _HEIGHT - 6, "middle", self._x.title)
-        upright = '<text transform="translate(11 {}) rotate(-90)" text-anchor="middle">{}</text>'
-        self._add(upright, (_TOP + _BOTTOM) / 2, self._y.title)
+        vertical = '<text transform="translate(11 {}) rotate(-90)" text-anchor="middle">{}</text>'
+        self._add(vertical, (_TOP + _BOTTOM) / 2, self._y.title)
 
     def _at(self, point: Point) -> Point:
-        return self._x.place(point[0], _LEFT, _RIGHT), self._y.place(point[1], _BOTTOM, _TOP)
+        return self._x.coordinate(point[0], _LEFT, _RIGHT), self._y.coordinate(point[1], _BOTTOM, _TOP)
 
     def _text(self, x: float, y: float, anchor: str, text: str) -> None:
         self._add('<text x="{:.1f}" y="{:.1f}" text-anchor="{}">{}</text>', x, y, anchor, text)
 
     def _add(self, markup: str, *values: object) -> None:
-        self._marks.append(Markup(markup).format(*values))
+        self._elements.append(Markup(markup).format(*values))
 
 
-def score_histogram(series: Sequence[Series], bounds: dict[str, float]) -> Plot:
+def score_histogram(series: Sequence[Series], thresholds: dict[str, float]) -> Plot:
     """Each series gives the number of messages at each score. The outermost bars take the far tails."""
     scores, weights = zip(
         *sorted(each for _, _, counts in series for each in counts.items()) or [(0, 1)], strict=True
     )
     so_far = list(accumulate(weights))
-    ends = [0, *bounds.values(), *(scores[bisect(so_far, so_far[-1] * share)] for share in (0.01, 0.99))]
-    x = whole_axis("score", min(ends) - 1, max(ends) + 1)
+    ends = [
+        0,
+        *thresholds.values(),
+        *(scores[bisect(so_far, so_far[-1] * fraction)] for fraction in (0.01, 0.99)),
+    ]
+    x = integer_axis("score", min(ends) - 1, max(ends) + 1)
     width = max(1, round((x.ticks[1][0] - x.low) / 10))
-    binned: list[Series] = [(name, tone, {}) for name, tone, _ in series]
+    binned: list[Series] = [(name, css_class, {}) for name, css_class, _ in series]
     for (_, _, counts), (_, _, heights) in zip(series, binned, strict=True):
         for score, count in counts.items():
             start = min(max(score // width * width, x.low), x.high - width)
             heights[start] = heights.get(start, 0) + count
     plot = bar_plot("Messages by score", x, "messages", binned, width)
-    plot.bounds(bounds)
+    plot.draw_thresholds(thresholds)
     return plot
 
 
 def bar_plot(title: str, x: Axis, counted: str, series: Sequence[Series], width: float = 1) -> Plot:
     starts = {start for _, _, heights in series for start in heights}
     tallest = max((sum(heights.get(start, 0) for _, _, heights in series) for start in starts), default=0)
-    plot = Plot(title, x, whole_axis(counted, 0, tallest))
+    plot = Plot(title, x, integer_axis(counted, 0, tallest))
     plot.bars(series, width)
     return plot

@@ -1,4 +1,4 @@
-"""Labelled mail, read once and reduced to what a trial needs."""
+"""This module reads labelled mail once, and keeps only what an evaluation needs of it."""
 
 import mmap
 from collections.abc import Iterable, Iterator, Sequence
@@ -6,9 +6,9 @@ from contextlib import suppress
 from email.utils import mktime_tz, parsedate_tz
 from functools import partial
 from tempfile import TemporaryFile
-from typing import NamedTuple
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from spamicity.classifier.lessons import Trust
 from spamicity.classifier.model import Model
@@ -33,21 +33,17 @@ _KEY = 0x5EED5EED5EED5EED  # Any key gives the same scores.
 
 
 class Sample(Struct, frozen=True, gc=False):
+    """A sample is one labelled message, reduced to its token hashes."""
+
     name: str
     is_spam: bool
     identity: bytes
     sent_at: float | None
-    spooled: memoryview
+    buffer: bytes | memoryview  # It holds the token hashes.
 
     @property
     def hashes(self) -> bytes:
-        return bytes(self.spooled)
-
-
-class _Digest(NamedTuple):
-    identity: bytes
-    sent_at: float | None
-    hashes: bytes
+        return bytes(self.buffer)
 
 
 def blank_model(model_settings: ModelSettings) -> Model:
@@ -55,61 +51,53 @@ def blank_model(model_settings: ModelSettings) -> Model:
 
 
 def from_sources(mail: Sequence[tuple[bool, Source]], settings: Settings) -> list[Sample]:
-    """One sample for each source, so that results line up with an index."""
+    """Return one sample for each source, so that results line up with an index."""
     read = partial(_read, blank_model(settings.model), settings.site)
-    digests = progress(ordered_map(read, [source for _, source in mail]), len(mail), "reading")
-    return _spooled(
-        (source.name, is_spam, digest) for (is_spam, source), digest in zip(mail, digests, strict=True)
-    )
+    return _spool(progress(ordered_map(read, mail), len(mail), "reading"))
 
 
 def from_ledger(settings: Settings) -> list[Sample]:
     if not exists(settings, LEDGER):
         raise SpamicityError("nothing has been learned yet: give --ham PATH and --spam PATH, or --index FILE")
     with Ledger(settings) as ledger, ledger.reading():
-        return _spooled(_lessons(ledger, blank_model(settings.model)))
+        return _spool(_read_lessons(ledger, blank_model(settings.model)))
 
 
-def _lessons(ledger: Ledger, model: Model) -> Iterator[tuple[str, bool, _Digest]]:
+def _read_lessons(ledger: Ledger, model: Model) -> Iterator[Sample]:
     latest = {entry.identity: entry for entry in ledger.entries() if entry.weight is not None}
-    # A guessed label is the model's own opinion, and would flatter it.
+    # An auto-learned label is the model's own opinion, and would flatter it.
     lessons = [entry for entry in latest.values() if entry.trust != Trust.AUTO_LEARNED]
     labels = (entry.is_spam for entry in lessons)
     for contents in read_contents(ledger, lessons):
-        for content, digest in zip(contents, ordered_map(partial(_digest, model), contents), strict=True):
-            head = Headers(content)
-            sender, subject = (decoded(head.value(name)[:200]) for name in (b"from", b"subject"))
-            yield f"{sender}: {subject}", next(labels), digest
+        labelled = [(next(labels), content) for content in contents]
+        yield from ordered_map(lambda pair: _sample(model, *pair), labelled)
 
 
-def _read(model: Model, site: Site, source: Source) -> _Digest:
+def _read(model: Model, site: Site, labelled: tuple[bool, Source]) -> Sample:
+    is_spam, source = labelled
     content = read_canonical(source, site)
     if isinstance(content, SpamicityError):
         if not isinstance(content, EmptyMessage):
             log.warning(f"counted as an empty message: {content}")
         content = b"\n\n"
-    return _digest(model, content)
+    return _sample(model, is_spam, content, source.name)
 
 
-def _digest(model: Model, content: bytes) -> _Digest:
-    sent_at = None
+def _sample(model: Model, is_spam: bool, content: bytes, name: str = "") -> Sample:
+    """A message without a name goes by its sender and subject."""
+    head, sent_at = Headers(content), None
     with suppress(ValueError, OverflowError, IndexError):
-        date = parsedate_tz(Headers(content).value(b"date")[:100].decode("latin-1"))
+        date = parsedate_tz(head.value(b"date")[:100].decode("latin-1"))
         sent_at = float(mktime_tz(date)) if date else None
-    return _Digest(identity(content), sent_at, hash_tokens(model, content))
+    name = name or ": ".join(decoded(head.value(field)[:200]) for field in (b"from", b"subject"))
+    return Sample(printable(name), is_spam, identity(content), sent_at, hash_tokens(model, content))
 
 
-def _spooled(messages: Iterable[tuple[str, bool, _Digest]]) -> list[Sample]:
-    """The hashes, some kilobytes a message, go to a mapped file so that memory does not fill with them."""
+def _spool(samples: Iterable[Sample]) -> list[Sample]:
+    """Move the hashes, some kilobytes a message, to a mapped file, so that they do not fill the memory."""
     with TemporaryFile() as spool:
-        notes = [
-            (name, is_spam, digest.identity, digest.sent_at, spool.tell(), spool.write(digest.hashes))
-            for name, is_spam, digest in messages
-        ]
+        spans = [(replace(each, buffer=b""), spool.tell(), spool.write(each.hashes)) for each in samples]
         spool.write(b"\0")  # An empty file cannot be mapped.
         spool.flush()
         memory = memoryview(mmap.mmap(spool.fileno(), 0))
-    return [
-        Sample(printable(name), is_spam, key, sent_at, memory[start : start + size])
-        for name, is_spam, key, sent_at, start, size in notes
-    ]
+    return [replace(each, buffer=memory[start : start + size]) for each, start, size in spans]

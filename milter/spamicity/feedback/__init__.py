@@ -1,1 +1,1 @@
-"""What joins the quarantine and people's reports to learning."""
+"""This package decides which messages become lessons: reports, reviews, auto-learning and `retrain`."""

@@ -1,4 +1,4 @@
-"""Mail that a user forwarded as an attachment, as Postfix hands it to us."""
+"""This module unpacks a report that a user sent by forwarding mail as an attachment."""
 
 import binascii
 import re
@@ -13,14 +13,14 @@ from spamicity.util.text import readable
 
 MAX_PARTS = 500
 MAX_DEPTH = 10
-_MAX_PARAMETERS = 50  # Of one field. `email` takes time by the square of their number.
+_MAX_PARAMETERS = 50  # In one field. The `email` package takes quadratic time over them.
 
 # Postfix gives this comment a line of its own, and a client's HELO or certificate cannot start a line.
 _LOGIN = re.compile(rb"\n[ \t]+\(Authenticated sender: ([^\r\n]+)\)\r?\n[ \t]+by ")
 
 
 def login_of(message: bytes) -> str | None:
-    """Only the topmost Received field is our own MTA's. All below it is the sender's claim."""
+    """Return the sender's SASL login. Only the topmost Received field is our MTA's, and so can be trusted."""
     head = Headers(message[:MAX_HEADER_BYTES])
     ours = next(iter(head.named(b"received")), b"")
     login = _LOGIN.search(ours)
@@ -28,7 +28,7 @@ def login_of(message: bytes) -> str | None:
 
 
 def attached_messages(message: bytes) -> list[bytes]:
-    """Byte for byte. What they in turn have attached is part of them.
+    """Return the attached messages byte for byte, each with its own attachments.
 
     A MIME library would parse the attached messages too, and a spammer can make that take gigabytes.
     """
@@ -46,7 +46,7 @@ def attached_messages(message: bytes) -> list[bytes]:
 
 
 def _parts(part: memoryview, default_type: str, depth: int) -> Iterator[tuple[Message, memoryview]]:
-    """Yields the MIME fields and the body of `part`, and then of each part of a multipart."""
+    """Yield the MIME fields and the body of `part`, and then those of each part of a multipart."""
     if depth > MAX_DEPTH:
         raise SpamicityError(f"A report's MIME parts may be nested at most {MAX_DEPTH} deep")
     head, fields = Headers(bytes(part[:MAX_HEADER_BYTES])), Message()
@@ -58,7 +58,7 @@ def _parts(part: memoryview, default_type: str, depth: int) -> Iterator[tuple[Me
     body = part[head.end + (blank_line.end() if blank_line else 0) :]
     yield fields, body
     kind, boundary = fields.get_content_type(), fields.get_boundary()
-    if kind.startswith("multipart/") and boundary and kind != "multipart/report":  # A bounce is no opinion.
+    if kind.startswith("multipart/") and boundary and kind != "multipart/report":  # That is a bounce.
         inner_type = "message/rfc822" if kind == "multipart/digest" else "text/plain"
         for child in _split(body, boundary.encode("latin-1", "replace")):
             yield from _parts(child, inner_type, depth + 1)

@@ -1,4 +1,4 @@
-"""People's reports wait in a local folder, so that nobody waits for the database."""
+"""This module spools users' spam and ham reports in a folder, so that nobody waits for the database."""
 
 import os
 import time
@@ -8,11 +8,11 @@ from io import BytesIO
 from pathlib import Path
 from typing import IO
 
-from msgspec import DecodeError, Struct, msgpack
+from msgspec import DecodeError, Struct, field, msgpack
 
 from spamicity.classifier.lessons import Trust
+from spamicity.feedback.auto_learning import was_tagged
 from spamicity.feedback.quota import ReporterQuota
-from spamicity.feedback.traces import was_tagged
 from spamicity.mail.canonical import MAX_HEADER_BYTES, canonical, identity
 from spamicity.mailboxes.content import EmptyMessage
 from spamicity.settings.schema import Settings
@@ -24,24 +24,26 @@ from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError
 
 MAX_WAITING = 20_000
-MOVED = "imap"  # The source of a report that is a move between folders.
+MOVED = "imap"  # This is the source of a report that is a move between folders.
 
 
 class SpoolFull(SpamicityError):
-    pass
+    """This error says that too many reports are waiting to be learned."""
 
 
 class _Report(Struct):
-    teaching: LabelledMessage
-    echo: bool  # It may be a mail client's rule that files what we tagged.
+    """This is the content of one file in the spool."""
+
+    message: LabelledMessage = field(name="teaching")  # Spooled reports have it under that name.
+    follows_our_tag: bool = field(name="echo")  # A mail client's rule may have moved what we tagged.
 
 
 def spool_report(
     settings: Settings, message: bytes | IO[bytes], is_spam: bool, reporter: str, source: str
 ) -> None:
-    """Returns once the report is on the disk. The caller vouches for `reporter`."""
+    """Write a report durably to the spool. The caller must have authenticated `reporter`."""
     file = BytesIO(message) if isinstance(message, bytes) else message
-    echo = source == MOVED and is_spam and bool(was_tagged(file.read(MAX_HEADER_BYTES)))
+    follows_our_tag = source == MOVED and is_spam and bool(was_tagged(file.read(MAX_HEADER_BYTES)))
     file.seek(0)
     content = canonical(file, settings.site)
     if content.isspace():
@@ -53,25 +55,25 @@ def spool_report(
     if len(os.listdir(folder)) >= MAX_WAITING:
         raise SpoolFull(f"{MAX_WAITING} reports are waiting for the database already")
     name = f"{time.time_ns():020}-{os.urandom(4).hex()}"
-    teaching = LabelledMessage(content, is_spam, Trust.REPORTED, source, reporter.strip())
+    labelled = LabelledMessage(content, is_spam, Trust.REPORTED, source, reporter.strip())
     with files.write_durably(folder / f"{name}.report", folder / f"{name}.draft") as draft:
-        draft.write(msgpack.encode(_Report(teaching, echo)))
+        draft.write(msgpack.encode(_Report(labelled, follows_our_tag)))
 
 
 def list_spooled_reports(settings: Settings) -> list[Path]:
-    """Oldest first."""
+    """Return the files of the reports that wait to be learned, oldest first."""
     return sorted(_folder(settings).glob("*.report"))
 
 
 def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Counter[Outcome]:
-    """If this fails, the reports stay. One that a crash leaves behind is known the next time."""
+    """Learn the spooled reports and delete them. After a failure they stay, and a repeat does no harm."""
     if not list_spooled_reports(settings):
         return Counter()
     with files.lock_file(settings.state_dir / "reports.lock"):
         paths = list_spooled_reports(settings)
         with open_trainer(settings, lock_timeout) as trainer:
             quota = ReporterQuota(trainer, settings)
-            outcomes = trainer.learn(filter(quota.admits, _teachings(paths, trainer.ledger)))
+            outcomes = trainer.learn(filter(quota.admit, _read_reports(paths, trainer.ledger)))
         quota.warn()
         for path in paths:
             path.unlink()
@@ -81,7 +83,7 @@ def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Cou
     return outcomes
 
 
-def _teachings(paths: list[Path], ledger: Ledger) -> Iterator[LabelledMessage]:
+def _read_reports(paths: list[Path], ledger: Ledger) -> Iterator[LabelledMessage]:
     seen: set[bytes] = set()
     for path in paths:
         try:
@@ -89,11 +91,11 @@ def _teachings(paths: list[Path], ledger: Ledger) -> Iterator[LabelledMessage]:
         except DecodeError as error:
             log.warning(f"{path}: a damaged report is dropped ({error})")
             continue
-        message = identity(report.teaching.content)
-        # An echo is no evidence, except that it takes back a move out of Junk.
-        if not report.echo or message in seen or ledger.entries_of([message]):
-            seen.add(message)
-            yield report.teaching
+        key = identity(report.message.content)
+        # A move that follows our tag is no evidence, unless it reverses an earlier move out of Junk.
+        if not report.follows_our_tag or key in seen or ledger.entries_of([key]):
+            seen.add(key)
+            yield report.message
 
 
 def _folder(settings: Settings) -> Path:

@@ -1,4 +1,4 @@
-"""Reviewing held mail: a release teaches ham, and a confirmation teaches spam."""
+"""This module reviews held mail: a released message is learned as ham, and a confirmed one as spam."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -14,14 +14,16 @@ from spamicity.quarantine.reconcile import FOLDER_REVIEWER, reconcile
 from spamicity.quarantine.release import release
 from spamicity.store.engine import Row, StoreError
 from spamicity.store.held import CopyState
-from spamicity.training.trainer import LabelledMessage, Outcome, Trainer, open_trainer
+from spamicity.training.trainer import LabelledMessage, Outcome, open_trainer
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
 
-_LOCK_TIMEOUT = 1.0  # A person is waiting; a lesson that cannot be taught now is taught later.
+_LOCK_TIMEOUT = 1.0  # A person is waiting; what cannot be learned now is learned later.
 
 
 class Result(StrEnum):
+    """A result says how the review of one recipient's copy ended."""
+
     RELEASED = "released"
     CONFIRMED = "confirmed"
     ALREADY_RELEASED = "already released"
@@ -29,6 +31,8 @@ class Result(StrEnum):
 
 
 class Review(NamedTuple):
+    """This is the review of one recipient's copy of a held message."""
+
     id: str
     recipient: str
     result: Result
@@ -45,8 +49,8 @@ def review(
     message = quarantine.message(id)
     names = {address_key(name): name for name in message.copies}
     recipients = [names.get(address_key(recipient.strip()), recipient) for recipient in recipients]
-    if strangers := [recipient for recipient in recipients if recipient not in message.copies]:
-        raise NotHeld(f"{message.id} was not sent to {strangers[0]}, but to {', '.join(message.copies)}")
+    if unknown := [recipient for recipient in recipients if recipient not in message.copies]:
+        raise NotHeld(f"{message.id} was not sent to {unknown[0]}, but to {', '.join(message.copies)}")
     recipients = recipients or message.recipients(CopyState.HELD) or message.recipients(None)
     act = _release if state is CopyState.RELEASED else _confirm
     return [act(quarantine, message.id, recipient, reviewer) for recipient in recipients]
@@ -63,7 +67,7 @@ def review_filed(quarantine: Quarantine) -> list[Review]:
 
 
 def try_learn_reviews(quarantine: Quarantine) -> Counter[Outcome]:
-    """Teach the reviews that are not yet lessons. If the ledger is busy or failing, they wait."""
+    """Learn the reviews that are not yet lessons. If the ledger is busy or failing, they wait."""
     try:
         return learn_reviews(quarantine, _LOCK_TIMEOUT)
     except StoreError as error:
@@ -75,20 +79,15 @@ def learn_reviews(quarantine: Quarantine, lock_timeout: float) -> Counter[Outcom
     if not quarantine.index.untaught_reviews():
         return Counter()
     with open_trainer(quarantine.settings, lock_timeout) as trainer:
-        reviews = quarantine.index.untaught_reviews()  # Another host may have taught them while we waited.
-        outcomes = teach_from(quarantine, trainer, reviews)
+        reviews = quarantine.index.untaught_reviews()  # Another host may have learned them meanwhile.
+        quota = ReporterQuota(trainer, quarantine.settings)
+        outcomes = trainer.learn(_read_reviewed(quarantine, reviews, quota))
+    quota.warn()
     quarantine.index.mark_taught(reviews)
     return outcomes
 
 
-def teach_from(quarantine: Quarantine, trainer: Trainer, reviews: Sequence[Row]) -> Counter[Outcome]:
-    quota = ReporterQuota(trainer, quarantine.settings)
-    outcomes = trainer.learn(_teachings(quarantine, reviews, quota))
-    quota.warn()
-    return outcomes
-
-
-def _teachings(
+def _read_reviewed(
     quarantine: Quarantine, reviews: Sequence[Row], quota: ReporterQuota
 ) -> Iterator[LabelledMessage]:
     for id, recipient, state, reviewer in reviews:
@@ -101,9 +100,9 @@ def _teachings(
         except (NotHeld, OSError) as error:
             log.warning(f"{id} was not learned: {describe(error)}")
             continue
-        teaching = LabelledMessage(content, is_spam, Trust.REPORTED, "quarantine", reviewer)
-        if reviewer != recipient or quota.admits(teaching):  # Only the postmaster reviews others' mail.
-            yield teaching
+        message = LabelledMessage(content, is_spam, Trust.REPORTED, "quarantine", reviewer)
+        if reviewer != recipient or quota.admit(message):  # Only the postmaster reviews others' mail.
+            yield message
 
 
 def _release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> Review:

@@ -1,4 +1,4 @@
-"""The check that a candidate must pass before it replaces the serving model."""
+"""This module holds the test that a candidate model must pass before it replaces the serving one."""
 
 from spamicity.classifier.model import Model
 from spamicity.classifier.thresholds import Judge, Stage
@@ -7,49 +7,50 @@ from spamicity.store.ledger import Entry
 from spamicity.training import replica
 from spamicity.training.trainer import Trainer
 
-_QUESTIONS = 500  # Of each class.
-# How many more mistakes are put down to chance: a number, and a share of the class.
-_LEEWAY = {False: (1, 0.01), True: (2, 0.05)}
-_LEEWAY_FOR_A_TRADE = 3  # Times as much, if it makes fewer mistakes in all.
+_TEST_SIZE = 500  # This many of each class are tested.
+# So many more mistakes on ham and on spam are put down to chance: a number plus a fraction of the class.
+_TOLERANCE = {False: (1, 0.01), True: (2, 0.05)}
+_TRADE_OFF_FACTOR = 3  # The tolerance is multiplied by this if there are fewer mistakes in all.
 
 
 class Validation:
-    """Set before the candidate learns, so that the new lessons have no say in the right answers."""
+    """A validation compares the serving model and the trainer's on the latest lessons.
+
+    Make it before the candidate learns, so that the new lessons cannot change the test set's labels.
+    """
 
     def __init__(self, trainer: Trainer, settings: Settings) -> None:
         self._trainer, self._settings = trainer, settings
         self._serving = replica.load_current(trainer.ledger, settings.state_dir, thorough=False).model
-        ledger = trainer.ledger
-        recent = ledger.recent_identities(False, _QUESTIONS) + ledger.recent_identities(True, _QUESTIONS)
-        self._questions = ledger.lessons_of(recent)
+        self._test_set = trainer.ledger.lessons_of(trainer.ledger.recent_identities(_TEST_SIZE))
 
-    def objection(self) -> str | None:
-        """Why the trainer's model is worse, if it is. A model that does not act yet has nothing to lose."""
+    def find_objection(self) -> str | None:
+        """Say why the candidate is worse, if it is. A model that does not act yet has nothing to lose."""
         if self._judge(self._serving).stage_status.stage is Stage.LEARNING:
             return None
         self._trainer.save_state()  # This calibrates the candidate.
-        before = self._mistakes(self._serving, self._questions)
-        after = self._mistakes(self._trainer.model, self._trainer.ledger.lessons_of(list(self._questions)))
-        times = _LEEWAY_FOR_A_TRADE if sum(after) < sum(before) else 1
-        for is_spam, (number, share) in _LEEWAY.items():
-            asked = sum(question.is_spam == is_spam for question in self._questions.values())
-            if after[is_spam] > before[is_spam] + times * (number + share * asked):
+        before = self._count_mistakes(self._serving, self._test_set)
+        after = self._count_mistakes(
+            self._trainer.model, self._trainer.ledger.lessons_of(list(self._test_set))
+        )
+        times = _TRADE_OFF_FACTOR if sum(after) < sum(before) else 1
+        for is_spam, (number, fraction) in _TOLERANCE.items():
+            tested = sum(test.is_spam == is_spam for test in self._test_set.values())
+            if after[is_spam] > before[is_spam] + times * (number + fraction * tested):
                 fault = "miss {} of {} held-out spam" if is_spam else "flag {} of {} held-out ham"
-                return f"it would {fault.format(after[is_spam], asked)}, against {before[is_spam]} now"
+                return f"it would {fault.format(after[is_spam], tested)}, against {before[is_spam]} now"
         return None
 
-    def _mistakes(self, model: Model, lessons: dict[bytes, Entry]) -> list[int]:
-        """By class. Each message is scored with its own lesson taken out of the model."""
+    def _count_mistakes(self, model: Model, lessons: dict[bytes, Entry]) -> list[int]:
+        """Count the mistakes on ham and on spam. Each message is scored without its own lesson."""
         required = self._judge(model).required
         model = model.fork()
         mistakes = [0, 0]
-        questions = list(self._questions.values())
-        for question, hashes in zip(
-            questions, replica.hashes_of(self._trainer.ledger, model, questions), strict=True
-        ):
-            if own := lessons.get(question.identity):
+        tests = list(self._test_set.values())
+        for test, hashes in zip(tests, replica.hashes_of(self._trainer.ledger, model, tests), strict=True):
+            if own := lessons.get(test.identity):
                 model.subtract(hashes, own.is_spam, own.weight or 0)
-            mistakes[question.is_spam] += (model.weigh(hashes).score >= required) != question.is_spam
+            mistakes[test.is_spam] += (model.weigh(hashes).score >= required) != test.is_spam
             if own:
                 model.add(hashes, own.is_spam, own.weight or 0)
         return mistakes

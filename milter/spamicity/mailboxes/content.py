@@ -1,4 +1,4 @@
-"""Reading mail that is to be learned."""
+"""This module reads a message in the form in which it is learned, and refuses files that are no mail."""
 
 from functools import partial
 from typing import IO
@@ -19,13 +19,13 @@ _OTHER_FORMATS = {
 
 
 class EmptyMessage(SpamicityError):
-    pass
+    """This error says that a message has nothing to learn."""
 
 
 def read_canonical(source: Source, site: Site) -> bytes | SpamicityError:
-    """The canonical form, or why there is none: one bad message must not stop its batch."""
+    """Return the canonical form, or the error, since one bad message must not stop its batch."""
     try:
-        return source.use(partial(_checked, source.name, site))
+        return source.use(partial(_read_checked, source.name, site))
     except EmptyMessage as error:
         return error
     except Exception as error:
@@ -34,7 +34,7 @@ def read_canonical(source: Source, site: Site) -> bytes | SpamicityError:
         )
 
 
-def _checked(name: str, site: Site, message: bytes | IO[bytes]) -> bytes:
+def _read_checked(name: str, site: Site, message: bytes | IO[bytes]) -> bytes:
     start = message if isinstance(message, bytes) else message.read(2000)
     for magic, problem in _OTHER_FORMATS.items():
         if start.startswith(magic):

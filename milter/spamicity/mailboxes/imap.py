@@ -1,4 +1,4 @@
-"""The configured IMAP folders. They are opened read-only, so no flag changes."""
+"""This module reads the configured IMAP folders. They are opened read-only, so no flag changes."""
 
 import ssl
 from collections.abc import Iterator
@@ -17,14 +17,14 @@ from spamicity.util.errors import SpamicityError, describe
 
 _TIMEOUT = 30
 _PIECE_SIZE = 4 * 1024 * 1024  # A larger message is fetched piece by piece, into a file.
-_SEARCHED_AT_ONCE = 50_000  # The answer is one line, and imaplib refuses a line of over 1 MB.
+_MAX_SEARCH_RANGE = 50_000  # The answer is one line, and imaplib refuses a line of over 1 MB.
 _NO_MAILBOX = {rb"\noselect", rb"\nonexistent"}  # RFC 9051, 7.3.1. Servers differ in letter case.
 
 
-def imap_folders(account: ImapAccount, password: str, scratch: Path) -> Iterator[tuple[Folder, Mailbox]]:
-    """Each is good until the next is asked for. Large messages pass through the folder `scratch`."""
-    place = f"imap://{account.user}@{account.host}"
-    with _explained(place), _connected(account) as client:
+def open_imap_folders(account: ImapAccount, password: str, scratch: Path) -> Iterator[tuple[Folder, Mailbox]]:
+    """Yield the folders, each usable until the next. Large messages pass through the folder `scratch`."""
+    location = f"imap://{account.user}@{account.host}"
+    with _as_connection_error(location), _connect(account) as client:
         log_in = client.plain_login if client.has_capability("AUTH=PLAIN") else client.login
         log_in(account.user, password)  # Only PLAIN takes a password that is not ASCII.
         names = [
@@ -39,28 +39,30 @@ def imap_folders(account: ImapAccount, password: str, scratch: Path) -> Iterator
                 matches = [name for name in names if fnmatchcase(name, pattern.replace("[", "[[]"))]
                 missing += [] if matches else [pattern]
                 for name in matches:
-                    url = f"{place}/{name}"
-                    yield Folder(url, url, is_spam, account.user, True), _Mailbox(client, name, url, scratch)
+                    url = f"{location}/{name}"
+                    yield (
+                        Folder(url, url, is_spam, account.user, True),
+                        _ImapMailbox(client, name, url, scratch),
+                    )
         if missing:
-            raise SpamicityError(f"{place}: no folder is named {missing[0]}; it has {', '.join(names)}")
+            raise SpamicityError(f"{location}: no folder is named {missing[0]}; it has {', '.join(names)}")
 
 
-class _Mailbox:
+class _ImapMailbox(Mailbox):
+    """This is the `Mailbox` of one IMAP folder."""
+
     def __init__(self, client: IMAPClient, name: str, url: str, scratch: Path) -> None:
         self._client, self._name, self._url, self._scratch = client, name, url, scratch
         self._uids: dict[int, int] = {}
 
-    def stamp(self) -> str:
-        return ""
-
     def list_keys(self) -> list[int]:
         uids: set[int] = set()
-        with _explained(self._url):
+        with _as_connection_error(self._url):
             status = self._client.select_folder(self._name, readonly=True)
             check_count(self._url, status[b"EXISTS"])
             # An expunge moves messages to lower numbers, so a search from the top down misses none.
-            for last in range(status[b"EXISTS"], 0, -_SEARCHED_AT_ONCE):
-                first = max(1, last - _SEARCHED_AT_ONCE + 1)
+            for last in range(status[b"EXISTS"], 0, -_MAX_SEARCH_RANGE):
+                first = max(1, last - _MAX_SEARCH_RANGE + 1)
                 uids.update(self._client.search([f"{first}:{last}", "UNDELETED"]))
         self._uids = {message_key(f"{status[b'UIDVALIDITY']} {uid}"): uid for uid in sorted(uids)}
         return list(self._uids)
@@ -81,7 +83,7 @@ class _Mailbox:
             yield Source(name, file.fileno(), (0, file.tell()))
 
     def _fetch_piece(self, uid: int, start: int) -> bytes:
-        with _explained(self._url):
+        with _as_connection_error(self._url):
             answer = self._client.fetch([uid], [f"BODY.PEEK[]<{start}.{_PIECE_SIZE}>"]).get(uid, {})
         piece: bytes | None = answer.get(b"BODY[]<%d>" % start)
         if piece is None:
@@ -89,7 +91,7 @@ class _Mailbox:
         return piece
 
 
-def _connected(account: ImapAccount) -> IMAPClient:
+def _connect(account: ImapAccount) -> IMAPClient:
     context = ssl.create_default_context()
     implicit = account.tls == "implicit"
     client = IMAPClient(account.host, account.port, ssl=implicit, ssl_context=context, timeout=_TIMEOUT)
@@ -99,8 +101,9 @@ def _connected(account: ImapAccount) -> IMAPClient:
 
 
 @contextmanager
-def _explained(place: str) -> Iterator[None]:
+def _as_connection_error(location: str) -> Iterator[None]:
+    """Turn the block's errors into a ConnectionError that names `location`."""
     try:
         yield
     except (IMAPClientError, OSError, UnicodeError) as error:
-        raise ConnectionError(f"{place}: {describe(error)}") from None
+        raise ConnectionError(f"{location}: {describe(error)}") from None

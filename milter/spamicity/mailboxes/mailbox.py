@@ -1,4 +1,4 @@
-"""What `retrain` needs of a mail folder, be it local or on an IMAP server, and the limits of one."""
+"""This module defines what `retrain` needs of a local or IMAP folder, and the limits of a folder."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,32 +14,34 @@ MAX_MESSAGE_SIZE = 256 * 1024 * 1024
 
 
 class Folder(NamedTuple):
-    """A configured folder, and whose word its messages are."""
+    """This is a configured folder, with the label of its messages and who gave it."""
 
     name: str
     bookmark: str  # Its key in the ledger.
     is_spam: bool
     owner: str
-    capped: bool  # False for the postmaster's own.
+    has_quota: bool  # The postmaster's own folders have none.
+    is_mbox: bool = False
 
 
 class Mailbox(Protocol):
-    """The messages of a folder."""
+    """A mailbox gives access to the messages of one folder."""
 
     def stamp(self) -> str:
-        """Changes whenever the list of messages does. Empty if there is no cheap way to tell."""
+        """Return a text that changes whenever the list of messages does, or "" if none is cheap to get."""
+        return ""
 
     def list_keys(self) -> list[int]:
-        """Returns the `message_key` of each message, oldest first."""
+        """Return the `message_key` of each message, oldest first."""
 
     @contextmanager
     def fetch(self, key: int) -> Iterator[Source]:
-        """Raises FileNotFoundError if it has gone, and SpamicityError if it can never be learned."""
+        """Yield a message. Raise FileNotFoundError if it is gone, or SpamicityError if it is unusable."""
 
 
-def message_key(lasting_name: str) -> int:
-    """Bookmarks in the ledger know a message by this number."""
-    return xxh3_64_intdigest(lasting_name.encode(errors="surrogateescape"))
+def message_key(stable_name: str) -> int:
+    """Return the number by which bookmarks in the ledger know a message."""
+    return xxh3_64_intdigest(stable_name.encode(errors="surrogateescape"))
 
 
 def check_count(folder: str, messages: int) -> None:

@@ -1,6 +1,6 @@
-"""The one process of `retrain` that keeps its privileges. It opens users' mail files, and reads none.
+"""This module is the opener, the process of `retrain` that keeps its privileges to open users' mail files.
 
-It goes through the configured folders by itself, and hands open files to the process that parses them.
+It reads no mail. It goes through the configured folders, and hands open files to the process that parses.
 A request is only a number, so a parser that hostile mail has taken over gets no file outside those folders.
 The folders' owners can put anything in them, so each step of a path is checked.
 """
@@ -9,18 +9,20 @@ import fnmatch
 import glob
 import os
 import re
+import socket
 import stat
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from spamicity.mailboxes.mailbox import check_count
-from spamicity.mailboxes.sources import is_maildir
+from spamicity.mailboxes.mailbox import Folder, check_count
+from spamicity.mailboxes.sources import MAILDIR_PARTS, list_maildir, maildir_parts
 from spamicity.settings.feedback import Retrain
 from spamicity.util.errors import SpamicityError
+from spamicity.util.text import printable
 from spamicity.util.users import user_name
 
 # Any other request is the number of a file to open.
@@ -28,39 +30,29 @@ _NEXT_FOLDER, _LIST = -1, -2
 _REQUEST_SIZE = 4
 
 
-class LocalFolder(NamedTuple):
-    """A Maildir or an mbox that the opener has found."""
-
-    path: str
-    is_spam: bool
-    owner: str
-    capped: bool
-    is_mbox: bool
-
-
 class OpenerLost(Exception):
     """The opener has died, so no more local folders can be read."""
 
 
 class Opener:
-    """The parser's side of the connection to the opener."""
+    """This is the parser's end of the connection to the opener."""
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
 
-    def next_folder(self) -> LocalFolder | None:
-        """Returns None after the last. If it raises for a bad folder, the next call goes on."""
-        folder: LocalFolder | None = self._ask(_NEXT_FOLDER)
+    def next_folder(self) -> Folder | None:
+        """Return the next folder, or None. After an error for a bad folder, the next call goes on."""
+        folder: Folder | None = self._ask(_NEXT_FOLDER)
         return folder
 
     def list_files(self) -> list[str]:
-        """Returns the lasting names of the current Maildir's messages, oldest first."""
+        """Return the names, without flags, of the current Maildir's messages, oldest first."""
         names: list[str] = self._ask(_LIST)
         return names
 
     @contextmanager
     def open(self, number: int = 0) -> Iterator[tuple[str, int]]:
-        """Yields the path and a descriptor of the listed file with that number, or of the current mbox."""
+        """Yield the path and a descriptor of the listed file with that number, or of the current mbox."""
         path = self._ask(number)
         descriptor = recv_handle(self._connection)
         try:
@@ -81,7 +73,7 @@ class Opener:
 
 @contextmanager
 def start_opener(retrain: Retrain) -> Iterator[Opener]:
-    """Forks the opener, which has the privileges that the caller has now."""
+    """Fork the opener, which keeps the privileges that the caller has now."""
     ours, theirs = Pipe()
     if (pid := os.fork()) == 0:
         try:
@@ -139,57 +131,57 @@ def _find_folders(retrain: Retrain) -> Iterator["_Files | SpamicityError"]:
 
 
 class _Files:
-    """The files of one folder."""
+    """This is the opener's access to the files of one folder."""
 
     def __init__(self, pattern: Path, path: str, is_spam: bool, handles: ExitStack) -> None:
-        self._handle = _walk(path, handles)
+        self._handle = _open_path(path, handles)
         status = os.fstat(self._handle)
         is_mbox = stat.S_ISREG(status.st_mode)
-        if not (is_mbox or is_maildir(_pinned(self._handle))):
+        if not (is_mbox or maildir_parts(_path_of(self._handle))):
             raise SpamicityError(f"{path}: no Maildir or mbox, or not readable by this user")
         named = _named_owner(pattern, path)
-        capped = bool(named) or status.st_uid != 0
-        self.folder = LocalFolder(path, is_spam, named or user_name(status.st_uid), capped, is_mbox)
-        parts = [part for part in ("new", "cur") if os.path.lexists(f"{_pinned(self._handle)}/{part}")]
-        self._parts = {part: _enter(self._handle, part, f"{path}/{part}", handles) for part in parts}
-        self._places: list[tuple[str, str]] = []
+        has_quota = bool(named) or status.st_uid != 0
+        # Hosts that share a ledger may have different mail under one path.
+        bookmark = printable(f"{socket.gethostname()}:{path}", 4096)
+        self.folder = Folder(path, bookmark, is_spam, named or user_name(status.st_uid), has_quota, is_mbox)
+        parts = [part for part in MAILDIR_PARTS if os.path.lexists(f"{_path_of(self._handle)}/{part}")]
+        self._parts = {part: _open_child(self._handle, part, f"{path}/{part}", handles) for part in parts}
+        self._files: list[tuple[str, str]] = []
 
     def list_files(self) -> list[str]:
-        places = {}
+        files = {}
         for part, handle in self._parts.items():
-            with os.scandir(_pinned(handle)) as files:
-                for file in files:
-                    unique, _, flags = file.name.partition(":")
-                    if file.name[0] != "." and "T" not in flags:  # T marks one that is deleted.
-                        places[unique] = part, file.name
-                        check_count(self.folder.path, len(places))
-        names = sorted(places)
-        self._places = [places[name] for name in names]
+            for name, file in list_maildir([_path_of(handle)]):
+                if "T" not in file.name.removeprefix(name):  # The flag T means that it is deleted.
+                    files[name] = part, file.name
+                    check_count(self.folder.name, len(files))
+        names = sorted(files)
+        self._files = [files[name] for name in names]
         return names
 
     def open(self, number: int, handles: ExitStack) -> tuple[str, int]:
-        path, handle = self.folder.path, self._handle
+        path, handle = self.folder.name, self._handle
         if not self.folder.is_mbox:
-            part, name = self._places[number]
+            part, name = self._files[number]
             path = f"{path}/{part}/{name}"
-            handle = _enter(self._parts[part], name, path, handles)
+            handle = _open_child(self._parts[part], name, path, handles)
             if not stat.S_ISREG(os.fstat(handle).st_mode):
                 raise SpamicityError(f"{path}: not a file")
-        descriptor = os.open(_pinned(handle), os.O_RDONLY)
+        descriptor = os.open(_path_of(handle), os.O_RDONLY)
         handles.callback(os.close, descriptor)
         return path, descriptor
 
 
-def _walk(path: str, handles: ExitStack) -> int:
+def _open_path(path: str, handles: ExitStack) -> int:
     handle = os.open("/", os.O_PATH)
     handles.callback(os.close, handle)
     for name in Path(path).parts[1:]:
-        handle = _enter(handle, name, path, handles)
+        handle = _open_child(handle, name, path, handles)
     return handle
 
 
-def _enter(folder: int, name: str, shown: str, handles: ExitStack) -> int:
-    """A handle on `name`, unless someone may have put it there to have us read what is not theirs."""
+def _open_child(folder: int, name: str, shown: str, handles: ExitStack) -> int:
+    """Open `name`, unless someone may have put it there to have us read what is not theirs."""
     handle = os.open(name, os.O_PATH | os.O_NOFOLLOW, dir_fd=folder)
     handles.callback(os.close, handle)
     status, folder_uid = os.fstat(handle), os.fstat(folder).st_uid
@@ -198,14 +190,16 @@ def _enter(folder: int, name: str, shown: str, handles: ExitStack) -> int:
             raise SpamicityError(f"{shown}: a link is followed only if it and its folder are root's")
         # Root's link may lead through a user's folders, so its target gets the same checks.
         os.stat(name, dir_fd=folder)  # A loop ends here.
-        return _walk(os.path.join(os.readlink(_pinned(folder)), os.readlink(name, dir_fd=folder)), handles)
+        return _open_path(
+            os.path.join(os.readlink(_path_of(folder)), os.readlink(name, dir_fd=folder)), handles
+        )
     if not stat.S_ISDIR(status.st_mode) and folder_uid not in (0, status.st_uid):
         raise SpamicityError(f"{shown}: it does not belong to its folder's owner")  # A hard link, perhaps.
     return handle
 
 
-def _pinned(handle: int) -> str:
-    """A path to the very file that was checked, whatever is renamed meanwhile."""
+def _path_of(handle: int) -> str:
+    """Return a path to the very file that was checked, whatever is renamed meanwhile."""
     return f"/proc/self/fd/{handle}"
 
 

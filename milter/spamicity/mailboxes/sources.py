@@ -1,9 +1,9 @@
-"""Finding messages: in single files, folders, Maildirs, mboxes, an index, or on standard input."""
+"""This module finds messages in single files, folders, Maildirs, mboxes, an index, or standard input."""
 
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from io import BufferedReader, BytesIO, RawIOBase
 from itertools import islice, pairwise
 from pathlib import Path
@@ -17,7 +17,8 @@ from spamicity.util.text import printable
 
 Result = TypeVar("Result")
 
-STREAM_LIMIT = 1024**3  # A pipe cannot be read in parts, so it is kept in memory.
+MAILDIR_PARTS = "new", "cur"
+MAX_STREAM_BYTES = 1024**3  # A pipe cannot be read in parts, so it is kept in memory.
 
 _MAX_PATH_LENGTH = 4096
 _MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,100}From (?! *:)")
@@ -31,11 +32,11 @@ _NOT_MESSAGES = re.compile(r"\.|dovecot|maildirfolder$|maildirsize$|subscription
 
 
 class Source(Struct, frozen=True, gc=False):
-    """Where one message is. It is read only when asked for."""
+    """A source says where one message is. The message is read only when it is needed."""
 
     name: str
     path: str | int = ""  # With a span, it may be a descriptor, which stays open.
-    span: tuple[int, int] | None = None  # Within an mbox.
+    span: tuple[int, int] | None = None  # Its start and end in an mbox.
     data: bytes | None = None
 
     @property
@@ -65,7 +66,7 @@ class Source(Struct, frozen=True, gc=False):
 
 
 class _Span(RawIOBase):
-    """A part of a file, as a file of its own. It takes no memory, whatever its size."""
+    """This is a part of a file, as a file of its own. It takes no memory, whatever its size."""
 
     def __init__(self, file: IO[bytes], start: int, end: int) -> None:
         self._file, self._start, self._size = file, start, end - start
@@ -82,8 +83,8 @@ class _Span(RawIOBase):
         return self._position
 
     def readinto(self, buffer: Any) -> int:
-        room = memoryview(buffer)[: max(0, self._size - self._position)]
-        count = os.preadv(self._file.fileno(), [room], self._start + self._position)
+        target = memoryview(buffer)[: max(0, self._size - self._position)]
+        count = os.preadv(self._file.fileno(), [target], self._start + self._position)
         self._position += count
         return count
 
@@ -93,19 +94,19 @@ class _Span(RawIOBase):
 
 
 def find_messages(path: str) -> list[Source]:
-    """In the order of their names. A Maildir's subfolders are other mailboxes, and are left out."""
+    """Return the messages at `path`, sorted by name. A Maildir's subfolders are left out."""
     if path == "-":
-        return _in_stream("-", sys.stdin.buffer)
+        return _find_in_stream("-", sys.stdin.buffer)
     if os.path.isdir(path):
-        return list(_in_folder(path))
+        return list(_find_in_folder(path))
     if os.path.isfile(path):
-        return _in_file(path)
+        return _find_in_file(path)
     with open(path, "rb") as pipe:
-        return _in_stream(path, pipe)
+        return _find_in_stream(path, pipe)
 
 
 def read_index(index: Path) -> list[tuple[bool, Source]]:
-    """Whether each message is spam, and where it is, from lines of `spam PATH` or `ham PATH`."""
+    """Return whether each message is spam, and its source, from lines of `spam PATH` or `ham PATH`."""
     if index.is_dir():
         index /= "index"
     folder = os.path.join(index.parent, "")
@@ -127,18 +128,20 @@ def read_index(index: Path) -> list[tuple[bool, Source]]:
     return labelled
 
 
-def is_maildir(folder: str) -> bool:
-    return any(os.path.isdir(os.path.join(folder, part)) for part in ("cur", "new"))
+def maildir_parts(folder: str) -> list[str]:
+    """Return the paths of a Maildir's `new` and `cur`. A folder that is no Maildir has neither."""
+    return [path for part in MAILDIR_PARTS if os.path.isdir(path := os.path.join(folder, part))]
 
 
-def maildir_files(folder: str) -> list[os.DirEntry[str]]:
-    """In no particular order."""
-    parts = [path for part in ("new", "cur") if os.path.isdir(path := os.path.join(folder, part))]
-    return [entry for part in parts for entry in os.scandir(part) if entry.name[0] != "." and entry.is_file()]
+def list_maildir(parts: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]:
+    """Yield each message's name without flags, and its file, in no particular order."""
+    for part in parts:
+        with os.scandir(part) as files:
+            yield from ((file.name.partition(":")[0], file) for file in files if file.name[0] != ".")
 
 
 def mbox_spans(descriptor: int) -> Iterator[tuple[int, int]]:
-    """Where each message of a file starts and ends. A file that is no mbox is one message.
+    """Yield where each message of a file starts and ends. A file that is no mbox is one message.
 
     The file is read in blocks, because mapping it would kill us if a mail client shortened it meanwhile.
     """
@@ -154,25 +157,24 @@ def mbox_spans(descriptor: int) -> Iterator[tuple[int, int]]:
     yield start, size
 
 
-def _in_folder(folder: str) -> Iterator[Source]:
-    if is_maildir(folder):
-        yield from (
-            Source(file.path, file.path) for file in sorted(maildir_files(folder), key=lambda file: file.name)
-        )
+def _find_in_folder(folder: str) -> Iterator[Source]:
+    if parts := maildir_parts(folder):
+        files = sorted((file for _, file in list_maildir(parts)), key=lambda file: file.name)
+        yield from (Source(file.path, file.path) for file in files if file.is_file())
         return
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
         if _NOT_MESSAGES.match(entry.name):
             continue
         if entry.is_dir(follow_symlinks=False):
-            yield from _in_folder(entry.path)
+            yield from _find_in_folder(entry.path)
         elif entry.is_file():
             try:
-                yield from _in_file(entry.path)
+                yield from _find_in_file(entry.path)
             except OSError:
-                yield Source(entry.path, entry.path)  # Reading it will report the fault; the rest goes on.
+                yield Source(entry.path, entry.path)  # Reading it will name the error; the rest goes on.
 
 
-def _in_file(path: str) -> list[Source]:
+def _find_in_file(path: str) -> list[Source]:
     with open(path, "rb", buffering=0) as file:
         spans = list(mbox_spans(file.fileno()))
     if len(spans) == 1:
@@ -180,11 +182,11 @@ def _in_file(path: str) -> list[Source]:
     return [Source(f"{path}:{number}", path, span) for number, span in enumerate(spans, 1)]
 
 
-def _in_stream(name: str, stream: IO[bytes]) -> list[Source]:
-    data = b"".join(islice(iter(lambda: stream.read(1 << 20), b""), (STREAM_LIMIT >> 20) + 1))
-    if len(data) > STREAM_LIMIT:
+def _find_in_stream(name: str, stream: IO[bytes]) -> list[Source]:
+    data = b"".join(islice(iter(lambda: stream.read(1 << 20), b""), (MAX_STREAM_BYTES >> 20) + 1))
+    if len(data) > MAX_STREAM_BYTES:
         raise SpamicityError(
-            f"{name}: more than {STREAM_LIMIT >> 30} GiB in a pipe; give the file's path instead"
+            f"{name}: more than {MAX_STREAM_BYTES >> 30} GiB in a pipe; give the file's path instead"
         )
     spans = _spans_in_memory(data)
     names = [name] if len(spans) == 1 else [f"{name}:{number + 1}" for number in range(len(spans))]

@@ -7,6 +7,7 @@ from enum import StrEnum
 from pathlib import Path
 from typing import IO
 
+from spamicity.mailboxes.sources import list_maildir, maildir_parts
 from spamicity.protocols.smtp_client import received_field
 from spamicity.quarantine.envelope import ID, Envelope
 from spamicity.util import files
@@ -74,12 +75,9 @@ class Maildir:
             if (subfolder := _SUBFOLDER_NAMES.get(entry.name.rpartition(".")[2].lower()))
         ]
         return [
-            (subfolder, name.partition(":")[0], f"{part}/{name}")
+            (subfolder, name, file.path)
             for subfolder, folder in folders
-            for part in (f"{folder}/new", f"{folder}/cur")
-            if os.path.isdir(part)
-            for name in os.listdir(part)
-            if name[0] != "."
+            for name, file in list_maildir(maildir_parts(folder))
         ]
 
     def move(self, copies: list[Path], id: str, subfolder: Subfolder) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from msgspec import Struct, ValidationError, field, json, msgpack
+from msgspec.structs import astuple
 
 from spamicity.classifier.calibration import RECENT_LESSONS, Calibration
 from spamicity.classifier.lessons import Lesson, Trust
@@ -15,24 +16,24 @@ from spamicity.store.engine import NewerFormat, Row, StoreError
 from spamicity.store.schema import LEDGER
 from spamicity.tokenizer import tokens
 
-_COLUMNS = (
-    "seq, batch, identity, is_spam, trust, source, reporter, learned_at, weight, replaced_weight, held_out"
-)
-_ENTRIES = f"SELECT {_COLUMNS} FROM lessons WHERE retired_by IS NULL"
 
-
-class Entry(Lesson, kw_only=True, gc=False):
+class Entry(Lesson, gc=False):
     """An entry is the label that one reporter gave one message.
 
     A message's lesson, which is what the model counts, is its latest entry that has a weight.
     """
 
     seq: int = 0
-    batch: int
+    batch: int = 0
     source: str = ""
     reporter: str = ""
     learned_at: float = 0.0
     replaced_weight: int | None = None  # The weight of the opposite lesson, if this one replaced it.
+
+
+# The table's columns have the names of an entry's fields.
+_COLUMNS = ", ".join(Entry.__struct_fields__)
+_ENTRIES = f"SELECT {_COLUMNS} FROM lessons WHERE retired_by IS NULL"
 
 
 class Selection(NamedTuple):
@@ -126,21 +127,18 @@ class Ledger(Database):
 
     def entries(self, after_seq: int = 0) -> list[Entry]:
         """Return the entries that have not expired, oldest first."""
-        return [_entry(row) for row in self.run(f"{_ENTRIES} AND seq > ? ORDER BY seq", [after_seq])]
+        return _entries(self.run(f"{_ENTRIES} AND seq > ?", [after_seq]))
 
     def entries_of(self, identities: Sequence[bytes]) -> list[Entry]:
-        rows = self.run_for(_ENTRIES + " AND identity IN ({})", identities)
-        return [_entry(row) for row in sorted(rows)]
+        return _entries(self.run_for(_ENTRIES + " AND identity IN ({})", identities))
 
     def lessons_of(self, identities: Sequence[bytes]) -> dict[bytes, Entry]:
         return {entry.identity: entry for entry in self.entries_of(identities) if entry.weight is not None}
 
-    def recent_identities(self, is_spam: bool, limit: int) -> list[bytes]:
-        """Return the messages that people most recently gave this label."""
+    def recent_identities(self, limit: int) -> list[bytes]:
+        """Return the latest messages of each class that people labelled."""
         query = f"{_ENTRIES} AND is_spam = ? AND trust != ? AND weight IS NOT NULL ORDER BY seq DESC LIMIT ?"
-        return [
-            _entry(row).identity for row in self.run(query, [int(is_spam), int(Trust.AUTO_LEARNED), limit])
-        ]
+        return [row[0] for spam in (0, 1) for row in self.run(query, [spam, int(Trust.AUTO_LEARNED), limit])]
 
     def recent_filed(self) -> list[Entry]:
         """Return the fair sample that calibration uses, without the lessons that were corrected since."""
@@ -149,7 +147,7 @@ class Ledger(Database):
             WHERE later.identity = lessons.identity AND later.seq > lessons.seq AND later.weight IS NOT NULL
         ) ORDER BY seq DESC LIMIT ?"""
         rows = [row for label in (0, 1) for row in self.run(query, [label, int(Trust.FILED), RECENT_LESSONS])]
-        return [_entry(row) for row in sorted(rows)]
+        return _entries(rows)
 
     def has_entries_before(self, moment: float) -> bool:
         return bool(self.run(f"{_ENTRIES} AND learned_at < ? LIMIT 1", [moment]))
@@ -181,14 +179,10 @@ class Ledger(Database):
     def feedback_since(self, since: float) -> list[Entry]:
         """Return the entries that did not come from `train`, even those that have expired."""
         query = f"SELECT {_COLUMNS} FROM lessons WHERE learned_at > ? AND source != 'train'"
-        return [_entry(row) for row in self.run(query, [since])]
+        return _entries(self.run(query, [since]))
 
     def append(self, entries: Iterable[Entry]) -> None:
-        rows = (
-            (e.seq, e.batch, e.identity, int(e.is_spam), int(e.trust), e.source, e.reporter, e.learned_at,
-             e.weight, e.replaced_weight, e.held_out)
-            for e in entries
-        )  # fmt: skip
+        rows = ((e.identity, int(e.is_spam), int(e.trust), *astuple(e)[3:]) for e in entries)
         self.run_many(f"INSERT INTO lessons ({_COLUMNS}) VALUES ({placeholders(11)})", rows)
 
     def save_weights(self, entries: Iterable[Entry]) -> None:
@@ -277,9 +271,7 @@ def _where(selection: Selection) -> tuple[str, list[object]]:
     return " AND ".join(given) or "TRUE", list(given.values())
 
 
-def _entry(row: Row) -> Entry:
-    seq, batch, identity, is_spam, trust, source, reporter, learned_at, weight, replaced, held_out = row
-    return Entry(
-        identity, bool(is_spam), Trust(trust), weight, held_out, seq=seq, batch=batch, source=source,
-        reporter=reporter, learned_at=learned_at, replaced_weight=replaced,
-    )  # fmt: skip
+def _entries(rows: Iterable[Row]) -> list[Entry]:
+    """Return the rows as entries, oldest first."""
+    entries = (Entry(key, bool(is_spam), Trust(trust), *rest) for key, is_spam, trust, *rest in rows)
+    return sorted(entries, key=lambda entry: entry.seq)

@@ -26,6 +26,7 @@ _MAX_CHUNK_BYTES = 64 * 1024 * 1024
 
 
 def model_lock(state_dir: Path) -> AbstractContextManager[None]:
+    """Return the lock that one process of this host holds while it writes the snapshot."""
     return files.lock_file(files.make_folder(state_dir) / "model.lock")
 
 
@@ -74,14 +75,14 @@ def catch_up(ledger: Ledger, snapshot: Snapshot, max_tail: float = inf) -> Snaps
 
 
 def sum_ledger(ledger: Ledger, state: State) -> Snapshot:
+    """Make the model from nothing, by adding the recorded weight of every entry."""
     return _add_entries(ledger, Model(state.model_settings, state.key), 0, state)
 
 
 def describe_mismatch(stored: ModelSettings, wanted: ModelSettings) -> str | None:
     """Say which settings the stored model does not follow, and how to apply them."""
-    names = [
-        name for name in ModelSettings.__struct_fields__ if getattr(stored, name) != getattr(wanted, name)
-    ]
+    fields = ModelSettings.__struct_fields__
+    names = [name for name in fields if getattr(stored, name) != getattr(wanted, name)]
     if not names:
         return None
     return (
@@ -98,6 +99,7 @@ def warn_of_mismatch(stored: ModelSettings, wanted: ModelSettings) -> None:
 
 
 def hashes_of(ledger: Ledger, model: Model, lessons: Sequence[Lesson]) -> Iterator[bytes]:
+    """Yield the token hashes of the lessons' stored contents, in order."""
     for contents in read_contents(ledger, lessons):
         yield from ordered_map(partial(hash_tokens, model), contents)
 

@@ -20,6 +20,7 @@ def tokenize_for(model: Model, content: bytes) -> TokenSet:
 
 
 def hash_tokens(model: Model, content: bytes) -> bytes:
+    """Return a lesson's token hashes, or none if the tokenizer fails."""
     try:
         with panics_as_errors():
             return tokenize_for(model, content).hashes

@@ -7,7 +7,6 @@ from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from functools import cached_property, partial
 from itertools import islice
-from typing import NamedTuple
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -27,7 +26,6 @@ from spamicity.training.expiry import find_expired
 from spamicity.training.learner import Learner, Lessons, label_changes
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
-from spamicity.util.parallel import meanwhile
 from spamicity.util.progress import progress
 from spamicity.util.text import printable
 
@@ -58,14 +56,6 @@ class Outcome(StrEnum):
     UNKNOWN = "unknown"
 
 
-class Rollback(NamedTuple):
-    """This is what rolling back a retraining did."""
-
-    retrained_at: float
-    unlearned: list[ReporterCounts]
-    restored: int
-
-
 def reporter_key(reporter: str) -> str:
     """Return a reporter's name as the ledger stores it."""
     return printable(reporter).lower()
@@ -87,9 +77,7 @@ def open_trainer(
             snapshot = trainer.save_state()
             # Readers that see a new generation wait here for its snapshot, rather than work it out.
             with replica.model_lock(settings.state_dir):
-                with meanwhile(transaction.close):
-                    if snapshot:
-                        snapshot.model.token_counts = snapshot.model.token_counts.packed()
+                transaction.close()
                 if snapshot:
                     replica.save_snapshot(settings.state_dir, snapshot)
         if trainer.erased:
@@ -176,27 +164,27 @@ class Trainer:
         """Make this transaction one that `roll_back` can reverse."""
         self.ledger.add_retraining(self.batch, time.time())
 
-    def roll_back(self) -> Rollback:
-        """Reverse the latest retraining that changed the model. What was learned since then stays."""
+    def roll_back(self) -> tuple[float, list[ReporterCounts], int]:
+        """Reverse the latest retraining that changed the model. What was learned since then stays.
+
+        Return its time, the entries that are unlearned, and the number of expired messages restored.
+        """
         if not (latest := self.ledger.pop_retraining()):
             raise SpamicityError(
                 f"no retraining of the last {ROLLBACK_DAYS} days is left; see `undo --since`"
             )
         batch, retrained_at = latest
-        done = Rollback(
-            retrained_at, self._delete(Selection(batch=batch)), self.ledger.restore_expired(batch)
-        )
+        unlearned, restored = self._delete(Selection(batch=batch)), self.ledger.restore_expired(batch)
         self.rebuild()
-        return done
+        return retrained_at, unlearned, restored
 
     def save_bookmark(self, folder: str, bookmark: Bookmark) -> None:
         self.ledger.save_bookmark(folder, bookmark)
 
     def rebuild(self) -> None:
         """Make the model that the ledger's entries would have made, had there never been any others."""
-        self._learner = Learner(
-            Model(self._state.model_settings, self._state.key), partial(_hashes_of, self.ledger)
-        )
+        empty = Model(self._state.model_settings, self._state.key)
+        self._learner = Learner(empty, partial(_hashes_of, self.ledger))
         self._learner.rebuild(entries := self.ledger.entries())
         self._save_rebuild(entries)
 
@@ -244,26 +232,21 @@ class Trainer:
                 reporters.pop(entry.identity, None)
         certain = {(entry.identity, entry.is_spam) for entry in earlier if entry.trust == Trust.CERTAIN}
         admitted = []
-        outcome: Outcome | None
         for entry in offered:
             last = latest.get(entry.identity)
+            agrees = last is not None and last.is_spam == entry.is_spam
+            contradicts = last is not None and not agrees
             is_auto_learned = entry.trust == Trust.AUTO_LEARNED
+            is_outranked = is_auto_learned or (entry.identity, not entry.is_spam) in certain
             if tombstones & {(entry.identity, ""), (entry.identity, entry.reporter)}:
-                outcome = Outcome.REFUSED
-            elif last and last.is_spam == entry.is_spam:
-                repeated = entry.reporter in reporters.get(entry.identity, ())
-                outcome = Outcome.KNOWN if repeated or is_auto_learned else None
-            elif last and not explicit and entry.trust != Trust.CERTAIN:
-                outcome = (
-                    Outcome.REFUSED if is_auto_learned or (last.identity, last.is_spam) in certain else None
-                )
-            else:
-                outcome = None
-            if outcome:
-                outcomes[outcome] += 1
+                outcomes[Outcome.REFUSED] += 1
+            elif agrees and (is_auto_learned or entry.reporter in reporters.get(entry.identity, ())):
+                outcomes[Outcome.KNOWN] += 1
+            elif contradicts and is_outranked and not explicit and entry.trust != Trust.CERTAIN:
+                outcomes[Outcome.REFUSED] += 1
             else:
                 admitted.append(entry)
-                if last and last.is_spam != entry.is_spam:
+                if contradicts:
                     reporters.pop(entry.identity, None)
                 latest[entry.identity] = entry
         self.ledger.drop_unused_contents([each for each in identities if each not in latest])

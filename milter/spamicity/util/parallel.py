@@ -1,11 +1,11 @@
-"""Batch work on every core."""
+"""This module spreads batch work over all cores, with less CPU time than `concurrent.futures` takes."""
 
 import os
 import pickle
 import signal
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from fcntl import F_SETPIPE_SZ, fcntl
 from typing import BinaryIO, NoReturn, TypeVar
 
@@ -14,19 +14,19 @@ from spamicity.util.errors import SpamicityError, panics_as_errors
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_CHUNK = 32
-_MIN_EACH = 64
+_MAX_CHUNK = 32
+_MIN_ITEMS_PER_WORKER = 64
 _MAX_WORKERS = 8
 
 
 def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:
-    """Like `map`. Forked workers inherit `items` and all that `function` needs, so only results travel.
+    """Work as `map` does. Forked workers inherit `function` and `items`, so only results are pickled.
 
     `function` must not use a database connection of its caller's.
     """
-    chunk = min(_CHUNK, len(items) // _CHUNK + 1)
+    chunk = min(_MAX_CHUNK, len(items) // _MAX_CHUNK + 1)
     starts = range(0, len(items), chunk)
-    workers = min(len(os.sched_getaffinity(0)), len(items) // _MIN_EACH, _MAX_WORKERS)
+    workers = min(len(os.sched_getaffinity(0)), len(items) // _MIN_ITEMS_PER_WORKER, _MAX_WORKERS)
     if workers < 2 or threading.active_count() > 1:  # Another thread could hold a lock as we fork.
         yield from map(function, items)
         return
@@ -42,9 +42,9 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> It
             stack.callback(os.waitpid, pid, 0)
             stack.callback(os.kill, pid, signal.SIGKILL)
             pipes.append(stack.enter_context(open(reading, "rb")))
-        for turn in range(len(starts)):
+        for number in range(len(starts)):
             try:
-                results = pickle.load(pipes[turn % workers])
+                results = pickle.load(pipes[number % workers])
             except (EOFError, pickle.UnpicklingError):
                 raise SpamicityError("a worker process was killed") from None
             if isinstance(results, Exception):
@@ -52,31 +52,10 @@ def ordered_map(function: Callable[[Item], Result], items: Sequence[Item]) -> It
             yield from results
 
 
-@contextmanager
-def meanwhile(wait: Callable[[], object]) -> Iterator[None]:
-    """Runs `wait`, which mostly waits for a disk or a server, in a thread until the block ends."""
-    failures: list[BaseException] = []
-
-    def attempt() -> None:
-        try:
-            wait()
-        except BaseException as error:
-            failures.append(error)
-
-    thread = threading.Thread(target=attempt)  # An executor takes longer to import than this saves.
-    thread.start()
-    try:
-        yield
-    finally:
-        thread.join()
-    if failures:
-        raise failures[0]
-
-
 def _work(function: Callable[[Item], Result], chunks: Iterator[Sequence[Item]], pipe: BinaryIO) -> NoReturn:
     try:
         with suppress(OSError):
-            fcntl(pipe, F_SETPIPE_SZ, 1 << 20)  # Room to work ahead of the reader.
+            fcntl(pipe, F_SETPIPE_SZ, 1 << 20)  # This lets the worker run ahead of the reader.
         try:
             with panics_as_errors():
                 for chunk in chunks:

@@ -1,4 +1,4 @@
-"""A progress bar for people, and silence for cron."""
+"""This module shows a progress bar on a terminal, and nothing elsewhere."""
 
 import sys
 from collections.abc import Iterable

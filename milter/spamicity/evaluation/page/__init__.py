@@ -1,16 +1,15 @@
-"""The page of `evaluate --report`: one file, which needs no other."""
+"""This package writes the HTML page of `evaluate --report`, as one file that needs no other."""
 
 from collections.abc import Sequence
 from pathlib import Path
 
 from spamicity.classifier.costs import Action, Costs
-from spamicity.evaluation.figures import rates
+from spamicity.evaluation.figures import Scores, cost_choices, rates
 from spamicity.evaluation.page import plots
-from spamicity.evaluation.page.thresholds import Scores, cost_choices
 from spamicity.evaluation.simulation import Result
 from spamicity.util.templates import render
 
-_WORST_SHOWN = 10
+_MAX_SHOWN = 10
 
 
 def write_page(path: Path, results: Sequence[Result], costs: Costs, warm_up: int = 0) -> None:
@@ -25,8 +24,8 @@ def write_page(path: Path, results: Sequence[Result], costs: Costs, warm_up: int
         rates={action: rates(results, action) for action in costs.thresholds()},
         choices=cost_choices(scores, costs),
         worst={
-            "Flagged ham that scored highest": [each for each in wrong if not each.is_spam][:_WORST_SHOWN],
-            "Missed spam that scored lowest": [each for each in wrong if each.is_spam][:_WORST_SHOWN],
+            "Flagged ham that scored highest": [each for each in wrong if not each.is_spam][:_MAX_SHOWN],
+            "Missed spam that scored lowest": [each for each in wrong if each.is_spam][:_MAX_SHOWN],
         },
         trade_off=plots.trade_off(scores, costs),
         histogram=plots.histogram(scores, costs),

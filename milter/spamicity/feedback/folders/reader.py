@@ -1,14 +1,14 @@
-"""Reading what is new in the configured folders. It may be slow, so no lock is held meanwhile."""
+"""This module reads what is new in the configured folders. That may be slow, so it holds no lock."""
 
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
+from spamicity.feedback.auto_learning import was_tagged
 from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record, Rereading
-from spamicity.feedback.traces import was_tagged
 from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mailboxes.content import EmptyMessage, read_canonical
-from spamicity.mailboxes.local import open_folder
+from spamicity.mailboxes.local import open_mailbox
 from spamicity.mailboxes.mailbox import Folder, Mailbox
 from spamicity.mailboxes.opener import Opener, OpenerLost, start_opener
 from spamicity.settings.feedback import ImapAccount, Retrain
@@ -17,14 +17,14 @@ from spamicity.store.engine import StoreError
 from spamicity.store.ledger import Ledger
 from spamicity.util.errors import SpamicityError, describe
 
-_READ_FOR_EACH_ALLOWED = 20  # Bounds the work that one person's folder can make.
+_MAX_DAILY_QUOTAS_READ = 20  # This limits the work that one person's folder can cause.
 
 
 class FolderAccess(NamedTuple):
-    """All that `retrain` may need privileges for. It is obtained before they are dropped."""
+    """This holds all that `retrain` needs privileges for. It is obtained before they are dropped."""
 
     opener: Opener | None  # None if no local folder is listed.
-    logins: list[tuple[ImapAccount, str]]  # With their passwords.
+    logins: list[tuple[ImapAccount, str]]  # Each account comes with its password.
     problems: list[str]
 
 
@@ -34,14 +34,14 @@ def open_folder_access(retrain: Retrain) -> Iterator[FolderAccess]:
         opener = stack.enter_context(start_opener(retrain)) if retrain.ham or retrain.spam else None
         access = FolderAccess(opener, [], [])
         for account in retrain.imap:
-            with _going_on(access.problems):
+            with _collect_errors(access.problems):
                 password = account.password_file.read_text("utf-8-sig", "replace").partition("\n")[0]
                 access.logins.append((account, password))
         yield access
 
 
 class FolderReader:
-    """Reads the messages that the bookmarks do not have yet. It writes nothing to the ledger."""
+    """This reader yields the messages that the bookmarks lack. It writes nothing to the ledger."""
 
     def __init__(
         self, access: FolderAccess, ledger: Ledger, settings: Settings, rereading: Rereading
@@ -57,26 +57,26 @@ class FolderReader:
             except OpenerLost:
                 self.problems.append("skipped the remaining local folders: the process that opens them died")
         for account, password in self._access.logins:
-            from spamicity.mailboxes.imap import imap_folders
+            from spamicity.mailboxes.imap import open_imap_folders
 
-            with _going_on(self.problems):
-                for folder, mailbox in imap_folders(account, password, self._settings.state_dir):
-                    with _going_on(self.problems):
+            with _collect_errors(self.problems):
+                for folder, mailbox in open_imap_folders(account, password, self._settings.state_dir):
+                    with _collect_errors(self.problems):
                         yield from self._read_folder(folder, mailbox)
 
     def _read_local(self, opener: Opener) -> Iterator[Record]:
         while True:
-            with _going_on(self.problems):
-                if not (found := opener.next_folder()):
+            with _collect_errors(self.problems):
+                if not (folder := opener.next_folder()):
                     return
-                with _going_on(self.problems, found.path), open_folder(opener, found) as (folder, mailbox):
+                with _collect_errors(self.problems, folder.name), open_mailbox(opener, folder) as mailbox:
                     yield from self._read_folder(folder, mailbox)
 
     def _read_folder(self, folder: Folder, mailbox: Mailbox) -> Iterator[Record]:
         if folder.bookmark in self._seen:  # Two patterns match it, and the first counts.
             return
         self._seen.add(folder.bookmark)
-        # The bookmark is loaded first, or what another run has just marked would seem to have gone.
+        # The bookmark is loaded first, or what another run has just added to it would seem to have gone.
         old = self._ledger.bookmark(folder.bookmark)
         stamp, is_due = mailbox.stamp(), self._rereading.is_due
         if stamp and stamp == old.stamp and not any(map(is_due, old.statuses.values())):
@@ -86,12 +86,12 @@ class FolderReader:
         due = [key for key in keys if is_due(old.statuses.get(key))]
         if not (due or gone) and stamp == old.stamp:
             return
-        most = len(due)
-        if folder.capped:
+        limit = len(due)
+        if folder.has_quota:
             due.reverse()
-            most = _READ_FOR_EACH_ALLOWED * self._settings.reports.per_day
-        yield BookmarkEdit(folder, gone, passed_over=due[most:])
-        for key in due[:most]:
+            limit = _MAX_DAILY_QUOTAS_READ * self._settings.reports.per_day
+        yield BookmarkEdit(folder, gone, skipped=due[limit:])
+        for key in due[:limit]:
             if record := self._read_message(folder, mailbox, key):
                 yield record
             else:
@@ -100,7 +100,7 @@ class FolderReader:
             yield BookmarkEdit(folder, stamp=stamp)
 
     def _read_message(self, folder: Folder, mailbox: Mailbox, key: int) -> Record | None:
-        """Returns None if the next run should try again."""
+        """Return None if the next run should try again."""
         try:
             with mailbox.fetch(key) as source:
                 with source.open() as file:
@@ -112,7 +112,7 @@ class FolderReader:
         except SpamicityError as error:
             if not isinstance(error, EmptyMessage):
                 self.problems.append(f"skipped {error}")
-            return BookmarkEdit(folder, passed_over=[key])
+            return BookmarkEdit(folder, skipped=[key])
         except FileNotFoundError:
             pass  # A mail client has just renamed or removed it.
         except ConnectionError:
@@ -123,8 +123,8 @@ class FolderReader:
 
 
 @contextmanager
-def _going_on(problems: list[str], path: str = "") -> Iterator[None]:
-    """One bad folder must not stop the rest."""
+def _collect_errors(problems: list[str], path: str = "") -> Iterator[None]:
+    """Add the block's error to `problems`, since one bad folder must not stop the rest."""
     try:
         yield
     except StoreError:

@@ -1,4 +1,4 @@
-"""What was read from the folders waits in a file, so that the ledger is locked only to teach it."""
+"""This module keeps what was read from the folders in a file, so that the ledger is locked only to learn."""
 
 import pickle
 from collections.abc import Iterator, Sequence
@@ -27,20 +27,20 @@ class Rereading(NamedTuple):
 
 
 class FiledMessage(NamedTuple):
-    """A message that was read from a folder."""
+    """This is a message that was read from a folder."""
 
     folder: Folder
     key: int
-    content: bytes  # In canonical form.
+    content: bytes  # The canonical form.
     tagged: bool | None  # None if it has no verdict of ours.
 
 
 class BookmarkEdit(NamedTuple):
-    """A change to a folder's bookmark that teaches nothing."""
+    """This is a change to a folder's bookmark that comes with no message to learn."""
 
     folder: Folder
     gone: Sequence[int] = ()
-    passed_over: Sequence[int] = ()
+    skipped: Sequence[int] = ()
     stamp: str = ""
 
 
@@ -48,7 +48,7 @@ Record = FiledMessage | BookmarkEdit
 
 
 class Spool:
-    """Records in a file that has no name, and so cannot outlast the run. They can be read many times."""
+    """A spool keeps records in a file that has no name, and so cannot outlast the run. It can be reread."""
 
     def __init__(self, file: IO[bytes], last_seq: int) -> None:
         self.last_seq = last_seq  # The ledger's newest entry before these records were read.
@@ -56,7 +56,7 @@ class Spool:
         self._count = 0
 
     def fill(self, records: Iterator[Record]) -> bool:
-        """Returns whether it became full, in which case `records` may have more."""
+        """Return whether the spool became full, in which case `records` may have more."""
         for record in records:
             pickle.dump(record, self._file)
             self._count += 1
@@ -70,7 +70,7 @@ class Spool:
 
 
 def fill_spools(records: Iterator[Record], ledger: Ledger, settings: Settings) -> Iterator[Spool]:
-    """Yields at least one spool. Each is deleted before the next is filled."""
+    """Yield at least one spool. Each is deleted before the next is filled."""
     more = True
     while more:
         with TemporaryFile(dir=settings.state_dir) as file:
