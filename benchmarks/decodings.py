@@ -37,7 +37,7 @@ for path in sorted(path for folder in sys.argv[1:] for path in Path(folder).rglo
     scan = scanner.scan(path.read_bytes())
     scanned += 1
     if (expectation := path.with_suffix(".json")).exists():
-        ours = words(" ".join(part.text or "" for part in read(scan.message).parts))
+        ours = words(" ".join(part.text or "" for part in read(scan.content).parts))
         compared += 1
         if missing := words(" ".join(expected_texts(json.loads(expectation.read_text())))) - ours:
             differing += 1

@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 import sys
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 from typing import NoReturn
@@ -36,6 +37,8 @@ COMMANDS = {
     "migrate": "move between SQLite and PostgreSQL",
     "completion": "print shell completion",
 }
+# Asking the terminal for its width would cost a slow import on every run.
+_Formatter = partial(argparse.RawDescriptionHelpFormatter, width=100)
 
 
 def build_parser(commands: list[str]) -> argparse.ArgumentParser:
@@ -60,11 +63,6 @@ def build_parser(commands: list[str]) -> argparse.ArgumentParser:
             module.configure(command)
             command.set_defaults(run=module.run)
     return parser
-
-
-class _Formatter(argparse.RawDescriptionHelpFormatter):
-    def __init__(self, prog: str) -> None:
-        super().__init__(prog, width=100)  # Asking the terminal costs a slow import on every run.
 
 
 def _add_settings_option(parser: argparse.ArgumentParser, default: object) -> None:

@@ -8,12 +8,12 @@ examples:
 """
 
 import os
-import re
 import smtplib
 import sys
 from argparse import ArgumentParser, Namespace
 from urllib.parse import quote
 
+from spamicity.protocols.smtp_client import Refused, SmtpClient
 from spamicity.util.errors import SpamicityError, describe
 
 _TIMEOUT = 8  # Dovecot kills its hook after 10 seconds.
@@ -30,15 +30,21 @@ def run(args: Namespace) -> None:
     host, port = (args.socket, 0) if (args.socket or "").startswith("/") else _load_address(args)
     try:
         with smtplib.LMTP(host, port, "localhost", timeout=_TIMEOUT) as daemon:
-            _expect_ok(daemon.ehlo())
-            limit = int(daemon.esmtp_features["size"])
-            message = re.sub(rb"\r?\n", b"\r\n", sys.stdin.buffer.read(limit + 1))
+            client = SmtpClient(daemon)
+            daemon.ehlo()
+            limit = int(daemon.esmtp_features.get("size", 0))
+            if not limit:
+                raise Refused("the other end is not the daemon's reports socket")
+            message = sys.stdin.buffer.read(limit + 1)
             if len(message) > limit:
-                raise SpamicityError(f"not reported: a message may have at most {limit >> 20} MiB")
-            _expect_ok(daemon.docmd("XREPORTER", quote(args.by, errors="replace")))
-            _expect_ok(daemon.mail(""))
-            _expect_ok(daemon.rcpt(f"{args.label}@localhost"))
-            _expect_ok(daemon.data(message))
+                raise Refused(f"a message may have at most {limit >> 20} MiB")
+            client.send_command(b"XREPORTER " + quote(args.by, errors="replace").encode())
+            client.send_command(b"MAIL FROM:<>")
+            client.send_command(b"RCPT TO:<%b@localhost>" % args.label.encode())
+            # The daemon ignores a bare CR, which the client would turn into a space.
+            client.send_message([message.replace(b"\r", b"")])
+    except Refused as refusal:
+        raise SpamicityError(f"not reported: {refusal}") from None
     except OSError as error:
         address = f"{host}:{port}" if port else host
         raise SpamicityError(
@@ -57,8 +63,3 @@ def _load_address(args: Namespace) -> tuple[str, int]:
     if not address:
         raise SpamicityError("reports.listen is not set; set it to unix:/run/spamicity/reports.sock")
     return os.path.abspath(address.path) if address.path else address.host, address.port
-
-
-def _expect_ok(reply: tuple[int, bytes]) -> None:
-    if reply[0] != 250:
-        raise SpamicityError(f"not reported: {reply[0]} {reply[1].decode(errors='replace')}")

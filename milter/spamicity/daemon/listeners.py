@@ -29,19 +29,15 @@ class Listeners:
 
     def open(self, settings: Settings) -> Sockets:
         """Open the sockets for these settings, by name. If one fails, those in use stay as they were."""
-        listeners: dict[str, Listener] = {name: getattr(settings, name) for name in NAMES}
-        wanted = {
-            name: each.listen
-            for name, each in listeners.items()
-            if each.listen and name not in self._inherited
-        }
+        own = {name: getattr(settings, name) for name in NAMES if name not in self._inherited}
+        wanted = {name: each.listen for name, each in own.items() if each.listen}
         before = set(self._bound)
         try:
             for name, address in wanted.items():
                 if list(wanted.values()).count(address) > 1:
                     raise SpamicityError(f"{name}.listen: {address} is given to two services")
                 self._bound[address] = self._bound.get(address) or _bind(name, address)
-                _set_access(name, address, listeners[name])
+                _set_access(name, address, own[name])
         except BaseException:
             self._close(set(self._bound) - before)
             raise

@@ -7,6 +7,7 @@ Send whatever `output` returns. After a ProtocolError, or once `closed`, hang up
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable
 
 import cython
@@ -45,12 +46,8 @@ _MAX_PACKET_BYTES = cython.declare(cython.int, MAX_PACKET_BYTES)
 _MAX_DELETIONS = cython.declare(cython.int, MAX_DELETIONS)
 _MAX_BYTES_IN_MEMORY = cython.declare(cython.int, MAX_BYTES_IN_MEMORY)
 
-_HOST_CHARACTERS = cython.declare(
-    bytes,
-    bytes(
-        byte if byte < 128 and (chr(byte).isalnum() or byte in b"._-:[]") else ord("?") for byte in range(256)
-    ),
-)
+# This table for `translate` turns each byte that no host name or address has into a question mark.
+_HOST_CHARACTERS = cython.declare(bytes, re.sub(rb"[^\w.:\[\]-]", b"?", bytes(range(256))))
 _ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
 _TYPICAL_HEADER_BYTES = cython.declare(cython.int, 3000)
 
@@ -187,33 +184,25 @@ class Session:
 
     @cython.cfunc
     def _handle(self, command: cython.uchar, packets: cython.p_uchar, start: cython.Py_ssize_t) -> None:
+        end: cython.Py_ssize_t = self._at
         if command == SMFIC_OPTNEG:
-            self._negotiate(packets[start : min(start + 12, self._at)])
+            self._negotiate(packets[start : min(start + 12, end)])
         elif self._agreement is None:
             raise ProtocolError("a command before negotiation; is this peer an MTA?")
         elif command == SMFIC_HEADER:
-            self._add_header(packets, start, self._at - 1)
+            self._add_header(packets, start, end - 1)
         elif command == SMFIC_MACRO:
             # Postfix repeats its macros before every header and body chunk.
-            if start < self._at and packets[start] not in (SMFIC_HEADER, SMFIC_BODY):
-                self._note_macros(packets[start : self._at])
+            if start < end and packets[start] not in (SMFIC_HEADER, SMFIC_BODY):
+                self._note_macros(packets[start:end])
         elif command == SMFIC_RCPT:
-            if not self._add_recipient(packets[start : self._at]):
+            if not self._add_recipient(packets[start:end]):
                 self._output.append(milter_replies.SEND_SEPARATELY)
                 return
-        else:
-            self._handle_step(command, packets, start, self._at)
-        if self._needs_reply and command in self._needs_reply:
-            self._output.append(milter_replies.CONTINUE)
-
-    @cython.cfunc
-    def _handle_step(
-        self, command: cython.uchar, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
-    ) -> None:
-        if command in (SMFIC_BODY, SMFIC_BODYEOB):
+        elif command in (SMFIC_BODY, SMFIC_BODYEOB):
             self._add_body(packets[start:end])
         elif command == SMFIC_MAIL:
-            self._start_message(packets, start, end)
+            self._read_mail(packets, start, end)
         elif command == SMFIC_CONNECT:
             self._read_connect(packets, start, end)
         elif command == SMFIC_HELO:
@@ -226,6 +215,8 @@ class Session:
             self.closed = True
         elif bytes([command]) not in (mfdef.SMFIC_DATA, mfdef.SMFIC_EOH, mfdef.SMFIC_UNKNOWN):
             raise ProtocolError(f"unknown command {bytes([command])!r}")
+        if self._needs_reply and command in self._needs_reply:
+            self._output.append(milter_replies.CONTINUE)
 
     @cython.cfunc
     def _negotiate(self, offer: bytes) -> None:
@@ -263,16 +254,12 @@ class Session:
                 self._client_address = self._client_address[5:] or b"unknown"
 
     @cython.cfunc
-    def _start_message(
-        self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t
-    ) -> None:
+    def _read_mail(self, packets: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> None:
         self.reset()  # Sendmail sends no abort for an RSET, when MAIL needs no reply.
         self.in_message = True
         sender_end: cython.Py_ssize_t = _string_end(packets, start, end)
-        self._sender, self._sender_options = (
-            bare(packets[start:sender_end]),
-            packets[min(sender_end + 1, end) : end],
-        )
+        self._sender = bare(packets[start:sender_end])
+        self._sender_options = packets[min(sender_end + 1, end) : end]
         if self._next_macros:
             self._queue_id = self._next_macros.get(b"i", b"")
             self._authenticated = bool(self._next_macros.get(b"auth_authen"))
@@ -323,12 +310,17 @@ class Session:
                 larger[: len(self._headers)] = self._headers
             self._headers = larger
         headers: cython.p_char = self._headers
-        size: cython.Py_ssize_t = _append(packets, start, name_end, headers, self._headers_size)
-        size = _append(b": ", 0, 2 - self._keeps_space, headers, size)
+        size: cython.Py_ssize_t = self._headers_size
         at: cython.Py_ssize_t
+        for at in range(start, name_end):
+            headers[size + at - start] = packets[at]
+        size += name_end - start
+        headers[size], headers[size + 1] = ord(":"), ord(" ")
+        size += 2 - self._keeps_space
         for at in range(name_end + 1, end + 1):
-            if packets[at] == 10 or at == end:  # MTAs fold with a bare LF; RFC 5322, 2.2.3, wants CRLF.
-                size = _append(b"\r\n", 0, 2, headers, size - (packets[at - 1] == 13))
+            if packets[at] == ord("\n") or at == end:  # MTAs fold with a bare LF; RFC 5322, 2.2.3, has CRLF.
+                size += 2 - (packets[at - 1] == ord("\r"))
+                headers[size - 2], headers[size - 1] = ord("\r"), ord("\n")
             else:
                 headers[size] = packets[at]
                 size += 1
@@ -390,25 +382,8 @@ class Session:
             self._is_smtp,
             self._is_quarantined,
             self._forged_count > self._max_deletions,
-            self._agreement.may_hold,
+            bool(self._agreement.actions & mfdef.SMFIF_QUARANTINE),
         )
-
-
-@cython.cfunc
-@cython.inline
-@cython.exceptval(check=False)
-def _append(
-    data: cython.p_uchar,
-    start: cython.Py_ssize_t,
-    end: cython.Py_ssize_t,
-    target: cython.p_char,
-    size: cython.Py_ssize_t,
-) -> cython.Py_ssize_t:
-    """Append to the first `size` bytes of `target`, which must have the room, and return its new size."""
-    at: cython.Py_ssize_t
-    for at in range(end - start):
-        target[size + at] = data[start + at]
-    return size + end - start
 
 
 @cython.cfunc

@@ -30,15 +30,12 @@ class Reply(NamedTuple):
 
 @contextmanager
 def connect(address: SocketAddress, timeout: float) -> Iterator[BufferedIOBase]:
-    if address.path:
-        connection = socket.socket(socket.AF_UNIX)
-    else:
-        connection = socket.create_connection((address.host, address.port), timeout)
-    with connection:
+    inet = address.host, address.port
+    with socket.socket(socket.AF_UNIX) if address.path else socket.create_connection(inet, timeout) as sock:
         if address.path:
-            connection.settimeout(timeout)
-            connection.connect(address.path)
-        with connection.makefile("rwb") as stream:
+            sock.settimeout(timeout)
+            sock.connect(address.path)
+        with sock.makefile("rwb") as stream:
             yield stream
 
 

@@ -62,9 +62,7 @@ class Agreement(Struct, frozen=True, gc=False):
     reply: bytes
     needs_reply: bytes  # These are the commands that the MTA wants a reply to.
     keeps_space: bool  # If so, header values come and go with the space after their colon.
-    may_add_headers: bool
-    may_change_headers: bool
-    may_hold: bool
+    actions: int  # These are the SMFIF_* flags of what we may do.
 
 
 @lru_cache(maxsize=16)
@@ -78,14 +76,9 @@ def negotiate(offer: bytes, answers_rcpt: bool) -> Agreement:
     if answers_rcpt:
         steps &= ~_NO_REPLY[mfdef.SMFIC_RCPT]
     agreed = struct.pack("!III", min(version, 6), actions & _ACTIONS, steps & _STEPS)
-    return Agreement(
-        frame(mfdef.SMFIC_OPTNEG + agreed + (_MACRO_LISTS if actions & mfdef.SMFIF_SETSYMLIST else b"")),
-        b"".join(command for command, step in _NO_REPLY.items() if not steps & step),
-        bool(steps & mfdef.SMFIP_HDR_LEADSPC),
-        bool(actions & mfdef.SMFIF_ADDHDRS),
-        bool(actions & mfdef.SMFIF_CHGHDRS),
-        bool(actions & mfdef.SMFIF_QUARANTINE),
-    )
+    reply = frame(mfdef.SMFIC_OPTNEG + agreed + (_MACRO_LISTS if actions & mfdef.SMFIF_SETSYMLIST else b""))
+    needs_reply = b"".join(command for command, step in _NO_REPLY.items() if not steps & step)
+    return Agreement(reply, needs_reply, bool(steps & mfdef.SMFIP_HDR_LEADSPC), actions & _ACTIONS)
 
 
 def encode_answer(
@@ -97,16 +90,16 @@ def encode_answer(
     space = b" " if agreement.keeps_space else b""
     headers = answer.headers
     packets = []
-    if forged and answer.remove_forged and agreement.may_change_headers:
+    if forged and answer.remove_forged and agreement.actions & mfdef.SMFIF_CHGHDRS:
         for name, count in forged.items():
             # The highest index goes first, as Postfix renumbers after a deletion, and Sendmail does not.
             packets += [_change_header(name, index, b"") for index in range(count, 0, -1)]
     if answer.subject is not None:
         if not has_subject:
             headers = [*headers, (b"Subject", answer.subject)]
-        elif agreement.may_change_headers:
+        elif agreement.actions & mfdef.SMFIF_CHGHDRS:
             packets.append(_change_header(b"Subject", 1, space + answer.subject))
-    if agreement.may_add_headers:
+    if agreement.actions & mfdef.SMFIF_ADDHDRS:
         for name, value in headers[::-1]:  # Only index 0 means the same to both MTAs.
             packets.append(frame(b"%b\0\0\0\0%b\0%b%b\0" % (mfdef.SMFIR_INSHEADER, name, space, value)))
     packets.append(CONTINUE if answer.disposition is _DELIVER else _TO_HOLD_QUEUE + CONTINUE)

@@ -1,7 +1,9 @@
-"""The SMTP client that submits released mail, recipients' own copies and digests to the MTA.
+"""This client submits released mail, recipients' own copies and digests to the MTA, and reports to us.
 
 smtplib's `sendmail` takes neither raw addresses nor a stream, so the commands are written here.
 """
+
+from __future__ import annotations
 
 import re
 import smtplib
@@ -9,26 +11,28 @@ import socket
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
 from email.utils import formatdate
-from typing import IO
+from typing import IO, TYPE_CHECKING
 
-from spamicity.mail.received import Client
-from spamicity.protocols.transaction import Recipient
-from spamicity.settings.values import SocketAddress
 from spamicity.util.errors import SpamicityError, describe
 from spamicity.util.text import readable
 
+if TYPE_CHECKING:  # They would slow the start of `report`, which a Dovecot user waits for.
+    from spamicity.mail.received import Client
+    from spamicity.protocols.transaction import Recipient
+    from spamicity.settings.values import SocketAddress
+
 _TIMEOUT = 60
-_BLOCK = 1 << 20
-_MAIL_OPTIONS = (b"BODY=8BITMIME", b"SMTPUTF8")
-_DSN_OPTIONS = (b"RET=", b"ENVID=", b"NOTIFY=", b"ORCPT=")  # RFC 3461, section 4.
+_BLOCK_BYTES = 1 << 20
+_MAIL_OPTIONS = (b"BODY=8BITMIME", b"SMTPUTF8")  # They are from RFC 6152 and RFC 6531.
+_DSN_OPTIONS = (b"RET=", b"ENVID=", b"NOTIFY=", b"ORCPT=")  # They are from RFC 3461, section 4.
 
 
 class Refused(SpamicityError):
-    """The MTA did not take the message."""
+    """The server did not take the message."""
 
 
 class SmtpClient:
-    """One SMTP session. Its methods raise Refused, or OSError if the connection fails."""
+    """This is one SMTP or LMTP session. Its methods raise Refused, or OSError if the connection fails."""
 
     def __init__(self, smtp: smtplib.SMTP) -> None:
         self._smtp = smtp
@@ -42,34 +46,36 @@ class SmtpClient:
         if not self._smtp.has_extn("xforward"):
             return
         helo, name, address = client
-        self._ask(b"XFORWARD SOURCE=REMOTE ADDR=%b" % (b"IPV6:" + address if b":" in address else address), 2)
+        self.send_command(
+            b"XFORWARD SOURCE=REMOTE ADDR=%b" % (b"IPV6:" + address if b":" in address else address)
+        )
         for attribute in b"NAME=" + name, b"HELO=" + helo:
             with suppress(Refused):  # Postfix checks their syntax, and they serve only its log.
-                self._ask(b"XFORWARD " + attribute, 2)
+                self.send_command(b"XFORWARD " + attribute)
 
     def send_envelope(self, sender: bytes, options: Sequence[bytes], recipients: Sequence[Recipient]) -> None:
         """If one recipient is refused, the message goes to none."""
-        self._command(b"MAIL FROM", sender, options)
+        self._send_path(b"MAIL FROM", sender, options)
         for recipient in recipients:
-            self._command(b"RCPT TO", recipient.path, recipient.options)
+            self._send_path(b"RCPT TO", recipient.path, recipient.options)
 
     def send_message(self, blocks: Iterable[bytes]) -> None:
-        self._ask(b"DATA", 3)
+        self.send_command(b"DATA", 3)
         pending = b""
         for block in dot_stuff(blocks):
             pending += block
-            if len(pending) > _BLOCK:
+            if len(pending) > _BLOCK_BYTES:
                 self._smtp.send(pending)
                 pending = b""
         try:
-            self._ask(pending + b".", 2)
+            self.send_command(pending + b".")
         except OSError as error:
             raise Refused(f"{describe(error)} at the message's end, so it may have been delivered") from None
 
     def reset(self) -> None:
-        self._ask(b"RSET", 2)
+        self.send_command(b"RSET")
 
-    def _command(self, verb: bytes, path: bytes, options: Sequence[bytes]) -> None:
+    def _send_path(self, verb: bytes, path: bytes, options: Sequence[bytes]) -> None:
         dsn_options = _DSN_OPTIONS if self._smtp.has_extn("dsn") else ()
         kept = [
             each for each in options if each.upper() in _MAIL_OPTIONS or each.upper().startswith(dsn_options)
@@ -77,9 +83,10 @@ class SmtpClient:
         line = b" ".join([b"%b:<%b>" % (verb, path), *kept])
         if re.search(rb"[\0\r\n]", line):
             raise Refused("an address in its envelope has a line break")
-        self._ask(line, 2)
+        self.send_command(line)
 
-    def _ask(self, line: bytes, wanted_class: int) -> None:
+    def send_command(self, line: bytes, wanted_class: int = 2) -> None:
+        """Send a line, and check the first digit of its reply (RFC 5321, 4.2.1)."""
         self._smtp.send(line + b"\r\n")
         code, text = self._smtp.getreply()
         if code // 100 != wanted_class:

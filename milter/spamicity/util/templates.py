@@ -1,7 +1,6 @@
 """This module renders Jinja templates. In an .html one, every value is escaped."""
 
 import time
-from functools import cache
 
 from jinja2 import Environment, PackageLoader, StrictUndefined, select_autoescape
 
@@ -10,7 +9,7 @@ from spamicity.util.text import printable
 
 def render(template: str, /, **values: object) -> str:
     """Render the template at that path within the package."""
-    return _environment().get_template(template).render(values)
+    return _environment.get_template(template).render(values)
 
 
 def counted(count: int, noun: str) -> str:
@@ -21,20 +20,12 @@ def when(seconds: float, format: str = "%-d %b %H:%M") -> str:
     return time.strftime(format, time.localtime(seconds))
 
 
-@cache
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader("spamicity", "."),
-        autoescape=select_autoescape(),
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        auto_reload=False,
-    )
-    environment.filters |= {
-        "printable": printable,
-        "counted": counted,
-        "when": when,
-        "number": "{:,.0f}".format,
-    }
-    return environment
+_environment = Environment(
+    loader=PackageLoader("spamicity", "."),
+    autoescape=select_autoescape(),
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    auto_reload=False,
+)
+_environment.filters.update(printable=printable, counted=counted, when=when, number="{:,.0f}".format)

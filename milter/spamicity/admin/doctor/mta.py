@@ -25,7 +25,7 @@ def milter_socket(context: CheckContext) -> Iterator[Finding]:
             "give --postfix DIR or --sendmail FILE; for an MTA on another host, --skip socket",
         )
         return
-    listeners = _incoming(context)
+    listeners = incoming(_all_but_release(context))
     if any(each.filters_before_queue for each in listeners):
         yield _after_proxy_filter(context, mta, ours)
         return
@@ -49,9 +49,7 @@ def milter_socket(context: CheckContext) -> Iterator[Finding]:
 
 def _after_proxy_filter(context: CheckContext, mta: Mta, ours: SocketAddress) -> Finding:
     release = context.settings.release.smtp
-    after = [
-        each for each in context.smtp_listeners if each.may_follow_filter and not each.answers_at(release)
-    ]
+    after = [each for each in _all_but_release(context) if each.may_follow_filter]
     if calling := [each for each in after if each.calls(ours)]:
         return fine(f"{mta.name} calls us after its smtpd_proxy_filter, at {calling[0].name}")
     text = "with smtpd_proxy_filter, we see no mail unless the listener after the filter calls us"
@@ -128,15 +126,13 @@ def local_mail(context: CheckContext) -> Iterator[Finding]:
         )
 
 
-def _incoming(context: CheckContext) -> list[SmtpListener]:
-    """Return the listeners on port 25, or else all but the release listener."""
-    release = context.settings.release.smtp
-    return incoming([each for each in context.smtp_listeners if not each.answers_at(release)])
+def _all_but_release(context: CheckContext) -> list[SmtpListener]:
+    return [each for each in context.smtp_listeners if not each.answers_at(context.settings.release.smtp)]
 
 
 def _our_positions(context: CheckContext) -> Iterator[tuple[SmtpListener, int]]:
     """Yield each incoming listener that calls us, with our first index among its milters."""
     if ours := context.settings.milter.listen:
-        for listener in _incoming(context):
+        for listener in incoming(_all_but_release(context)):
             if (at := listener.position_of(ours)) is not None:
                 yield listener, at

@@ -11,7 +11,7 @@ import socket
 import struct
 from collections.abc import AsyncIterator
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, closing
 from functools import partial
 from tempfile import SpooledTemporaryFile
 from typing import IO
@@ -52,10 +52,8 @@ async def serve(settings: Settings, sock: socket.socket) -> AsyncIterator[None]:
     clients: list[_Handler] = []
     # create_unix_server would remove the socket's file as it closes, and that is the supervisor's job.
     server = await loop.create_server(partial(_Connection, settings, loop, parsers, clients), sock=sock)
-    try:
+    with closing(server):
         yield
-    finally:
-        server.close()
 
 
 class _Connection(LMTP):

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import accumulate
 
 from aiohttp import web
-from prometheus_client import CONTENT_TYPE_LATEST, CollectorRegistry, generate_latest
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from prometheus_client.core import (
     CounterMetricFamily,
     GaugeMetricFamily,
@@ -71,13 +71,9 @@ class Monitor(Collector):
         self._learned_at: float | None = None
         self.reader = PeriodicTask("reading figures for the metrics", self._read_store, _STORE_READ_SECONDS)
         self._tasks = [*tasks, self.reader]
-        self._registry = CollectorRegistry()
-        self._registry.register(self)
 
     async def metrics(self, _: web.Request) -> web.Response:
-        return web.Response(
-            body=generate_latest(self._registry), headers={"Content-Type": CONTENT_TYPE_LATEST}
-        )
+        return web.Response(body=generate_latest(self), headers={"Content-Type": CONTENT_TYPE_LATEST})
 
     async def health(self, _: web.Request) -> web.Response:
         problems = self.problems()
