@@ -3,7 +3,16 @@ import random
 import pytest
 
 from installation import FIXTURES, fixture_mail, unseen
+from lessons import more
+from spamicity.classifier.lessons import Trust
 from spamicity.evaluation.figures import Rate
+from spamicity.evaluation.samples import from_sources
+from spamicity.evaluation.simulation import Simulator
+from spamicity.mail.canonical import canonical
+from spamicity.mailboxes.sources import Source
+from spamicity.training.loading import load_model
+from spamicity.training.tokenizing import hash_tokens
+from spamicity.training.trainer import LabelledMessage, open_trainer
 
 FOLDERS = "--ham", FIXTURES / "ham.mbox", "--spam", FIXTURES / "spam.mbox"
 
@@ -106,3 +115,26 @@ def test_what_cannot_be_evaluated_is_refused(site, options, complaint):
 def test_intervals_are_wilsons():
     assert Rate(0, 10).interval == pytest.approx((0, 0.2775), abs=1e-4)
     assert Rate(5, 10).interval == pytest.approx((0.2366, 0.7634), abs=1e-4)
+
+
+def test_the_simulator_and_the_trainer_make_the_same_model(site):
+    """Spam comes first to cause replays. Then come a report, a relabelling and a repeat."""
+    settings, (ham, spam) = site.settings, (more(label, 30) for label in ("ham", "spam"))
+    batches = [([(True, raw) for raw in spam[:20]], Trust.FILED)]
+    batches += [([(False, raw)], Trust.FILED) for raw in ham]
+    batches += [([(True, spam[20])], Trust.REPORTED), ([(True, ham[-1]), (False, ham[0])], Trust.FILED)]
+    simulator = Simulator(settings)
+    [probe] = from_sources([(True, Source("", data=spam[-1]))], settings)
+    for batch, trust in batches:
+        simulator.learn(
+            from_sources([(label, Source("", data=raw)) for label, raw in batch], settings), trust
+        )
+        messages = [
+            LabelledMessage(canonical(raw, settings.site), label, trust, "train", "") for label, raw in batch
+        ]
+        with open_trainer(settings) as trainer:
+            trainer.learn(messages, explicit=True)
+        model = load_model(settings)
+        assert (model.lessons, model.calibration) == (simulator.model.lessons, simulator.model.calibration)
+        hashes = hash_tokens(model, canonical(spam[-1], settings.site))
+        assert model.weigh(hashes).score == simulator.classify(probe).score

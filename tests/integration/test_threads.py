@@ -11,7 +11,6 @@ from hosts import novel, teach
 from installation import unseen
 from monitoring import Monitoring
 from servers.process import wait_for
-from spamicity.classifier.model import Model
 from spamicity.daemon.tasks import PeriodicTask
 from spamicity.mailboxes import content as intake
 from spamicity.mailboxes.sources import Source
@@ -60,7 +59,7 @@ def test_a_message_that_makes_the_parser_panic_spoils_neither_its_batch_nor_the_
     refusal = intake.read_canonical(Source("bad.eml", data=novel(1)), site.settings.site)
     assert isinstance(refusal, SpamicityError) and "bad.eml" in str(refusal)
     teach(site, [novel(1)])
-    monkeypatch.setattr(Model, "tokenize", panic)
+    monkeypatch.setattr("spamicity.training.tokenizing.tokenize_for", panic)
     with open_trainer(site.settings, adopt=True) as trainer:
         assert trainer.model.lessons == [0, 1]
 

@@ -1,4 +1,4 @@
-"""Erase the lessons of these messages, content and all. Only `train` can teach them again.
+"""Erase the lessons of these messages, content and all. Only `train` can learn them again.
 
 examples:
   spamicity forget private.eml

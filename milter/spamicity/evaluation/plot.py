@@ -95,7 +95,7 @@ class Plot:
         for number, (name, value) in enumerate(named.items()):
             x = self._x.coordinate(value, _LEFT, _RIGHT)
             y = _TOP - 2 + 14 * max(0, number - 1)
-            self._add('<path class="bound" d="M{} {}V{}"/>', x, _TOP - 12, _BOTTOM)
+            self._add('<path class="threshold" d="M{} {}V{}"/>', x, _TOP - 12, _BOTTOM)
             self._text(x + (4 if number else -4), y - 2, "start" if number else "end", name)
 
     def __html__(self) -> Markup:

@@ -16,7 +16,7 @@ from contextlib import ExitStack, contextmanager
 from multiprocessing.connection import Connection, Pipe
 from multiprocessing.reduction import recv_handle, send_handle
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from spamicity.mailboxes.mailbox import Folder, check_count
 from spamicity.mailboxes.sources import MAILDIR_PARTS, list_maildir, maildir_parts
@@ -42,13 +42,11 @@ class Opener:
 
     def next_folder(self) -> Folder | None:
         """Return the next folder, or None. After an error for a bad folder, the next call goes on."""
-        folder: Folder | None = self._ask(_NEXT_FOLDER)
-        return folder
+        return cast(Folder | None, self._ask(_NEXT_FOLDER))
 
     def list_files(self) -> list[str]:
         """Return the names, without flags, of the current Maildir's messages, oldest first."""
-        names: list[str] = self._ask(_LIST)
-        return names
+        return cast(list[str], self._ask(_LIST))
 
     @contextmanager
     def open(self, number: int = 0) -> Iterator[tuple[str, int]]:

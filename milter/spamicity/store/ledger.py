@@ -243,9 +243,8 @@ class Ledger(Database):
         return msgpack.decode(rows[0][0], type=Bookmark) if rows else Bookmark()
 
     def save_bookmark(self, folder: str, bookmark: Bookmark) -> None:
-        query = (
-            "INSERT INTO bookmarks VALUES (?, ?) ON CONFLICT (folder) DO UPDATE SET marks = excluded.marks"
-        )
+        query = """INSERT INTO bookmarks VALUES (?, ?)
+            ON CONFLICT (folder) DO UPDATE SET marks = excluded.marks"""
         self.run(query, [folder, msgpack.encode(bookmark)])
 
     def drop_unused_contents(self, identities: Sequence[bytes]) -> None:

@@ -13,9 +13,8 @@ _OVERDUE_FACTOR = 1.01  # A rebuild is slow, so expired lessons stay until one i
 
 def find_expired(ledger: Ledger, retrain: Retrain) -> list[bytes]:
     """Return the identities of the messages to unlearn. A message is as old as its latest entry."""
-    expired_before, overdue_before = (
-        time.time() - retrain.keep_days * DAY * each for each in (1, _OVERDUE_FACTOR)
-    )
+    expired_before = time.time() - retrain.keep_days * DAY
+    overdue_before = time.time() - retrain.keep_days * DAY * _OVERDUE_FACTOR
     if not ledger.has_entries_before(overdue_before):
         return []
     latest = {entry.identity: entry for entry in ledger.entries()}

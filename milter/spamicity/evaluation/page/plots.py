@@ -21,10 +21,8 @@ def trade_off(scores: Scores, costs: Costs) -> Plot:
     x = percent_axis("ham flagged", 0.9 / max(1, len(scores.ham)))
     y = percent_axis("spam missed", 0.9 / max(1, len(scores.spam)))
     plot = Plot("Spam missed against ham flagged", x, y)
-    thresholds = [*sorted({*scores.ham, *scores.spam}), float("inf")]
-    plot.line(
-        "every threshold", "plain", (scores.fractions(scores.mistakes(threshold)) for threshold in thresholds)
-    )
+    steps = [*sorted({*scores.ham, *scores.spam}), float("inf")]
+    plot.line("every threshold", "plain", map(scores.fractions, map(scores.mistakes, steps)))
     for action, threshold in costs.thresholds().items():
         made = scores.mistakes(threshold)
         note = f"{made.ham_flagged:,} ham flagged, {made.spam_missed:,} spam missed"
