@@ -112,6 +112,10 @@ class Ledger(Database):
         query = "SELECT seq, learned_at FROM lessons WHERE is_spam = ? AND retired_by IS NULL"
         return next(iter(self.run(f"{query} ORDER BY seq DESC LIMIT 1", [int(is_spam)])), (0, None))
 
+    def last_learned_at(self) -> float | None:
+        rows = self.run("SELECT learned_at FROM lessons ORDER BY seq DESC LIMIT 1")
+        return rows[0][0] if rows else None
+
     def count_after(self, seq: int) -> Row:
         """Return how many batches and how many entries came after the entry `seq`."""
         return self.run("SELECT COUNT(DISTINCT batch), COUNT(*) FROM lessons WHERE seq > ?", [seq])[0]

@@ -137,8 +137,7 @@ class Monitor(Collector):
     def _read_store(self) -> None:
         self._reloader.refresh()
         with self._ledger as ledger:
-            latest = ledger.run("SELECT learned_at FROM lessons ORDER BY seq DESC LIMIT 1")
-            self._learned_at = latest[0][0] if latest else None
+            self._learned_at = ledger.last_learned_at()
         with self._index as index:
             self._held = index.count(Filter())
 
