@@ -5,7 +5,7 @@ HOT_LOOPS := $(shell grep -rlx 'import cython' milter --include='*.py')
 
 ASAN := build/asan
 ASAN_TESTS := $(addprefix tests/unit/test_,classifier_textbook.py classifier_weighted.py evasion.py fields_and_links.py \
-	fuzz_targets.py milter_protocol.py reading.py)
+	fuzz_targets.py invariants.py milter_protocol.py reading.py)
 # Python's own allocator would hide each object's bounds. Python frees little at exit, so leaks are ignored.
 WITH_ASAN = LD_PRELOAD=$(shell gcc -print-file-name=libasan.so) ASAN_OPTIONS=detect_leaks=0 \
 	PYTHONMALLOC=malloc PYTHONPATH=$(CURDIR)/$(ASAN)/lib
@@ -54,7 +54,7 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.version_info >= (3, 11) or sys.exit("Python 3.11 or later is needed: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/built: pyproject.toml setup.py milter/spamicity/util/pointers.pxd $(HOT_LOOPS) | $(BIN)/pip
+.venv/built: pyproject.toml setup.py $(shell find milter -name '*.pxd') $(HOT_LOOPS) | $(BIN)/pip
 	@echo 'Installing into .venv and compiling, which takes a minute or two.'
 	find milter -name '*.so' -delete
 	$(BIN)/pip install --quiet --editable .

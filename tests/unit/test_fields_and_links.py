@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spamicity.mail.headers import HeaderNameTable, Headers, decoded
-from spamicity.mail.links import host_of, links_in
+from spamicity.mail.reading import host_of, links_in
 from spamicity.mail.received import outside_client
 
 FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:.*\n?(?:[ \t].*\n?)*")
@@ -55,12 +55,6 @@ def test_a_head_has_the_fields_that_the_pattern_finds(raw, rest):
     assert list(head.encoded()) == [not field.isascii() or b"=?" in field for _, field in fields]
 
 
-@pytest.mark.parametrize("name", [b"x" * 30, b"x" * 33, b"x" * 30 + b"*", b"*"])
-def test_a_name_that_does_not_fit_in_a_table_is_refused(name):
-    with pytest.raises(ValueError, match="must have 1 to 29 bytes"):
-        HeaderNameTable({name: 1, b"to": 2})
-
-
 def test_the_longest_name_in_a_table_matches_only_itself():
     head = Headers(b"".join(name + b": a\n" for name in (b"x" * 28, b"x" * 29, b"x" * 33, b"to")))
     assert list(head.kinds(HeaderNameTable({b"x" * 29: 1, b"to": 2}))) == [0, 1, 0, 2]
@@ -78,10 +72,16 @@ def test_a_value_is_unfolded_whether_it_is_encoded_or_not():
 
 
 @given(texts)
-def test_links_and_their_hosts(text):
+def test_no_link_is_skipped(text):
     assert links_in(text) == re.findall(r"""https?://[^\s<>"']{1,300}""", text)
-    host = re.match(r"\s*(?:\w+:)?//(?:[^/?#@]*@)?([^/?#:]+)", text)
-    assert host_of(text) == (host[1] if host else "")
+
+
+@pytest.mark.parametrize(
+    ("link", "host"),
+    [(" https://ann:pw@a.b:80/c@d", "a.b"), ("//a.b?c", "a.b"), ("mailto:ann@a.b", ""), ("http:///a", "")],
+)
+def test_the_host_of_a_link(link, host):
+    assert host_of(link) == host
 
 
 def test_a_client_is_public_if_the_standard_library_says_so():

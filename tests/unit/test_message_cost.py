@@ -13,8 +13,9 @@ from spamicity.mail import mime
 from spamicity.mail.canonical import Site, canonical
 from spamicity.mail.html.limits import limit_html
 from spamicity.mail.reading import read
+from spamicity.tokenizer.spelling import MAX_RESPELT
 from spamicity.tokenizer.tokens import tokenize
-from spamicity.tokenizer.tokenset import COMPILED, MAX_RESPELT
+from spamicity.tokenizer.tokenset import COMPILED
 
 
 @pytest.fixture(scope="module", autouse=True)

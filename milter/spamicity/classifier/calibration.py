@@ -1,4 +1,4 @@
-"""What the scores of held-out lessons say about the model: how to read it, and how far to trust it."""
+"""This module calibrates scores on held-out lessons, and gives the prior and a young model's caution."""
 
 from collections.abc import Sequence
 from math import asinh, exp, log
@@ -18,6 +18,8 @@ _MIN_SLOPE = 0.001
 
 
 class Calibration(Struct, frozen=True):
+    """A Calibration turns raw scores into log likelihood ratios, and records how held-out ham scored."""
+
     fitted: bool = False  # If not, scores stay as they are.
     slope: float = 1.0
     offset: float = 0.0
@@ -25,7 +27,7 @@ class Calibration(Struct, frozen=True):
     ham_ceiling: float = 0.0  # The calibrated score that 99 in 100 of them stay under.
 
     def scale(self, raw_score: float) -> float:
-        """What this raw score, and so each of its contributions, is multiplied by."""
+        """Return the factor for this raw score, and so for each of its contributions."""
         return self.slope * _squashed(raw_score) / raw_score if self.fitted and raw_score else self.slope
 
     def apply(self, raw_score: float) -> float:
@@ -33,7 +35,7 @@ class Calibration(Struct, frozen=True):
 
 
 def calibrate(settings: ModelSettings, recent: Sequence[Lesson]) -> Calibration:
-    """`recent` holds the latest RECENT_LESSONS filed lessons of each class, oldest first."""
+    """Fit a calibration to the latest RECENT_LESSONS filed lessons of each class, oldest first."""
     ham, spam = (
         [each.held_out for each in recent if each.is_spam == is_spam and each.held_out is not None]
         for is_spam in (False, True)
@@ -50,7 +52,7 @@ def _squashed(raw_score: float) -> float:
 
 
 def _platt(ham: list[float], spam: list[float]) -> tuple[float, float]:
-    """The slope and offset of a logistic regression, by Newton's method.
+    """Return the slope and offset of a logistic regression (Platt scaling), by Newton's method.
 
     The classes weigh the same, so the result is a likelihood ratio to which the prior is added.
     The targets fall short of 0 and 1, so that classes that do not overlap give a finite slope.
@@ -83,11 +85,12 @@ def caution(lessons: Sequence[int], tag_after: int = TAG_AFTER) -> float:
 
 
 def prior_odds(settings: ModelSettings, ham: int, spam: int) -> float:
-    """In logs."""
+    """Return the log odds of spam before any token is read, given the numbers of lessons."""
     if settings.prior is not None:
         return log(settings.prior / (1 - settings.prior))
     odds = (spam or 0.5) / (ham or 0.5)
     if settings.kind != "weighted":
         return log(odds)
-    # Its prior is among its constants. But the scarcer its ham lessons, the more unusual ham resembles spam.
+    # The weighted model has a fixed prior. It is lowered while ham lessons are scarce, as unusual ham
+    # then resembles spam.
     return -min(0.8 * log(odds), 1.2) if odds > 1 else 0.0

@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""Each token's contribution of a score. Scoring needs none of them, so they are worked out when asked for."""
+"""This module works out each token's contribution to a score, which is needed only to explain it."""
 
 from __future__ import annotations
 
@@ -13,62 +13,66 @@ if cython.compiled:
 else:
     from spamicity.util.pointers import as_bits, as_doubles
 
-# Tokens from one position to another, and what the logs of their two ratios are multiplied by.
+# A run is a range of tokens, and the factors for the logarithms of each token's two ratios.
 Run = tuple[int, int, float, float]
 
-# A double's bits, read as an integer, give its log to within _ROUGH_ERROR. The 44 centres that error.
-_ONE = cython.declare(cython.longlong, (1023 << 52) - (44 << 42))
-_ROUGH_LOG = cython.declare(cython.double, log(2) / (1 << 52))
-_ROUGH_ERROR = cython.declare(cython.double, 0.031)
-_ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
+# A double's bits, read as an integer, give its logarithm to within _ESTIMATE_ERROR. The 44 centres that.
+# `strongest` takes exact logarithms only of the few tokens that this estimate cannot rule out.
+_BITS_OF_ONE = cython.declare(cython.longlong, (1023 << 52) - (44 << 42))
+_LOG_PER_BIT = cython.declare(cython.double, log(2) / (1 << 52))
+_ESTIMATE_ERROR = cython.declare(cython.double, 0.031)
 
 
 @cython.final
 @cython.cclass
 class Contributions:
+    """Iterating gives each token's contribution to a raw score, in the order of the tokens."""
+
     _ratios: bytearray
     _runs: list[Run]
     _size: cython.Py_ssize_t
 
     def __init__(self, ratios: bytearray, runs: list[Run]) -> None:
-        """`ratios` has two doubles for each token. A token that is in no run has no contribution."""
+        """`ratios` has two doubles for each token. A token that is in no run contributes nothing."""
         self._ratios, self._runs, self._size = ratios, runs, len(ratios) // 16
+        for start, end, _, _ in runs:
+            assert 0 <= start <= end <= self._size, "a run is outside the tokens"
 
     def __iter__(self) -> Iterator[float]:
         contributions = [0.0] * self._size
         ratios: cython.p_double = as_doubles(self._ratios)
         for start, end, first, second in self._runs:
-            for at in range(max(0, start), min(end, self._size)):
+            for at in range(start, end):
                 contributions[at] = _contribution(ratios, at, first, second)
         return iter(contributions)
 
-    def strongest(self, most: cython.Py_ssize_t) -> list[tuple[int, float]]:
-        """The positions and contributions that are farthest from zero, farthest first."""
-        most = max(0, min(most, self._size))
-        memory: bytearray = _ZERO * (16 * most + 16)
-        best: cython.p_double = as_doubles(memory)  # A contribution, then its position, and so on.
+    def strongest(self, limit: cython.Py_ssize_t) -> list[tuple[int, float]]:
+        """Return the tokens' numbers and contributions that are farthest from zero, farthest first."""
+        limit = max(0, min(limit, self._size))
+        memory: bytearray = bytearray(16 * limit + 16)
+        best: cython.p_double = as_doubles(memory)  # A contribution, then its token's number, and so on.
         ratios: cython.p_double = as_doubles(self._ratios)
         bits: cython.p_longlong = as_bits(self._ratios)
         found: cython.Py_ssize_t = 0
         floor: cython.double = 0
-        one: cython.longlong = _ONE
+        one: cython.longlong = _BITS_OF_ONE
         start: cython.Py_ssize_t
         end: cython.Py_ssize_t
         first: cython.double
         second: cython.double
         at: cython.Py_ssize_t
         for start, end, first, second in self._runs:
-            slack: cython.double = _ROUGH_ERROR * (abs(first) + abs(second))
-            rough_floor: cython.double = (floor - slack) / _ROUGH_LOG
-            for at in range(max(0, start), min(end, self._size)):
-                if abs(first * (bits[2 * at] - one) + second * (bits[2 * at + 1] - one)) <= rough_floor:
+            slack: cython.double = _ESTIMATE_ERROR * (abs(first) + abs(second))
+            bits_floor: cython.double = (floor - slack) / _LOG_PER_BIT
+            for at in range(start, end):
+                if abs(first * (bits[2 * at] - one) + second * (bits[2 * at + 1] - one)) <= bits_floor:
                     continue
                 contribution: cython.double = _contribution(ratios, at, first, second)
                 if abs(contribution) > floor:
                     _insert(best, found, contribution, at)
-                    found = min(found + 1, most)
-                    floor = abs(best[2 * found - 2]) if found == most > 0 else 0
-                    rough_floor = (floor - slack) / _ROUGH_LOG
+                    found = min(found + 1, limit)
+                    floor = abs(best[2 * found - 2]) if found == limit > 0 else 0
+                    bits_floor = (floor - slack) / _LOG_PER_BIT
         return [(cython.cast(cython.Py_ssize_t, best[2 * at + 1]), best[2 * at]) for at in range(found)]
 
 
@@ -85,9 +89,9 @@ def _contribution(
 @cython.inline
 @cython.exceptval(check=False)
 def _insert(
-    best: cython.p_double, count: cython.Py_ssize_t, contribution: cython.double, position: cython.Py_ssize_t
+    best: cython.p_double, count: cython.Py_ssize_t, contribution: cython.double, number: cython.Py_ssize_t
 ) -> cython.void:
     while count and abs(best[2 * count - 2]) < abs(contribution):
         best[2 * count], best[2 * count + 1] = best[2 * count - 2], best[2 * count - 1]
         count -= 1
-    best[2 * count], best[2 * count + 1] = contribution, position
+    best[2 * count], best[2 * count + 1] = contribution, number

@@ -1,4 +1,4 @@
-"""What each mistake costs, and the scores from which each action is therefore the cheapest."""
+"""This module turns the costs of mistakes into the threshold from which each action is the cheapest."""
 
 from enum import IntEnum
 from itertools import pairwise
@@ -9,7 +9,7 @@ from msgspec import Meta, Struct, field
 
 
 class Action(IntEnum):
-    """From mildest to harshest."""
+    """An Action is what is done with a message. They are ordered from mildest to harshest."""
 
     PASS = 0
     TAG = 1
@@ -21,11 +21,15 @@ class Action(IntEnum):
 
 
 class Cost(Struct, frozen=True, forbid_unknown_fields=True):
+    """A Cost says what one action costs for each class of mail."""
+
     ham: Annotated[float, Meta(ge=0, le=1e12, description="This is the cost of the action for ham.")]
     spam: Annotated[float, Meta(ge=0, le=1e12, description="This is the cost of the action for spam.")]
 
 
 class Costs(Struct, frozen=True, forbid_unknown_fields=True):
+    """These are the costs of all actions. An action without a cost is never taken."""
+
     pass_: Annotated[Cost, Meta(description="Passing delivers the message without a spam flag.")] = field(
         name="pass", default=Cost(0, 1)
     )
@@ -39,7 +43,7 @@ class Costs(Struct, frozen=True, forbid_unknown_fields=True):
         self.thresholds()
 
     def thresholds(self) -> dict[Action, float]:
-        """The log odds from which each action but pass has the least expected cost."""
+        """Return the log odds from which each action but pass has the least expected cost."""
         table = zip(Action, (self.pass_, self.tag, self.quarantine, self.reject), strict=True)
         enabled = [(action, cost) for action, cost in table if cost is not None]
         thresholds: dict[Action, float] = {}

@@ -1,4 +1,4 @@
-"""A model: tallies, the recipe that reads them, and the calibration of the result."""
+"""This module joins token counts, the model's settings and a calibration into a model."""
 
 from __future__ import annotations
 
@@ -12,11 +12,11 @@ from spamicity.classifier.lessons import Lesson, Trust
 from spamicity.classifier.model_settings import ModelSettings
 from spamicity.classifier.textbook import Textbook
 
-_LESSONS_FOR_EACH_STALE = 50
+_LESSONS_PER_STALE_CHANGE = 50
 
 
 class Evidence(Struct, frozen=True, gc=False):
-    """`score` is calibrated log odds of spam, and equals `base` + `scale` * the sum of `contributions`."""
+    """Evidence is a score in log odds of spam, which is `base` + `scale` * the sum of `contributions`."""
 
     score: float
     base: float
@@ -25,6 +25,8 @@ class Evidence(Struct, frozen=True, gc=False):
 
 
 class Model:
+    """A Model scores and learns messages, given the hashes of their tokens."""
+
     def __init__(self, settings: ModelSettings, key: int, token_counts: TokenCounts | None = None) -> None:
         self.settings = settings
         self.key = key
@@ -33,16 +35,16 @@ class Model:
         self.pruned = False
         self.calibration = Calibration()
         self._textbook: Textbook | None = None
-        self._changes = 0  # To the tallies, since `_textbook` was made of them.
+        self._changes = 0  # So many lessons have changed the counts since `_textbook` was made.
 
     def fork(self) -> Model:
-        """A model that can learn while this one goes on serving."""
-        twin = Model(self.settings, self.key, self.token_counts.fork())
-        twin.lessons, twin.pruned, twin.calibration = list(self.lessons), self.pruned, self.calibration
-        return twin
+        """Return a copy that can learn while this one goes on serving."""
+        copy = Model(self.settings, self.key, self.token_counts.fork())
+        copy.lessons, copy.pruned, copy.calibration = list(self.lessons), self.pruned, self.calibration
+        return copy
 
     def weigh(self, hashes: bytes, exact: bool = True) -> Evidence:
-        """A loop that changes the tallies at every turn is much faster if it need not be `exact`."""
+        """Score a message. For a loop that also learns, `exact=False` is much faster (see `textbook`)."""
         counts = self.token_counts.gather(hashes)
         if self.settings.kind == "weighted":
             weighing, prior = weighted.Weighing(hashes, counts), self.prior
@@ -57,10 +59,9 @@ class Model:
         return prior_odds(self.settings, *self.lessons)
 
     def textbook(self, exact: bool = True) -> Textbook:
-        """Making one reads all the tallies. Unless `exact`, its totals may be 2% of the lessons behind."""
-        if self._textbook is None or self._changes > (
-            0 if exact else sum(self.lessons) // _LESSONS_FOR_EACH_STALE
-        ):
+        """Return the textbook model, which is slow to make. Unless `exact`, it may lag by 2% of lessons."""
+        max_changes = 0 if exact else sum(self.lessons) // _LESSONS_PER_STALE_CHANGE
+        if self._textbook is None or self._changes > max_changes:
             self._textbook = Textbook(self.settings, self.token_counts.plain_counts(), *self.lessons)
             self._changes = 0
         return self._textbook
@@ -88,10 +89,9 @@ class Model:
         self._changes += 1
 
     def _prune(self) -> None:
-        """Free a quarter or more. The cut depends on counts alone, so every host makes the same one."""
+        """Drop the rarest quarter or more of the tokens. It goes by counts alone, so all hosts agree."""
         sizes = self.token_counts.sizes_by_count()
         room = self.settings.max_tokens * 3 // 4
-        self.token_counts = self.token_counts.packed(
-            next(least for least in range(2, 257) if sum(sizes[least:]) <= room)
-        )
+        min_messages = next(count for count in range(2, 257) if sum(sizes[count:]) <= room)
+        self.token_counts = self.token_counts.packed(min_messages)
         self.pruned = True

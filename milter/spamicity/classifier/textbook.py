@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False, initializedcheck=False, cdivision=True
-"""The two textbook forms of Naive Bayes. They read the plain tallies alone."""
+"""This module has multinomial and Bernoulli Naive Bayes, which read only the plain counts."""
 
 from __future__ import annotations
 
@@ -15,13 +15,13 @@ BERNOULLI_VOCABULARY = 10_000
 @cython.final
 @cython.cclass
 class Textbook:
-    """What follows from all the tallies at once: the vocabulary, and each class's totals over it."""
+    """A Textbook scores with what follows from all counts: the vocabulary and each class's totals."""
 
     vocabulary = cython.declare(cython.longlong, visibility="readonly")
     _is_bernoulli: cython.bint
     _is_open: cython.bint  # Words outside the vocabulary count, as words with no occurrences.
     _smoothing: cython.double
-    _least: cython.longlong  # The count from which a word is in the vocabulary.
+    _min_count: cython.longlong  # The count from which a word is in the vocabulary.
     _ham_total: cython.double  # The denominators of P(word | class).
     _spam_total: cython.double
     _all_absent: cython.double
@@ -29,17 +29,17 @@ class Textbook:
     def __init__(self, settings: ModelSettings, counts: cython.uint[::1], ham: int, spam: int) -> None:
         """`counts` has each word's plain ham and spam counts in turn; `ham` and `spam` count lessons."""
         self._is_bernoulli = settings.kind == "bernoulli"
-        most = settings.vocabulary or (BERNOULLI_VOCABULARY if self._is_bernoulli else None)
-        self._is_open = most is None
+        limit = settings.vocabulary or (BERNOULLI_VOCABULARY if self._is_bernoulli else None)
+        self._is_open = limit is None
         self._smoothing = settings.smoothing
-        self._least = 1 if most is None else _least_count(counts, most)
+        self._min_count = 1 if limit is None else _min_count_for(counts, limit)
         self._ham_total = ham + 2 * self._smoothing if self._is_bernoulli else 0
         self._spam_total = spam + 2 * self._smoothing if self._is_bernoulli else 0
         self._all_absent = 0
         self.vocabulary = 0
         at: cython.Py_ssize_t
         for at in range(0, len(counts), 2):
-            if counts[at] + counts[at + 1] >= self._least:
+            if counts[at] + counts[at + 1] >= self._min_count:
                 self.vocabulary += 1
                 if self._is_bernoulli:
                     self._all_absent += log(self._absent(counts[at], counts[at + 1]))
@@ -48,7 +48,7 @@ class Textbook:
                     self._spam_total += counts[at + 1] + self._smoothing
 
     def likelihoods(self, ham: int, spam: int) -> tuple[float, float]:
-        """P(word | ham) and P(word | spam), for a word with these counts."""
+        """Return P(word | ham) and P(word | spam), for a word with these counts."""
         return (ham + self._smoothing) / self._ham_total, (spam + self._smoothing) / self._spam_total
 
     def weigh(self, gathered: bytearray) -> tuple[float, float, Contributions]:
@@ -65,7 +65,7 @@ class Textbook:
             ham: cython.double = counts[4 * at]
             spam: cython.double = counts[4 * at + 1]
             ratios[2 * at] = ratios[2 * at + 1] = 1
-            if self._is_open or ham + spam >= self._least:
+            if self._is_open or ham + spam >= self._min_count:
                 ratios[2 * at] = (
                     (spam + self._smoothing) * self._ham_total / ((ham + self._smoothing) * self._spam_total)
                 )
@@ -83,18 +83,18 @@ class Textbook:
 
 
 @cython.cfunc
-def _least_count(counts: cython.uint[::1], most: cython.longlong) -> cython.longlong:
-    """The least count that at most `most` words reach. A tie is left out whole, as no order is fair."""
+def _min_count_for(counts: cython.uint[::1], limit: cython.longlong) -> cython.longlong:
+    """Return the lowest count that at most `limit` words reach. A tie is left out whole."""
     total: cython.longlong = 0
     at: cython.Py_ssize_t
     for at in range(len(counts)):
         total += counts[at]
-    least: cython.longlong = total // most + 1  # Fewer than `most` words can have so many.
-    sizes: cython.uint[::1] = memoryview(bytearray(4 * least + 4)).cast("I")
+    minimum: cython.longlong = total // limit + 1  # Fewer than `limit` words can have so many.
+    sizes: cython.uint[::1] = memoryview(bytearray(4 * minimum + 4)).cast("I")
     for at in range(0, len(counts), 2):
-        sizes[min(least, counts[at] + counts[at + 1])] += 1
-    words: cython.longlong = sizes[least]
-    while least > 1 and words + sizes[least - 1] <= most:
-        least -= 1
-        words += sizes[least]
-    return least
+        sizes[min(minimum, counts[at] + counts[at + 1])] += 1
+    words: cython.longlong = sizes[minimum]
+    while minimum > 1 and words + sizes[minimum - 1] <= limit:
+        minimum -= 1
+        words += sizes[minimum]
+    return minimum

@@ -1,4 +1,4 @@
-"""A young model earns its actions."""
+"""This module turns a score into a verdict. A model may take harsher actions as it matures."""
 
 from enum import StrEnum
 from math import exp, inf
@@ -12,6 +12,8 @@ from spamicity.classifier.model import Model
 
 
 class Stages(Struct, frozen=True, forbid_unknown_fields=True):
+    """These settings say how many lessons a model needs for each stage."""
+
     tag_after: Annotated[
         int, Meta(ge=1, description="Tagging needs this many ham and spam lessons each.")
     ] = calibration.TAG_AFTER
@@ -21,19 +23,23 @@ class Stages(Struct, frozen=True, forbid_unknown_fields=True):
 
 
 class Stage(StrEnum):
+    """A Stage says which actions a model may take."""
+
     LEARNING = "learning"  # Everything passes.
     TAGGING = "tagging"  # Nothing is held or rejected.
     MATURE = "mature"
 
 
 class StageStatus(NamedTuple):
+    """A StageStatus says which stage a model is in, and why."""
+
     stage: Stage
     reason: str
     caution: float  # Added to every threshold.
 
 
 def stage_status(model: Model, stages: Stages, hold_threshold: float | None) -> StageStatus:
-    """`hold_threshold` is the score from which the costs would keep mail from its recipient."""
+    """Find the model's stage. `hold_threshold` is the score from which mail would be held or rejected."""
     if lacking := _lacking(model, stages.tag_after, stages.tag_after):
         return StageStatus(Stage.LEARNING, f"nothing is tagged until it has {lacking}", 0.0)
     caution = calibration.caution(model.lessons, stages.tag_after)
@@ -60,6 +66,8 @@ _PASS = Action.PASS  # Looking up an enum's member is slow.
 
 
 class Verdict(Struct, frozen=True, gc=False):
+    """A Verdict is a message's score, with the label and the action that follow from it."""
+
     score: float
     required: float  # The score from which mail counts as spam.
     label: str  # ham, unsure or spam.
@@ -76,23 +84,21 @@ def probability(score: float) -> float:
 
 
 class Judge:
-    """Holds for the model as it is now: make a new one after it learns."""
+    """A Judge has the thresholds for a model as it is now. Make a new one after the model learns."""
 
     def __init__(self, model: Model, costs: Costs, stages: Stages) -> None:
         thresholds = costs.thresholds()
-        self.stage_status = stage_status(
-            model, stages, thresholds.get(Action.QUARANTINE, thresholds.get(Action.REJECT))
-        )
-        self.required = (
-            min(thresholds.values(), default=Costs().thresholds()[Action.TAG]) + self.stage_status.caution
-        )
-        self._spam_from = inf if self.stage_status.stage is Stage.LEARNING else self.required
+        hold_threshold = thresholds.get(Action.QUARANTINE, thresholds.get(Action.REJECT))
+        self.stage_status = stage_status(model, stages, hold_threshold)
+        stage, _, caution = self.stage_status
+        self.required = min(thresholds.values(), default=Costs().thresholds()[Action.TAG]) + caution
+        self._spam_from = inf if stage is Stage.LEARNING else self.required
         # Harshest first. Until it may hold mail, a model tags what it would have held.
-        harshest = Action.REJECT if self.stage_status.stage is Stage.MATURE else Action.TAG
+        harshest = Action.REJECT if stage is Stage.MATURE else Action.TAG
         self.thresholds = [
-            (threshold + self.stage_status.caution, min(action, harshest))
+            (threshold + caution, min(action, harshest))
             for action, threshold in reversed(thresholds.items())
-            if self.stage_status.stage is not Stage.LEARNING
+            if stage is not Stage.LEARNING
         ]
 
     def verdict(self, score: float) -> Verdict:
@@ -101,11 +107,7 @@ class Judge:
             if score >= threshold:
                 action = harsher
                 break
-        label = (
-            "spam"
-            if score >= self._spam_from
-            else "unsure"
-            if score >= self.required - UNSURE_BAND
-            else "ham"
-        )
+        label = "unsure" if score >= self.required - UNSURE_BAND else "ham"
+        if score >= self._spam_from:
+            label = "spam"
         return Verdict(score, self.required, label, action, self.stage_status.stage)

@@ -16,7 +16,7 @@ _LABELS = r"[a-z\d_-]+(?:\.[a-z\d_-]+)*|\[[\w:.]+\]"
 
 
 class MailAddress(NamedTuple):
-    """An address in lower case, without quoting, and with an international domain in its `xn--` form."""
+    """A MailAddress is in lower case and unquoted, with an international domain in its `xn--` form."""
 
     local: str
     domain: str  # It is empty for a bare name, such as `postmaster`.

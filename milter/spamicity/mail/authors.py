@@ -5,8 +5,7 @@ from typing import TypeVar
 from unicodedata import normalize
 
 from spamicity.mail.address import MailAddress, parse_address
-from spamicity.mail.comments import QUOTED, without_comments
-from spamicity.mail.headers import decoded, value_of
+from spamicity.mail.headers import QUOTED, decoded, value_of, without_comments
 
 MAX_FROM_LENGTH = 1000
 MAX_AUTHORS = 16

@@ -1,4 +1,4 @@
-"""The one form of a message that feeds both its tokens and its identity.
+"""This module makes a message's canonical form, from which both its tokens and its identity come.
 
 It leaves out what delivery, quarantine and release add, so the copy that the milter saw and the
 copy in a mailbox are the same lesson.
@@ -18,11 +18,13 @@ from spamicity.mail.received import Network, outside_client
 from spamicity.mail.subject import remove_tags
 
 MAX_HEADER_BYTES = 256 * 1024
-# Later ones are left out, as each is slow to read. MTAs take more hops than this for a loop.
+# Later fields are left out, as each is slow to read. MTAs take this many hops for a loop (RFC 5321, 6.3).
 _MAX_HOPS = cython.declare(cython.int, 200)
 _MAX_SUBJECTS = cython.declare(cython.int, 10)
 
-_BLOCK = max(MAX_HEADER_BYTES, MAX_BODY_BYTES) + 1024  # Small, as other threads wait while one is worked on.
+_BLOCK_SIZE = (
+    max(MAX_HEADER_BYTES, MAX_BODY_BYTES) + 1024
+)  # Small, as other threads wait while one is worked on.
 _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?\n*(?:From (?! *:)[^\n]*\n)?")
 _ADDED_NAMES = b"""return-path delivered-to x-original-to envelope-to x-envelope-to x-envelope-from
     delivery-date x-haraka-uuid x-sieve bcc resent-bcc content-length lines status x-status x-keywords x-uid
@@ -35,64 +37,55 @@ _KINDS = HeaderNameTable({**dict.fromkeys(_ADDED_NAMES, _ADDED), b"received": _H
 
 
 class Site(NamedTuple):
-    """What this installation adds to mail, beyond what every site does."""
+    """A Site says what this installation adds to mail, beyond what every site does."""
 
     subject_tag: str | None = None
     relays: tuple[Network, ...] = ()
 
 
 def canonical(message: bytes | IO[bytes], site: Site) -> bytes:
-    """LF line ends, and at most MAX_HEADER_BYTES + MAX_BODY_BYTES bytes whatever the message's size."""
+    """Return the canonical form, with LF line ends and at most MAX_HEADER_BYTES + MAX_BODY_BYTES bytes."""
     start: bytes
     file: IO[bytes] | None = None
     if isinstance(message, bytes) and len(message) <= MAX_BODY_BYTES:
         start = message.replace(b"\r", b"")
     else:
         file = BytesIO(message) if isinstance(message, bytes) else message
-        start = _filled(b"", file)
+        start = _read_block(b"", file)
     preamble = _PREAMBLE.match(start) if start and start[0] in (0xEF, ord("\n"), ord("F")) else None
-    head = Headers(start[:MAX_HEADER_BYTES], min(preamble.end(), MAX_HEADER_BYTES) if preamble else 0)
-    body_start: cython.Py_ssize_t = head.end
+    headers = Headers(start[:MAX_HEADER_BYTES], min(preamble.end(), MAX_HEADER_BYTES) if preamble else 0)
+    body_start = headers.end
     if file is not None:
-        body = _filled(start[body_start:], file)
-        if len(body) > _BLOCK or len(body.rstrip(b"\n")) > MAX_BODY_BYTES:
+        body = _read_block(start[body_start:], file)
+        if len(body) > _BLOCK_SIZE or len(body.rstrip(b"\n")) > MAX_BODY_BYTES:
             body = excerpt(_blocks(body, file))
         start, body_start = body, 0
-    pieces: list[bytes] = _kept(head, site)
-    pieces += (b"\n", _without_blank_ends(start, body_start, len(start)), b"\n")
+    pieces: list[bytes] = _kept_fields(headers, site)
+    pieces += (b"\n", start[body_start:].strip(b"\n"), b"\n")
     return b"".join(pieces)
 
 
-@cython.cfunc
-def _without_blank_ends(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
-    while start < end and raw[start] == 10:
-        start += 1
-    while start < end and raw[end - 1] == 10:
-        end -= 1
-    return raw[start:end]
-
-
-def _filled(pending: bytes, file: IO[bytes]) -> bytes:
-    """More than a block without its CRs, unless the file ends first."""
-    while len(pending) <= _BLOCK and (more := file.read(_BLOCK)):
+def _read_block(pending: bytes, file: IO[bytes]) -> bytes:
+    """Extend `pending`, without CRs, until it is longer than a block or the file ends."""
+    while len(pending) <= _BLOCK_SIZE and (more := file.read(_BLOCK_SIZE)):
         pending += more.replace(b"\r", b"")
     return pending
 
 
 def _blocks(pending: bytes, file: IO[bytes]) -> Iterator[bytes]:
-    """Counted from the body's start, so that an excerpt depends neither on headers nor on line ends."""
-    while len(pending) > _BLOCK:
-        yield pending[:_BLOCK]
-        pending = _filled(pending[_BLOCK:], file)
+    """Yield blocks counted from the body's start, so that headers and line ends cannot shift them."""
+    while len(pending) > _BLOCK_SIZE:
+        yield pending[:_BLOCK_SIZE]
+        pending = _read_block(pending[_BLOCK_SIZE:], file)
     yield pending.rstrip(b"\n")
 
 
 @cython.cfunc
-def _kept(head: Headers, site: Site) -> list[bytes]:
-    """Received lines count from the first public client on: those above it are our site's own."""
-    kept: list[bytes] = [b""]  # The border's place.
-    kinds: bytearray = head.kinds(_KINDS)
-    span = head.span
+def _kept_fields(headers: Headers, site: Site) -> list[bytes]:
+    """Return the fields to keep. Received fields above the first public client's are our site's own."""
+    kept: list[bytes] = [b""]  # The first entry is for the public client's Received field.
+    kinds: bytearray = headers.kinds(_KINDS)
+    span = headers.span
     run_start: cython.int = 0
     hops: cython.int = 0
     subjects: cython.int = 0
@@ -108,8 +101,8 @@ def _kept(head: Headers, site: Site) -> list[bytes]:
         if kinds[at] == _SUBJECT and subjects <= _MAX_SUBJECTS:
             kept.append(remove_tags(span(at, at + 1), site.subject_tag))
         elif kinds[at] == _HOP and hops <= _MAX_HOPS:
-            border = outside_client(span(at, at + 1), site.relays)
-            kept[0] = border + b"\n" if border else b""
+            client = outside_client(span(at, at + 1), site.relays)
+            kept[0] = client + b"\n" if client else b""
     if run_start < len(kinds):
         last: bytes = span(run_start, len(kinds))
         kept.append(last if last.endswith(b"\n") else last + b"\n")
@@ -120,7 +113,7 @@ _IDENTIFYING = (b"from", b"to", b"subject", b"date", b"message-id")
 
 
 def identity(content: bytes) -> bytes:
-    """Of canonical content. Refolding, mbox quoting and fields added on the way do not change it."""
-    head = Headers(content)
-    values = [head.value(name) for name in _IDENTIFYING]
-    return sha256(b"\0".join([*values, content[head.end :]]).translate(None, b" \t\n>")).digest()[:16]
+    """Return a digest of canonical content that refolding, mbox quoting and added fields do not change."""
+    headers = Headers(content)
+    values = [headers.value(name) for name in _IDENTIFYING]
+    return sha256(b"\0".join([*values, content[headers.end :]]).translate(None, b" \t\n>")).digest()[:16]

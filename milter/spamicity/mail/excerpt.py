@@ -1,4 +1,4 @@
-"""A bounded stand-in for an oversize body, in which every MIME part keeps its start and its end."""
+"""This module shortens an oversize body so that every MIME part keeps its start and its end."""
 
 import re
 from collections.abc import Iterable
@@ -6,13 +6,15 @@ from collections.abc import Iterable
 MAX_BODY_BYTES = 256 * 1024
 PART_START = re.compile(rb"\n(?=--[^\n]{1,200}\n[A-Za-z-]{1,60}:)")
 
-_OPAQUE = re.compile(rb"^content-type:\s*(?:application|image|audio|video)/", re.IGNORECASE | re.MULTILINE)
-_MIN_SHARE = 1024
-_MAX_PARTS = MAX_BODY_BYTES // _MIN_SHARE
+_ATTACHMENT = re.compile(
+    rb"^content-type:\s*(?:application|image|audio|video)/", re.IGNORECASE | re.MULTILINE
+)
+_MIN_PART_BYTES = 1024
+_MAX_PARTS = MAX_BODY_BYTES // _MIN_PART_BYTES
 
 
 def excerpt(blocks: Iterable[bytes]) -> bytes:
-    """At most MAX_BODY_BYTES bytes of a body with LF line ends. Memory does not grow with the body."""
+    """Return at most MAX_BODY_BYTES bytes of a body with LF line ends. Memory does not grow with the body."""
     parts = [b""]
     for block in blocks:
         rest, *fresh = PART_START.split(block) if b"-" in block else [block]  # Base64 has no dashes.
@@ -25,25 +27,25 @@ def excerpt(blocks: Iterable[bytes]) -> bytes:
 
 
 def _fitted(parts: list[bytes]) -> list[bytes]:
-    """Attachments give way first, then the longest texts, all down to the same length."""
+    """Shorten the parts to fit: attachments first, then the longest texts, all to the same length."""
     room = MAX_BODY_BYTES - len(parts)
     if sum(map(len, parts)) <= room:
         return parts
-    parts = [_ends(part, _MIN_SHARE) if _is_opaque(part) else part for part in parts]
+    parts = [_without_middle(part, _MIN_PART_BYTES) if _is_attachment(part) else part for part in parts]
     for done, size in enumerate(sorted(map(len, parts))):
-        share = room // (len(parts) - done)
-        if size > share:
-            return [_ends(part, share) for part in parts]
+        part_limit = room // (len(parts) - done)
+        if size > part_limit:
+            return [_without_middle(part, part_limit) for part in parts]
         room -= size
     return parts
 
 
-def _is_opaque(part: bytes) -> bool:
-    return bool(_OPAQUE.search(part[:_MIN_SHARE].partition(b"\n\n")[0]))
+def _is_attachment(part: bytes) -> bool:
+    return bool(_ATTACHMENT.search(part[:_MIN_PART_BYTES].partition(b"\n\n")[0]))
 
 
-def _ends(part: bytes, size: int) -> bytes:
-    """Cut between lines where there are any, which keeps base64 in step."""
+def _without_middle(part: bytes, size: int) -> bytes:
+    """Shorten a part to `size`. Cuts go between lines if possible, so that base64 still decodes."""
     if len(part) <= size:
         return part
     half = (size - 1) // 2

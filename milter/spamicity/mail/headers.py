@@ -1,5 +1,5 @@
 # cython: boundscheck=False, wraparound=False
-"""A message's raw header fields, split as an MTA splits them. A field becomes an object only if asked for."""
+"""This module splits a header block into fields as an MTA does (RFC 5322, 2.2), and decodes their values."""
 
 from __future__ import annotations
 
@@ -14,66 +14,53 @@ else:
     from spamicity.util.pointers import as_uints, index_of
 
 MAX_VALUE_LENGTH = 4000
-# The decoder takes time by the cube of the encoded words that one line leaves open.
+# The decoder's time grows with the cube of the number of unclosed encoded words in a line.
 MAX_QUESTION_MARKS = 32
 _BEFORE_ENCODED_WORD = re.compile(rb' (?<=\S )(?=["(]?=\?)')
 _FULL_LINE = re.compile(rb"(?:\?[^?\n]*+){%d}(?=\?)" % MAX_QUESTION_MARKS)
+QUOTED = r'"(?:[^"\\]|\\.)*+"'  # This is the pattern of a quoted string (RFC 5322, 3.2.4).
+_COMMENT_PIECE = re.compile(r'\\.?|[()"]|[^\\()"]+')
 
-# The name in lower case, and the field's own bytes with its folds and line end.
+# A field is its name in lower case, and its own bytes with its folds and line end.
 Field = tuple[bytes, bytes]
 
 _MAX_VALUE_LENGTH = cython.declare(cython.int, MAX_VALUE_LENGTH)
-_ZERO = cython.declare(bytearray, bytearray(1))  # Repeating it is faster than calling the type.
-_ENTRY = cython.declare(cython.uint, 32)
 _FIRST_CAPACITY = cython.declare(cython.int, 60)
 
 
 @cython.final
 @cython.cclass
 class HeaderNameTable:
-    """Short lower-case names, each with a number from 1 to 255. A final "*" stands for any ending."""
+    """A table gives lower-case header names a number from 1 to 255. A final "*" matches any ending."""
 
-    _entries: bytes  # For each name: its number, its least and greatest length, and its letters.
-    _first: bytes  # By first letter and length, the first entry that a name may match.
+    _by_length: list[list[tuple[bytes, int]]]  # The last entry serves all longer names too.
 
     def __init__(self, numbers: dict[bytes, int]) -> None:
-        first = bytearray([len(numbers)]) * (32 * _ENTRY)
-        self._entries = bytes(_ENTRY)
-        for at, (name, number) in reversed(list(enumerate(numbers.items()))):
-            letters = name.removesuffix(b"*")
-            if not 0 < len(letters) <= _ENTRY - 3:
-                raise ValueError(f"the header name {name!r} must have 1 to {_ENTRY - 3} bytes")
-            if not 0 < number < 256:
-                raise ValueError(f"the number of {name!r} must be from 1 to 255")
-            most = len(name) if letters == name else _ENTRY - 1
-            self._entries = bytes([number, len(letters), most]) + letters.ljust(_ENTRY - 3) + self._entries
-            for length in range(len(letters), most + 1):
-                first[(name[0] & 31) * _ENTRY + length] = at
-        self._first = bytes(first)
+        self._by_length = [[] for _ in range(max(map(len, numbers)) + 2)]
+        for name, number in numbers.items():
+            start = name.removesuffix(b"*")
+            for candidates in self._by_length[len(start) : len(name) + 1 if start == name else None]:
+                candidates.append((start, number))
 
     @cython.cfunc
-    @cython.inline
-    @cython.exceptval(check=False)
-    def number_of(self, raw: cython.p_uchar, start: cython.uint, length: cython.uint) -> cython.uchar:
-        entries: cython.p_uchar = self._entries
-        first: cython.p_uchar = self._first
-        length = min(length, _ENTRY - 1)
-        at: cython.uint = _ENTRY * first[(raw[start] & 31) * _ENTRY + length]
-        while entries[at] and not (
-            entries[at + 1] <= length <= entries[at + 2]
-            and _is_spelt(raw, start, entries, at + 3, entries[at + 1])
-        ):
-            at += _ENTRY
-        return entries[at]
+    def number_of(self, raw: cython.p_uchar, start: cython.uint, length: cython.Py_ssize_t) -> cython.uchar:
+        candidates: list[tuple[bytes, int]] = self._by_length[min(length, len(self._by_length) - 1)]
+        name: bytes
+        for name, number in candidates:
+            if _starts_with(raw, start, name):
+                return number
+        return 0
 
 
 @cython.final
 @cython.cclass
 class Headers:
+    """Headers indexes the fields of a raw message. A field becomes an object only when it is asked for."""
+
     message = cython.declare(bytes, visibility="readonly")
-    # At the blank line, or one that is no field.
+    # The headers end at the blank line, or at the first line that is no field.
     end = cython.declare(cython.Py_ssize_t, visibility="readonly")
-    # Two unsigned 32-bit numbers a field: where it starts, and its name's length. Then comes `end`.
+    # Each field has two 32-bit numbers: where it starts, and its name's length. Then comes `end`.
     offsets = cython.declare(bytearray, visibility="readonly")
     _offsets: cython.p_uint
     _count: cython.int
@@ -81,10 +68,11 @@ class Headers:
     def __init__(self, message: bytes, start: cython.Py_ssize_t = 0) -> None:
         if not 0 <= start <= len(message):
             raise IndexError(start)
+        assert len(message) <= 0xFFFFFFFF, "an offset has 32 bits"
         raw: cython.p_uchar = message
         size: cython.Py_ssize_t = len(message)
         capacity: cython.int = _FIRST_CAPACITY
-        self.message, self.offsets = message, _ZERO * (8 * capacity)
+        self.message, self.offsets = message, bytearray(8 * capacity)
         self._offsets = as_uints(self.offsets)
         self._count = 0
         at: cython.Py_ssize_t
@@ -112,12 +100,12 @@ class Headers:
         return [(field[: self._offsets[2 * at + 1]].lower(), field) for at, field in enumerate(fields)]
 
     def named(self, name: bytes) -> list[bytes]:
-        """`name` is in lower case, here and below."""
+        """Return all fields of this name. Here and below, `name` must be in lower case."""
         return [self.span(at, at + 1) for at in range(self._count) if self._is_named(at, name)]
 
     @cython.ccall
     def value(self, name: bytes) -> bytes:
-        """Of the first such field."""
+        """Return the unfolded value of the first field of this name, or b"" if there is none."""
         at: cython.int
         for at in range(self._count):
             if self._is_named(at, name):
@@ -128,8 +116,8 @@ class Headers:
         return decoded(self.value(name))
 
     def encoded(self) -> bytearray:
-        """For each field, whether it must be `decoded` to be read."""
-        found: bytearray = _ZERO * self._count
+        """Return for each field whether it must be `decoded` to be read."""
+        found: bytearray = bytearray(self._count)
         at: cython.int
         for at in range(self._count):
             start: cython.Py_ssize_t = self._offsets[2 * at]
@@ -139,21 +127,21 @@ class Headers:
 
     @cython.ccall
     def kinds(self, table: HeaderNameTable) -> bytearray:
-        """For each field, the number that the table gives its name, or 0."""
-        found: bytearray = _ZERO * self._count
+        """Return for each field the number that the table gives its name, or 0."""
+        found: bytearray = bytearray(self._count)
         at: cython.int
         for at in range(self._count):
             found[at] = table.number_of(self.message, self._offsets[2 * at], self._offsets[2 * at + 1])
         return found
 
     def only(self, table: HeaderNameTable) -> bytes:
-        """The fields that the table names."""
+        """Return the fields that the table names, joined."""
         kinds: bytearray = self.kinds(table)
         return b"".join([self.span(at, at + 1) for at in range(self._count) if kinds[at]])
 
     @cython.ccall
     def span(self, first: cython.int, past: cython.int) -> bytes:
-        """A run of fields, by their numbers."""
+        """Return the bytes of the fields from number `first` up to, but not including, `past`."""
         if not 0 <= first <= past <= self._count:
             raise IndexError(past)
         raw: cython.p_uchar = self.message
@@ -164,23 +152,19 @@ class Headers:
     @cython.exceptval(check=False)
     def _is_named(self, at: cython.int, name: bytes) -> cython.bint:
         size: cython.uint = self._offsets[2 * at + 1]
-        return size == len(name) and _is_spelt(self.message, self._offsets[2 * at], name, 0, size)
+        return size == len(name) and _starts_with(self.message, self._offsets[2 * at], name)
 
 
 @cython.cfunc
 @cython.inline
 @cython.exceptval(check=False)
-def _is_spelt(
-    raw: cython.p_uchar,
-    start: cython.uint,
-    lower: cython.p_uchar,
-    lower_start: cython.uint,
-    size: cython.uint,
-) -> cython.bint:
-    at: cython.uint
-    for at in range(size):
+def _starts_with(raw: cython.p_uchar, start: cython.uint, name: bytes) -> cython.bint:
+    """Compare with a lower-case name, ignoring case. The caller has checked that there are enough bytes."""
+    letters: cython.p_uchar = name
+    at: cython.Py_ssize_t
+    for at in range(len(name)):
         byte: cython.uchar = raw[start + at]
-        if byte + 32 * (ord("A") <= byte <= ord("Z")) != lower[lower_start + at]:
+        if byte + 32 * (ord("A") <= byte <= ord("Z")) != letters[at]:
             return False
     return True
 
@@ -194,34 +178,34 @@ def _line_end(raw: cython.p_uchar, at: cython.Py_ssize_t, size: cython.Py_ssize_
 
 @cython.ccall
 def value_of(field: bytes) -> bytes:
-    """Unfolded, with single spaces."""
+    """Return the field's value, unfolded (RFC 5322, 2.2.3) and with single spaces."""
     return _value_in(field, 0, len(field))
 
 
 @cython.cfunc
 def _value_in(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
-    return _squeezed(raw, min(index_of(raw, ord(":"), start, end) + 1, end), end)
+    return _single_spaced(raw, min(index_of(raw, ord(":"), start, end) + 1, end), end)
 
 
 @cython.ccall
 def decoded(value: bytes) -> str:
-    """The start of a header value as text, unfolded, with its RFC 2047 words decoded."""
-    value = _squeezed(value, 0, min(len(value), _MAX_VALUE_LENGTH))
+    """Return the start of a header value as text, unfolded, with its RFC 2047 words decoded."""
+    value = _single_spaced(value, 0, min(len(value), _MAX_VALUE_LENGTH))
     if not _is_encoded(value, 0, len(value)):
         return value.decode("ascii")
     return parse_email_tree(b"X: %b\n\n" % refolded(value), mode="metadata").headers["X"][0]
 
 
 def refolded(headers: bytes) -> bytes:
-    """Folded so that the decoder is quick. Folds go between encoded words, and elsewhere only if needed."""
+    """Fold long lines so that the decoder is quick: between encoded words, and elsewhere if need be."""
     if headers.count(b"?") <= MAX_QUESTION_MARKS or b"=?" not in headers:
         return headers
     return _FULL_LINE.sub(lambda line: line[0] + b"\n ", _BEFORE_ENCODED_WORD.sub(b"\n ", headers))
 
 
 @cython.cfunc
-def _squeezed(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
-    memory: bytearray = _ZERO * (end - start)
+def _single_spaced(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> bytes:
+    memory: bytearray = bytearray(end - start)
     kept: cython.p_char = memory
     length: cython.Py_ssize_t = 0
     after_space: cython.bint = True
@@ -237,9 +221,27 @@ def _squeezed(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssiz
 @cython.cfunc
 @cython.exceptval(check=False)
 def _is_encoded(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssize_t) -> cython.bint:
-    """Whether it is anything but ASCII that stands for itself."""
+    """Whether the stretch has 8-bit bytes or the start of an encoded word (RFC 2047, 2)."""
     found: cython.uchar = raw[start] >> 7 if start < end else 0
     at: cython.Py_ssize_t
     for at in range(start + 1, end):
         found |= raw[at] >> 7 | (raw[at - 1] == ord("=")) & (raw[at] == ord("?"))
     return found != 0
+
+
+def without_comments(text: str) -> str | None:
+    """Return the text with a space for each comment (RFC 5322, 3.2.2), or None if it is unbalanced."""
+    kept: list[str] = []
+    depth, is_quoted = 0, False
+    for piece in _COMMENT_PIECE.findall(text):
+        if piece == "(" and not is_quoted:
+            depth += 1
+        elif piece == ")" and not is_quoted:
+            if not depth:
+                return None
+            depth -= 1
+            kept.append(" ")
+        elif not depth:
+            is_quoted ^= piece == '"'
+            kept.append(piece)
+    return None if depth or is_quoted else "".join(kept)

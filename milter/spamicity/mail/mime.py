@@ -1,4 +1,4 @@
-"""A message's MIME tree, built within limits on its size and on the work that it takes.
+"""This module builds a message's MIME tree (RFC 2046), within limits on its size and on the work.
 
 The parser library would decode and parse every nested message in one call that nothing can stop. So we cut
 the parts apart here, and give it one header block or one encoded body at a time.
@@ -30,7 +30,7 @@ _DIGEST_DEFAULT = b"Content-Type: message/rfc822\n"  # RFC 2046, 5.1.5.
 
 
 class MimeHeaders(Struct, frozen=True, gc=False):
-    """What a part's headers say about its body."""
+    """This is what a part's headers say about its body."""
 
     media_type: str
     filename: str
@@ -39,7 +39,7 @@ class MimeHeaders(Struct, frozen=True, gc=False):
 
 
 class Node(Struct, gc=False):
-    """A MIME part, which has either children or a body that is still encoded."""
+    """A Node is a MIME part. It has either children or a body that is still encoded."""
 
     headers: MimeHeaders
     body: bytes
@@ -47,12 +47,12 @@ class Node(Struct, gc=False):
 
 
 def parse_tree(header_block: bytes, body: bytes) -> Node:
-    """Raises ParseError if the tree is damaged or past the limits."""
-    return _TreeBuilder().node(_parse_headers(header_block), body, 0)
+    """Return the root part. Raise ParseError if the tree is damaged or past the limits."""
+    return _TreeBuilder().build(_parse_headers(header_block), body, 0)
 
 
 def decode_body(headers: MimeHeaders, body: bytes) -> bytes:
-    """Raises ParseError if the body is not in its transfer encoding."""
+    """Undo the transfer encoding (RFC 2045, 6). Raise ParseError if the body is not in that encoding."""
     if headers.transfer_encoding not in ("base64", "quoted-printable"):
         return body
     part = b"Content-Transfer-Encoding: %b\n\n%b" % (headers.transfer_encoding.encode(), body)
@@ -64,19 +64,19 @@ class _TreeBuilder:
         self._bytes_left = MAX_BYTES_READ
         self._leaves = 0
 
-    def node(self, headers: MimeHeaders, body: bytes, depth: int) -> Node:
+    def build(self, headers: MimeHeaders, body: bytes, depth: int) -> Node:
         self._bytes_left -= _BYTES_FOR_A_NODE + len(body)
         if depth > MAX_DEPTH or self._bytes_left < 0:
             raise ParseError("the parts are nested too deeply")
         if headers.media_type == "message/rfc822":
-            return Node(headers, b"", [self.node(*_split_part(decode_body(headers, body)), depth + 1)])
+            return Node(headers, b"", [self.build(*_split_part(decode_body(headers, body)), depth + 1)])
         if not headers.media_type.startswith("multipart/"):
             self._leaves += 1
             return Node(headers, body, [])
         default = _DIGEST_DEFAULT if headers.media_type == "multipart/digest" else b""
         children = []
         for section in _sections(body, _boundary(headers.content_type)):
-            children.append(self.node(*_split_part(section, default), depth + 1))
+            children.append(self.build(*_split_part(section, default), depth + 1))
             if self._leaves >= MAX_PARTS:
                 break
         if not children:
@@ -97,7 +97,7 @@ def _boundary(content_type: str) -> bytes:
 
 
 def _sections(body: bytes, boundary: bytes) -> Iterator[bytes]:
-    """What stands between the boundary lines. The last section need not be closed."""
+    """Yield what stands between the boundary lines (RFC 2046, 5.1.1). The last section need not be closed."""
     body, delimiter = b"\n" + body, b"\n--" + boundary
     at = body.find(delimiter)
     while at >= 0 and (line_end := body.find(b"\n", at + len(delimiter))) >= 0:

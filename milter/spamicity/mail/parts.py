@@ -1,4 +1,4 @@
-"""The leaves of a message's MIME tree, decoded. No damage to the tree hides their text."""
+"""This module decodes the leaves of a message's MIME tree. No damage to the tree hides their text."""
 
 import binascii
 import re
@@ -21,19 +21,21 @@ _MAX_TYPE_LENGTH = 1000
 
 
 class Part(Struct, gc=False):
+    """A Part is one leaf of the MIME tree."""
+
     media_type: str
     filename: str
     text: str | None  # None unless the part is text.
     shown: bool  # False for an alternative that mail clients pass over.
 
 
-def read_parts(head: Headers) -> list[Part]:
+def read_parts(headers: Headers) -> list[Part]:
     parts: list[Part] = []
     try:
         # The parser's time goes mostly to headers, so it gets only those that it needs.
-        _collect(parse_tree(head.only(_MIME), head.message[head.end + 1 :]), True, parts)
+        _collect(parse_tree(headers.only(_MIME), headers.message[headers.end + 1 :]), True, parts)
     except ParseError:
-        return _salvage(head, head.message[head.end :])
+        return _salvage(headers, headers.message[headers.end :])
     return parts
 
 
@@ -51,6 +53,7 @@ def _collect(node: Node, shown: bool, parts: list[Part]) -> None:
 
 
 def _richest(alternatives: list[Node]) -> Node | None:
+    """Return the alternative that clients show, which is the last that they can (RFC 2046, 5.1.4)."""
     for node in reversed(alternatives):
         if node.headers.media_type == "text/html" or node.children:
             return node
@@ -63,7 +66,10 @@ def _is_text(media_type: str) -> bool:
 
 
 def _as_text(body: bytes, content_type: str) -> str:
-    return webencodings.decode(body, _encoding(content_type[:_MAX_TYPE_LENGTH]))[0]
+    encoding = _encoding(content_type[:_MAX_TYPE_LENGTH])
+    # Mail labelled as ASCII or Latin-1 is read as windows-1252, whose decoder is slow.
+    is_ascii = encoding.name == "windows-1252" and body.isascii()
+    return body.decode() if is_ascii else webencodings.decode(body, encoding)[0]
 
 
 @lru_cache(maxsize=256)
@@ -72,35 +78,35 @@ def _encoding(content_type: str) -> webencodings.Encoding:
     return (webencodings.lookup(label[1]) if label else None) or webencodings.UTF8
 
 
-def _salvage(head: Headers, body: bytes) -> list[Part]:
+def _salvage(headers: Headers, body: bytes) -> list[Part]:
     """Read whatever looks like a part, without regard to the tree that the parser refused."""
     first, *later = PART_START.split(body, MAX_PARTS - 1)
-    parts = [_loose_part(head, first)]
+    parts = [_salvage_part(headers, first)]
     for section in later:
         own = Headers(section, section.find(b"\n") + 1)
-        parts.append(_loose_part(own, section[own.end :]))
-    has_alternatives = b"multipart/alternative" in (head.value(b"content-type") + body).lower()
+        parts.append(_salvage_part(own, section[own.end :]))
+    has_alternatives = b"multipart/alternative" in (headers.value(b"content-type") + body).lower()
     if has_alternatives and any(part.media_type == "text/html" for part in parts):
         return [replace(part, shown=part.media_type != "text/plain") for part in parts]
     return parts
 
 
-def _loose_part(head: Headers, body: bytes) -> Part:
-    content_type = head.value(b"content-type").decode("latin-1")
+def _salvage_part(headers: Headers, body: bytes) -> Part:
+    content_type = headers.value(b"content-type").decode("latin-1")
     media_type = content_type.partition(";")[0].strip().lower() or "text/plain"
     if media_type.startswith("multipart/"):
         media_type = "text/html" if b"<html" in body.lower() else "text/plain"
     if not _is_text(media_type):
         return Part(media_type, "", None, True)
-    encoding = head.value(b"content-transfer-encoding").lower()
+    encoding = headers.value(b"content-transfer-encoding").lower()
     if encoding == b"base64":
-        body = _loose_base64(body)
+        body = _lenient_base64(body)
     elif encoding == b"quoted-printable":
         body = binascii.a2b_qp(body)
     return Part(media_type, "", _as_text(body, content_type), True)
 
 
-def _loose_base64(body: bytes) -> bytes:
+def _lenient_base64(body: bytes) -> bytes:
     """Skip stray characters as mail clients do, and keep a list's plain footer as the text it is."""
     end = max((lines.end() for lines in _BASE64_LINES.finditer(body)), default=0)
     runs = _NOT_BASE64.sub(b"", body[:end] or body).split(b"=")

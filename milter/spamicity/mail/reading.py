@@ -1,23 +1,22 @@
-"""A message as its reader would meet it."""
+"""This module reads a message as its recipient would see it: visible text, hidden text and links."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import TYPE_CHECKING
+import re
 from unicodedata import normalize
 
 from msgspec import Struct
 
 from spamicity.mail.headers import Headers
-from spamicity.mail.links import links_in
 from spamicity.mail.parts import Part, read_parts
 
-if TYPE_CHECKING:
-    from spamicity.mail.html.text import Page
-
-_PIECE = 512
+_NFC_PIECE = 512
+_MAX_LINKS = 1000
+_LINK = re.compile(r"""https?://[^\s<>"']{1,300}""")
+_HOST = re.compile(r"\s*+(?:\w++:)?//(?:[^/?#@]*+@)?([^/?#:]+)")  # RFC 3986, 3.2.
 
 
 class Reading(Struct, gc=False):
+    """A Reading holds everything in a message that tokens are made from."""
+
     headers: Headers
     text: str
     hidden: str  # Hidden by style, or in an alternative that clients pass over.
@@ -27,7 +26,7 @@ class Reading(Struct, gc=False):
 
 
 def read(content: bytes) -> Reading:
-    """`content` is a message in canonical form."""
+    """Read a message that is in canonical form."""
     headers = Headers(content)
     parts = read_parts(headers)
     visible: list[str] = []
@@ -39,7 +38,9 @@ def read(content: bytes) -> Reading:
         if text is None:
             continue
         if part.media_type == "text/html":
-            page = _html_reader()(text, sum([each.media_type == "text/html" for each in parts]))
+            from spamicity.mail.html.text import read_html  # It is slow to import, so it waits for HTML.
+
+            page = read_html(text, sum([each.media_type == "text/html" for each in parts]))
             text = page.visible
             hidden.append(page.hidden)
             links += page.links
@@ -49,15 +50,22 @@ def read(content: bytes) -> Reading:
     return Reading(headers, text, "\n".join(hidden), links + links_in(text), markup, parts)
 
 
-@cache
-def _html_reader() -> Callable[[str, int], "Page"]:
-    from spamicity.mail.html.text import read_html  # Slow to import, and plain mail never needs it.
+def links_in(text: str) -> list[str]:
+    """Return the web addresses in plain text."""
+    first = text.find("://")  # This is much faster than the pattern's own search.
+    return _LINK.findall(text, first - len("https"))[:_MAX_LINKS] if first >= 0 else []
 
-    return read_html
+
+def host_of(link: str) -> str:
+    """Return the link's host without user and port, or "" if it names none."""
+    found = _HOST.match(link)
+    return found[1] if found else ""
 
 
 def _composed(text: str) -> str:
-    """In pieces, as sorting a run of accents takes time by the square of its length."""
+    """Return the text in NFC. It goes in pieces, as a run of accents takes quadratic time to sort."""
     if text.isascii():
         return text
-    return "".join([normalize("NFC", text[start : start + _PIECE]) for start in range(0, len(text), _PIECE)])
+    return "".join(
+        [normalize("NFC", text[start : start + _NFC_PIECE]) for start in range(0, len(text), _NFC_PIECE)]
+    )

@@ -1,4 +1,4 @@
-"""Received lines: which of them our own site wrote, and who handed the message to it."""
+"""This module reads from a Received field (RFC 5321, 4.4) who handed the message over."""
 
 import re
 from _socket import AF_INET, inet_pton  # `socket` itself is slow to import.
@@ -23,13 +23,13 @@ _OTHER_CLAIMS = re.compile(rb"\((?:(?:HELO|EHLO) [^\s()]*\)|[^\s(]*@)")
 _NAME = re.compile(rb"[(@]([\w.-]*\w)\.?\s+$")
 # This is how most MTAs write the client. qmail's HELO comment has the same shape, but another follows it.
 _NAME_AND_ADDRESS = re.compile(rb"\((?!HELO \S+ \()(?:[^\s(]+\s+){1,2}\[(?:IPv6:)?([\da-fA-F:.]+)\]")
-# No other first number starts an IPv4 range that is set aside.
+# No other first number starts an IPv4 range that is set aside (RFC 6890).
 _SPECIAL_OCTETS = frozenset((0, 10, 100, 127, 169, 172, 192, 198, 203, *range(224, 256)))
 _MAX_CLAUSE_LENGTH = cython.declare(cython.int, 600)
 
 
 def client_of(received: bytes) -> Client | None:
-    """Who handed the message over, if the Received field names their address."""
+    """Return who handed the message over, if the Received field names their address."""
     return _client_in(_before_by(received))
 
 
@@ -54,14 +54,14 @@ def real_client(headers: Headers, relays: tuple[Network, ...]) -> bytes | None:
 
 
 def outside_client(received: bytes, relays: tuple[Network, ...]) -> bytes | None:
-    """The field's from-clause in one spelling, if it names a public client that is no relay of ours."""
+    """Return the field's from-clause in one spelling, if it names a public client that is not our relay."""
     found = _public_client_in(_before_by(received))
     return found[1] if found and not (relays and is_within(found[0], relays)) else None
 
 
 @cython.cfunc
 def _before_by(field: bytes) -> bytes:
-    """What is left has no id or date, so that a client's next message is found in the cache."""
+    """Cut the field before "by". Without its id and date, a client's next message hits the cache."""
     received: cython.p_uchar = field
     end: cython.int = min(len(field), _MAX_CLAUSE_LENGTH)
     words: cython.int = 0

@@ -1,4 +1,4 @@
-"""Subject tags: ours is added once, and no filter's tag is evidence."""
+"""This module adds our tag to a Subject, and removes any filter's tag so that it is not evidence."""
 
 import re
 from functools import cache
@@ -7,14 +7,14 @@ from spamicity.mail.headers import decoded, value_of
 
 
 def tagged(value: bytes, tag: str) -> bytes | None:
-    """The Subject's new value, with encoded words left as they are; None if it has the tag already."""
+    """Return the value with the tag in front and its encoded words intact, or None if it has the tag."""
     if decoded(value).casefold().startswith(tag.casefold()):
         return None
     return (tag.encode() + b" " + value.lstrip()).rstrip()
 
 
 def remove_tags(field: bytes, tag: str | None) -> bytes:
-    """The field in UTF-8 without tags; nothing if only tags were there."""
+    """Return the field in UTF-8 without tags, or b"" if it had nothing else."""
     value = value_of(field)
     if value.find(b"=?") >= 0:  # A reply can quote the tag inside an encoded word.
         value = b" ".join(decoded(value).encode().split())

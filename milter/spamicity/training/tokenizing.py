@@ -5,7 +5,8 @@ from functools import cache
 from spamicity.classifier.model import Model
 from spamicity.classifier.model_settings import stop_list
 from spamicity.tokenizer.tokens import tokenize, tokenize_words
-from spamicity.tokenizer.tokenset import Grain, TokenSet
+from spamicity.tokenizer.tokenset import TokenSet
+from spamicity.tokenizer.words import WORDS, add_words
 from spamicity.util import log
 from spamicity.util.errors import describe, panics_as_errors
 from spamicity.util.pointers import as_hashes
@@ -35,7 +36,7 @@ def _stop_hashes(languages: tuple[str, ...], key: int) -> frozenset[int]:
     for language in languages:
         for entry in stop_list(language):
             words = TokenSet(key, 2, repeats=True)
-            words.add_words("", entry, 2, Grain.WORDS)
+            add_words(words, "", entry, 2, WORDS)
             if len(words) == 1:  # An entry that we cut into several words says nothing of each.
                 hashes.add(as_hashes(words.hashes)[0])
     return frozenset(hashes)

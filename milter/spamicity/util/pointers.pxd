@@ -1,4 +1,4 @@
-# What compiled code uses in place of pointers.py.
+# Compiled code uses these definitions in place of pointers.py.
 
 from libc.string cimport memchr
 

@@ -1,4 +1,4 @@
-"""Raw memory for the hot loops, as plain Python. Compiled, each is a pointer operation from pointers.pxd.
+"""This module gives the hot loops raw memory. Compiled code uses the pointers of pointers.pxd instead.
 
 A typed view would cost more to make than most of the loops that read it. A pointer is unchecked, and
 does not keep its memory alive.
@@ -24,10 +24,10 @@ def as_doubles(memory: bytes | bytearray) -> memoryview[float]:
 
 
 def index_of(raw: bytes, byte: int, start: int, end: int) -> int:
-    """Of the first such byte, or else `end`."""
+    """Return the index of the first such byte, or else `end`."""
     found = raw.find(byte, start, end)
     return found if found >= 0 else end
 
 
 def prefetch(memory: object, at: int) -> None:
-    """Compiled, the processor starts to fetch that word, and does not wait for it."""
+    """In compiled code, this makes the processor start to fetch that word without waiting for it."""

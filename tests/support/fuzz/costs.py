@@ -29,7 +29,7 @@ MAX_RETAINED = 10_000_000
 CACHES = (
     hops._public_client_in,
     letters.classify,
-    letters._table_twins,
+    letters._table_lookalikes,
     mime._cached_headers,
     parts._encoding,
     styles.restyled,

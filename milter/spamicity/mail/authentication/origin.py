@@ -4,13 +4,13 @@ from functools import cached_property
 from typing import Protocol
 
 from spamicity.mail.address import MailAddress, address_key
-from spamicity.mail.authentication.proof import Evidence, why_unproven
+from spamicity.mail.authentication.proof import Claim, why_unproven
 from spamicity.mail.authors import only_author, possible_authors
 from spamicity.mail.headers import Headers
 
 
 class Verifier(Protocol):
-    """The long form of the `verifier` setting. The short form is the name alone, and means DKIM."""
+    """This is the long form of the `verifier` setting. The short form is a name, and means DKIM."""
 
     @property
     def name(self) -> str: ...
@@ -20,7 +20,7 @@ class Verifier(Protocol):
 
 
 class Origin:
-    """The sender, the client and the authors of one message. Each part is worked out when first asked for.
+    """An Origin has one message's sender, client and authors. Each is worked out when first asked for.
 
     `milters_before` is the number of milters that the MTA calls before ours, or None if that is unknown.
     """
@@ -33,7 +33,7 @@ class Origin:
         verifier: str | Verifier | None,
         milters_before: int | None = None,
     ) -> None:
-        self._head, self._sender, self.client = Headers(content), sender, client
+        self._headers, self._sender, self.client = Headers(content), sender, client
         self._verifier, self._milters_before = verifier, milters_before
 
     @cached_property
@@ -43,7 +43,7 @@ class Origin:
     @cached_property
     def authors(self) -> list[str]:
         """Every address that a reader could take for the author. A block rule matches any of them."""
-        return [str(address) for address in possible_authors(self._head.named(b"from"))]
+        return [str(address) for address in possible_authors(self._headers.named(b"from"))]
 
     @cached_property
     def author(self) -> str | None:
@@ -65,9 +65,9 @@ class Origin:
         name, checks = (
             (verifier, ("dkim",)) if isinstance(verifier, str) else (verifier.name, verifier.checks)
         )
-        evidence = Evidence(self._head, self._author, self._sender, self.client, self._milters_before)
-        return why_unproven(evidence, name, checks)
+        claim = Claim(self._headers, self._author, self._sender, self.client, self._milters_before)
+        return why_unproven(claim, name, checks)
 
     @cached_property
     def _author(self) -> MailAddress | None:
-        return only_author(self._head.named(b"from"))
+        return only_author(self._headers.named(b"from"))

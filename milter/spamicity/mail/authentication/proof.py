@@ -28,48 +28,48 @@ _SIMPLE_FROM = re.compile(
 _UNCHECKED_CLIENTS = (b"127.0.0.1", b"::1")
 
 
-class Evidence(NamedTuple):
-    """A message with one author, and what is known of the way it came."""
+class Claim(NamedTuple):
+    """A Claim is a message with one author, and what is known of the way it came."""
 
-    head: Headers
+    headers: Headers
     author: MailAddress
     sender: bytes
     client: bytes
     milters_before: int | None
 
 
-def why_unproven(evidence: Evidence, name: str, checks: tuple[str, ...]) -> str | None:
+def why_unproven(claim: Claim, name: str, checks: tuple[str, ...]) -> str | None:
     """Return a fixed phrase that says what is missing, or None if the author's domain is proven."""
     if "dkim" not in checks and not {"spf", "dmarc"} <= set(checks):
         return "the verifier checks neither DKIM nor SPF with DMARC"
-    if evidence.milters_before == 0:
+    if claim.milters_before == 0:
         return "no milter runs before ours"
-    signers = signing_domains(evidence.head)
+    signers = signing_domains(claim.headers)
     if signers is None:
         return "the DKIM signatures are malformed or too many"
-    fields = _credible_fields(evidence, name)
+    fields = _credible_fields(claim, name)
     if not fields:
         return "the verifier wrote no result"
-    if "dkim" in checks and _passes_dkim(evidence, fields, signers):
+    if "dkim" in checks and _passes_dkim(claim, fields, signers):
         return None
     if not {"spf", "dmarc"} <= set(checks):
         return "no DKIM signature of the From domain passed"
-    if _passes_spf_and_dmarc(evidence, fields):
+    if _passes_spf_and_dmarc(claim, fields):
         return None
     return "neither DKIM nor SPF with DMARC passed for the From domain"
 
 
-def _credible_fields(evidence: Evidence, name: str) -> list[list[Result]]:
+def _credible_fields(claim: Claim, name: str) -> list[list[Result]]:
     """Return the results of the top fields that our own milters can have written."""
     fields = []
     milters = 0
-    for results in top_results(evidence.head, name):
+    for results in top_results(claim.headers, name):
         methods = [result.method for result in results]
-        if "spf" in methods and not _harmless_sender(evidence):
+        if "spf" in methods and not _harmless_sender(claim):
             results = results[: methods.index("spf") + 1]
         # A field with SPF alone needs no milter of its own: OpenDMARC or a policy server adds it.
         milters += set(methods) != {"spf"}
-        if evidence.milters_before is not None and milters > evidence.milters_before:
+        if claim.milters_before is not None and milters > claim.milters_before:
             break
         fields.append(results)
         if not methods or {"spf", "dmarc"} <= set(methods):
@@ -77,9 +77,9 @@ def _credible_fields(evidence: Evidence, name: str) -> list[list[Result]]:
     return fields
 
 
-def _harmless_sender(evidence: Evidence) -> MailAddress | None:
+def _harmless_sender(claim: Claim) -> MailAddress | None:
     """Return the envelope sender, unless an SPF result may quote a hostile one, or the HELO in its place."""
-    sender = None if _HOSTILE_CHARACTER.search(evidence.sender) else parse_address(evidence.sender)
+    sender = None if _HOSTILE_CHARACTER.search(claim.sender) else parse_address(claim.sender)
     return sender if sender and sender.domain else None
 
 
@@ -89,9 +89,9 @@ def _topmost(fields: list[list[Result]], method: str) -> list[Result]:
     return next(filter(None, by_field), [])
 
 
-def _passes_dkim(evidence: Evidence, fields: list[list[Result]], signers: set[str]) -> bool:
+def _passes_dkim(claim: Claim, fields: list[list[Result]], signers: set[str]) -> bool:
     """OpenDKIM writes nothing for unsigned mail, so a pass needs a signature to go with it."""
-    domain = evidence.author.domain
+    domain = claim.author.domain
     dmarc_failed = any(result.outcome == "fail" for result in _topmost(fields, "dmarc"))
     for result in _topmost(fields, "dkim")[:MAX_SIGNATURES]:
         signer = result.properties.get("header.d") or result.properties.get("header.i", "").rpartition("@")[2]
@@ -103,24 +103,25 @@ def _passes_dkim(evidence: Evidence, fields: list[list[Result]], signers: set[st
     return False
 
 
-def _passes_spf_and_dmarc(evidence: Evidence, fields: list[list[Result]]) -> bool:
+def _passes_spf_and_dmarc(claim: Claim, fields: list[list[Result]]) -> bool:
     """OpenDMARC believes forged results, so its pass counts only with the SPF pass that explains it."""
-    spf, dmarc, sender = _topmost(fields, "spf"), _topmost(fields, "dmarc"), _harmless_sender(evidence)
-    if not (spf and dmarc and sender) or evidence.client in _UNCHECKED_CLIENTS:
+    spf, dmarc, sender = _topmost(fields, "spf"), _topmost(fields, "dmarc"), _harmless_sender(claim)
+    if not (spf and dmarc and sender) or claim.client in _UNCHECKED_CLIENTS:
         return False
     return (
         spf[0].outcome == dmarc[0].outcome == "pass"
         and spf[0].properties.get("smtp.mailfrom", "").rpartition("@")[2] == sender.domain
-        and normal_domain(dmarc[0].properties.get("header.from", "")) == evidence.author.domain
-        and _is_aligned(sender.domain, evidence.author.domain)
-        and _SIMPLE_FROM.fullmatch(evidence.head.named(b"from")[0]) is not None
+        and normal_domain(dmarc[0].properties.get("header.from", "")) == claim.author.domain
+        and _is_aligned(sender.domain, claim.author.domain)
+        and _SIMPLE_FROM.fullmatch(claim.headers.named(b"from")[0]) is not None
     )
 
 
 def _is_aligned(first: str, second: str) -> bool:
     """Whether the domains are equal, or one is below the other and has the same owner.
 
-    DMARC also aligns siblings, but they may be tenants of a host that the Public Suffix List does not name.
+    DMARC also aligns siblings (RFC 7489, 3.1), but they may be tenants of a host that the Public Suffix
+    List does not name.
     """
     if first == second:
         return True

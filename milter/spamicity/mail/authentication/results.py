@@ -3,8 +3,7 @@
 import re
 from typing import NamedTuple
 
-from spamicity.mail.comments import QUOTED, without_comments
-from spamicity.mail.headers import Headers, value_of
+from spamicity.mail.headers import QUOTED, Headers, value_of, without_comments
 
 MAX_FIELDS = 5
 # Of all the fields together. OpenDKIM cuts its own at 4096 bytes, which could shorten a domain to another.
@@ -27,18 +26,18 @@ _WORD = re.compile(rf'(?:{QUOTED}|[^\s"])+')
 
 
 class Result(NamedTuple):
-    """The outcome of one check, such as `dkim=pass header.d=example.org`, in lower case."""
+    """A Result is the outcome of one check, such as `dkim=pass header.d=example.org`, in lower case."""
 
     method: str
     outcome: str
     properties: dict[str, str]
 
 
-def top_results(head: Headers, name: str) -> list[list[Result]]:
+def top_results(headers: Headers, name: str) -> list[list[Result]]:
     """Return the results of each field from the top, down to one that is unreadable or has another name."""
     fields = []
     length = 0
-    for field in head.named(b"authentication-results")[:MAX_FIELDS]:
+    for field in headers.named(b"authentication-results")[:MAX_FIELDS]:
         length += len(field)
         results = _parse(field, name) if length <= MAX_LENGTH else None
         if results is None:

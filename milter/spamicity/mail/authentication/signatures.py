@@ -20,9 +20,9 @@ _REQUIRED = {b"v": rb"1", b"a": _NAME, b"b": _BASE64, b"bh": _BASE64, b"d": _NAM
 _OPTIONAL = {b"i": rb'[^\x00- \x7f;()"\\]+', b"t": rb"\d{1,18}", b"x": rb"\d{1,18}"}
 
 
-def signing_domains(head: Headers) -> set[str] | None:
+def signing_domains(headers: Headers) -> set[str] | None:
     """Return the domains that claim to have signed, or None if a signature could mislead the verifier."""
-    fields = head.named(b"dkim-signature")
+    fields = headers.named(b"dkim-signature")
     if len(fields) > MAX_SIGNATURES:
         return None
     domains = set()

@@ -1,7 +1,7 @@
 # cython: boundscheck=False
-"""Keeps HTML within what the parser reads quickly. Its text always stays.
+"""This module keeps HTML within what the parser reads quickly, and never drops its text.
 
-An HTML5 parser takes time by the square of the nesting depth, of the attributes of one element, and
+An HTML5 parser's time grows with the square of the nesting depth, of the attributes of one element, and
 of the formatting elements left open. Each nested <selectedcontent> doubles its time and memory.
 """
 
@@ -17,9 +17,10 @@ else:
 ALIAS = "x-"  # Before a tag's name, it makes an element that the parser neither merges nor opens again.
 
 _MAX_TAGS = 5000
-_FEW_TAGS = 300
-_FEW_GAPS = 5000
-_FEW_COPIES = 300_000  # Each tag may open all the formatting elements again, attributes and all.
+# Past any of the next four limits, the costly tags get an alias.
+_MAX_UNALIASED_TAGS = 300
+_MAX_UNALIASED_GAPS = 5000
+_MAX_COPIES = 300_000  # Each tag may open all the formatting elements again, attributes and all.
 _MAX_COPIED_BYTES = 10_000_000
 _MAX_GAPS_IN_A_TAG = cython.declare(cython.int, 500)
 _NEVER = cython.declare(cython.int, 2**30)
@@ -36,18 +37,18 @@ _TAG = re.compile(rb"<(?:[a-zA-Z/!][^<>]*>?)?")
 
 
 def limit_html(source: bytes, parts: int) -> bytes:
-    """`source` is in UTF-8. `parts` is the number of HTML parts in the message, which share the limits."""
-    tags, gaps, crowded_at = _survey(source)
+    """Return UTF-8 `source` made safe to parse. The limits are divided among the message's HTML `parts`."""
+    tags, gaps, crowded_at = _count_markup(source)
     if crowded_at < len(source):
         source = _INLINE_DATA.sub(b"", source)
-        tags, gaps, crowded_at = _survey(source)
-        source = _flattened_from(crowded_at, source)
+        tags, gaps, crowded_at = _count_markup(source)
+        source = _without_tags_from(crowded_at, source)
     if tags * parts > _MAX_TAGS:
-        source = _flattened_from(len(source) - len(source.split(b"<", _MAX_TAGS // parts)[-1]) - 1, source)
+        source = _without_tags_from(len(source) - len(source.split(b"<", _MAX_TAGS // parts)[-1]) - 1, source)
     if (
-        tags * parts > _FEW_TAGS
-        or gaps * parts > _FEW_GAPS
-        or tags * gaps * parts > _FEW_COPIES
+        tags * parts > _MAX_UNALIASED_TAGS
+        or gaps * parts > _MAX_UNALIASED_GAPS
+        or tags * gaps * parts > _MAX_COPIES
         or tags * len(source) > _MAX_COPIED_BYTES
     ):
         source = _aliased(source)
@@ -56,7 +57,7 @@ def limit_html(source: bytes, parts: int) -> bytes:
 
 @cython.cfunc
 def _has_costly_choices(html: bytes, parts: cython.int) -> cython.bint:
-    """A pattern would be several times slower."""
+    """Whether there is a <selectedcontent>, or too many options. A pattern is several times slower."""
     source: cython.p_uchar = html
     size: cython.Py_ssize_t = len(html)
     options: cython.int = 0
@@ -80,23 +81,21 @@ def _is_at(
     return same == len(name)
 
 
-def _flattened_from(start: int, source: bytes) -> bytes:
+def _without_tags_from(start: int, source: bytes) -> bytes:
     start = max(0, start)
     return source[:start] + _TAG.sub(b" ", source[start:])
 
 
 @cython.cfunc
 def _aliased(html: bytes) -> bytes:
-    """With ALIAS before the name of each costly tag."""
+    """Return the HTML with ALIAS before the name of each costly tag."""
     source: cython.p_uchar = html
     size: cython.Py_ssize_t = len(html)
     pieces: list[bytes] = []
     copied: cython.Py_ssize_t = 0
-    at: cython.Py_ssize_t
-    for at in range(size - 2):
-        if source[at] != ord("<"):
-            continue
-        start: cython.Py_ssize_t = at + 1 + (source[at + 1] == ord("/"))
+    at: cython.Py_ssize_t = 0
+    while (at := index_of(source, ord("<"), at, size) + 1) < size - 1:
+        start: cython.Py_ssize_t = at + (source[at] == ord("/"))
         end: cython.Py_ssize_t = start
         name: cython.longlong = 0
         while end < min(size - 1, start + _MAX_COSTLY_LENGTH) and ord("a") <= source[end] | 32 <= ord("z"):
@@ -110,8 +109,8 @@ def _aliased(html: bytes) -> bytes:
 
 
 @cython.cfunc
-def _survey(html: bytes) -> tuple[int, int, int]:
-    """The number of tags, of gaps that could part attributes, and where the first crowded tag starts.
+def _count_markup(html: bytes) -> tuple[int, int, int]:
+    """Count the tags and the gaps between attributes, and find the first tag with too many gaps.
 
     Whether a "<" or a quote counts depends on comments and the like, so this follows every reading at once.
     Each state holds the gaps counted when the oldest tag that may be in that state began.

@@ -1,15 +1,15 @@
-"""Enough of CSS to tell whether text can be read."""
+"""This module understands enough CSS to tell whether text is legible."""
 
 import re
 from functools import lru_cache
 from operator import sub
 from typing import NamedTuple
 
-Colour = tuple[int, int, int]
-UNKNOWN: Colour = (-1000, -1000, -1000)  # Such as a picture: it is close to no colour.
+Color = tuple[int, int, int]
+UNKNOWN: Color = (-1000, -1000, -1000)  # A picture, for example. It contrasts with every color.
 
 MAX_STYLE_LENGTH = 2000
-MAX_SHEET = 30_000
+MAX_SHEET_LENGTH = 30_000
 _MAX_DECLARED = 100_000  # Characters of declarations in a sheet, counted once for each selector.
 _MIN_CONTRAST = 40  # Summed over red, green and blue.
 
@@ -22,19 +22,22 @@ _BRACE = re.compile(r"([{}])")
 _SIMPLE_SELECTOR = re.compile(r"[a-z\d]*([.#][\w-]+)|[a-z\d]+")
 _PIXELS = {"em": 16.0, "rem": 16.0, "%": 0.16}
 _NAMED = {"white": (255, 255, 255), "black": (0, 0, 0)}
-_NO_COLOUR = ("", "none", "inherit", "initial", "transparent")
-# The sizes below which an element is gone.
-_LEAST = {"opacity": 0.05, **dict.fromkeys(("left", "top", "margin-left", "margin-top", "text-indent"), -900)}
-_MIN_IF_CLIPPED = _LEAST | dict.fromkeys(("height", "max-height", "width", "max-width"), 2)
+_NO_COLOR = ("", "none", "inherit", "initial", "transparent")
+# An element is gone if one of these properties is below its minimum.
+_MIN_SIZES = {
+    "opacity": 0.05,
+    **dict.fromkeys(("left", "top", "margin-left", "margin-top", "text-indent"), -900),
+}
+_MIN_IF_CLIPPED = _MIN_SIZES | dict.fromkeys(("height", "max-height", "width", "max-width"), 2)
 
 
-class Look(NamedTuple):
-    """How an element's text is drawn. A descendant can change all of it but `gone`."""
+class Appearance(NamedTuple):
+    """This says how an element's text is drawn. A descendant can change all of it but `gone`."""
 
     gone: bool = False
     tiny: bool = False
-    color: Colour | None = (0, 0, 0)  # None is transparent.
-    background: Colour = (255, 255, 255)
+    color: Color | None = (0, 0, 0)  # None is transparent.
+    background: Color = (255, 255, 255)
 
     @property
     def is_legible(self) -> bool:
@@ -44,26 +47,26 @@ class Look(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def restyled(look: Look, style: str) -> tuple[Look, bool]:
-    """The look within an element with these declarations, and whether it is legible."""
-    gone, tiny, color, background = look
+def restyled(appearance: Appearance, style: str) -> tuple[Appearance, bool]:
+    """Return the appearance within an element with these declarations, and whether it is legible."""
+    gone, tiny, color, background = appearance
     declared = {name: value.strip() for name, value in _DECLARATION.findall(style.lower())}
     for name, value in declared.items():
         if name == "color" and value != "inherit":
-            color = None if value == "transparent" else _colour(value)
-        elif name in ("background", "background-color", "background-image") and value not in _NO_COLOUR:
-            background = UNKNOWN if "url(" in value or "gradient(" in value else _colour(value) or background
+            color = None if value == "transparent" else _color(value)
+        elif name in ("background", "background-color", "background-image") and value not in _NO_COLOR:
+            background = UNKNOWN if "url(" in value or "gradient(" in value else _color(value) or background
         elif name == "font-size":
             tiny = _size(value) < 2
-    look = Look(gone or _removes(declared), tiny, color, background)
-    return look, look.is_legible
+    appearance = Appearance(gone or _removes(declared), tiny, color, background)
+    return appearance, appearance.is_legible
 
 
 @lru_cache(maxsize=32)
 def simple_rules(sheet: str) -> dict[str, str]:
-    """The declarations for each `tag`, `.class` and `#id`. Those under `@media` are left out.
+    """Return the declarations for each `tag`, `.class` and `#id`. Those under `@media` are left out.
 
-    The cache keeps `sheet`, so it must be cut to MAX_SHEET first.
+    The cache keeps `sheet`, so it must be cut to MAX_SHEET_LENGTH first.
     """
     rules: dict[str, str] = {}
     pieces = _BRACE.split(_COMMENT.sub("", sheet.lower()))
@@ -88,22 +91,21 @@ def simple_rules(sheet: str) -> dict[str, str]:
 def _removes(declared: dict[str, str]) -> bool:
     if declared.get("display") == "none" or declared.get("visibility") in ("hidden", "collapse"):
         return True
-    least = _MIN_IF_CLIPPED if declared.get("overflow") == "hidden" else _LEAST
-    return any(_size(declared[name]) < least[name] for name in declared.keys() & least.keys())
+    minimum = _MIN_IF_CLIPPED if declared.get("overflow") == "hidden" else _MIN_SIZES
+    return any(_size(declared[name]) < minimum[name] for name in declared.keys() & minimum.keys())
 
 
 def _size(value: str) -> float:
-    """In pixels, roughly. A keyword is of ordinary size."""
+    """Return the rough size in pixels. A keyword is of ordinary size."""
     number = _NUMBER.match(value)
     return float(number[1]) * _PIXELS.get(number[2], 1) if number else 16
 
 
-def _colour(value: str) -> Colour | None:
+def _color(value: str) -> Color | None:
     if rgb := _RGB.match(value):
         return None if rgb[4] and _size(rgb[4]) < 0.05 else (int(rgb[1]), int(rgb[2]), int(rgb[3]))
     if digits := _HEX.match(value):
-        red, green, blue = bytes.fromhex(
-            digits[1] if len(digits[1]) == 6 else "".join(2 * d for d in digits[1])
-        )
+        six_digits = digits[1] if len(digits[1]) == 6 else "".join(2 * digit for digit in digits[1])
+        red, green, blue = bytes.fromhex(six_digits)
         return red, green, blue
     return _NAMED.get(value, UNKNOWN)

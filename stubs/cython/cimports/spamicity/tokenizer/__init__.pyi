@@ -1,0 +1,1 @@
+from spamicity.tokenizer import bits as bits

@@ -1,0 +1,1 @@
+from spamicity.tokenizer.bits import *  # noqa: F403

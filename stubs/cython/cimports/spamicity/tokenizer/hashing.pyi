@@ -1,0 +1,1 @@
+from spamicity.tokenizer.hashing import *  # noqa: F403

@@ -1,0 +1,1 @@
+from spamicity.tokenizer.tokenset import *  # noqa: F403

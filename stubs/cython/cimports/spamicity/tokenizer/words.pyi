@@ -1,0 +1,1 @@
+from spamicity.tokenizer.words import *  # noqa: F403
