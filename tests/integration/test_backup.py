@@ -29,7 +29,7 @@ from installation import HOLD_SURE_SPAM, Installation
 from servers.process import scratch_folder, wait_for
 from spamicity.admin.backup import archive, drafts
 from spamicity.admin.backup import commands as moves
-from spamicity.admin.backup.items import File, Piece
+from spamicity.admin.backup.archive import File, Piece
 from spamicity.feedback.reports import list_spooled_reports, spool_report
 from spamicity.store.schema import HELD, HISTORY, LEDGER
 from spamicity.util.errors import SpamicityError
@@ -241,7 +241,7 @@ from spamicity.admin.backup import drafts
 
 if sys.argv[2] == "named":
     drafts._create_unnamed = lambda folder: None  # NFS has no unnamed files.
-archive._framed = lambda item: os.kill(os.getpid(), signal.SIGKILL)
+archive._encode_frame = lambda item: os.kill(os.getpid(), signal.SIGKILL)
 archive.write_archive(Path(sys.argv[1]), [])
 """
 
@@ -264,7 +264,7 @@ def test_a_killed_backup_leaves_the_earlier_one_and_no_partial_file(trained, tmp
 def test_the_draft_of_a_running_backup_is_left_alone(trained, tmp_path, monkeypatch):
     monkeypatch.setattr(drafts, "_create_unnamed", lambda folder: None)
     path = tmp_path / "slow"
-    with drafts.whole_or_absent(path, drafts.draft_beside(path)) as file:
+    with drafts.write_atomically(path, drafts.new_draft_path(path)) as file:
         file.write(b"whole")
         trained.run("backup", tmp_path / "quick")
     assert (sorted(os.listdir(tmp_path)), path.read_bytes()) == (["quick", "slow"], b"whole")

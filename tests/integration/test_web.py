@@ -21,7 +21,7 @@ from spamicity.quarantine.envelope import Envelope, new_id
 from spamicity.quarantine.maildir import Maildir
 from spamicity.store.history import History, Record, id_at
 from spamicity.store.ledger import Ledger
-from spamicity.web.signin import GUESSES_A_CLIENT, GUESSES_IN_ALL, Throttle
+from spamicity.web.signin import MAX_ATTEMPTS, MAX_ATTEMPTS_PER_CLIENT, Throttle
 
 ANN, BOB = "ann@example.com", "hidden-bob@example.net"
 
@@ -237,7 +237,7 @@ def test_guesses_are_throttled_for_the_guesser_alone(site):
         def attempt(password, address):
             return client.ask("/spam/sign-in", {"password": password}, X_Forwarded_For=address)
 
-        for number in range(GUESSES_A_CLIENT):
+        for number in range(MAX_ATTEMPTS_PER_CLIENT):
             assert attempt("wrong", f"10.0.0.{number}, 192.0.2.1").status == 403
         assert attempt(PASSWORD, "192.0.2.1").status == 429
         welcome = attempt(PASSWORD, "192.0.2.2")
@@ -247,10 +247,10 @@ def test_guesses_are_throttled_for_the_guesser_alone(site):
 
 def test_guesses_from_many_clients_are_throttled_for_a_while(monkeypatch):
     throttle = Throttle()
-    assert sum(throttle.admits(str(client)) for client in range(1000)) == GUESSES_IN_ALL
+    assert sum(throttle.admit(str(client)) for client in range(1000)) == MAX_ATTEMPTS
     later = time.monotonic() + 301
     monkeypatch.setattr(time, "monotonic", lambda: later)
-    assert throttle.admits("one more")
+    assert throttle.admit("one more")
 
 
 def test_the_postmaster_searches_pages_and_acts_on_the_copies_shown(stored):

@@ -1,10 +1,7 @@
-"""How an installation stands, for `status`, `doctor` and the web page."""
+"""This module sums up an installation's model and quarantine, for `status`, `doctor` and the web page."""
 
-import os
+from msgspec import Struct, field
 
-from msgspec import Struct
-
-from spamicity.classifier.model import Model
 from spamicity.classifier.thresholds import Judge
 from spamicity.quarantine.maildir import Maildir
 from spamicity.settings.schema import Settings
@@ -18,11 +15,13 @@ from spamicity.training.replica import describe_mismatch
 
 UNCOMPILED = "not compiled, so scanning is far slower: reinstall with a C compiler and Python's headers"
 
-# So many of the latest lessons, all of one class, mean that the other's supply has stopped.
-_ONE_SIDED_RUN = 200
+# If this many lessons in a row are of one class, the supply of the other class has stopped.
+_MAX_RUN_OF_ONE_CLASS = 200
 
 
 class Status(Struct):
+    """This is the state of an installation. `status --json` prints its fields."""
+
     state_dir: str
     kind: str
     tokens: int
@@ -30,7 +29,7 @@ class Status(Struct):
     spam: int
     stage: str
     stage_reason: str
-    bounds: dict[str, float]
+    thresholds: dict[str, float] = field(name="bounds")  # Scripts know the JSON key by that name.
     shadow: bool
     compiled: bool
     database: str | None = None
@@ -41,16 +40,9 @@ class Status(Struct):
     mismatch: str | None = None  # It names the model settings that are not in force.
 
 
-def status_of(settings: Settings) -> Status:
-    return _status(settings, load_model(settings, warn=False))
-
-
-def stored_status(settings: Settings) -> Status:
-    """Unlike `status_of`, it repairs nothing, and the snapshot does not stand in for a lost database."""
-    return _status(settings, load_model(settings, warn=False, read_only=True))
-
-
-def _status(settings: Settings, model: Model) -> Status:
+def read_status(settings: Settings, read_only: bool = False) -> Status:
+    """Return the status. With `read_only`, nothing is repaired, and no snapshot replaces a lost database."""
+    model = load_model(settings, warn=False, read_only=read_only)
     judge = Judge(model, settings.costs, settings.stages)
     status = Status(
         str(settings.state_dir),
@@ -60,7 +52,7 @@ def _status(settings: Settings, model: Model) -> Status:
         model.lessons[1],
         judge.stage_status.stage,
         judge.stage_status.reason,
-        dict(reversed({str(action): bound for bound, action in judge.thresholds}.items())),
+        dict(reversed({str(action): threshold for threshold, action in judge.thresholds}.items())),
         settings.shadow,
         COMPILED,
         mismatch=describe_mismatch(model.settings, settings.model),
@@ -70,13 +62,13 @@ def _status(settings: Settings, model: Model) -> Status:
             status.database = ledger.engine.name if settings.database else None
             _add_recent_lessons(status, ledger)
     if exists(settings, HELD):
-        status.held = _held(settings)
+        status.held = _count_held(settings)
     return status
 
 
-def _held(settings: Settings) -> int:
-    arrivals = Maildir(settings.state_dir).arrivals
-    ids = os.listdir(arrivals) if arrivals.is_dir() else []
+def _count_held(settings: Settings) -> int:
+    """Count the held messages, also those that are not yet indexed."""
+    ids = Maildir(settings.state_dir).list_arrivals()
     with HeldIndex(settings) as index, index.reading():
         return index.count(Filter()) + len(ids) - len(index.get_many(ids))
 
@@ -85,7 +77,7 @@ def _add_recent_lessons(status: Status, ledger: Ledger) -> None:
     ham_seq, status.last_ham_at = ledger.latest_of_class(is_spam=False)
     spam_seq, status.last_spam_at = ledger.latest_of_class(is_spam=True)
     batches, lessons = ledger.count_after(min(ham_seq, spam_seq))
-    if lessons and (not min(ham_seq, spam_seq) or (lessons >= _ONE_SIDED_RUN and batches > 2)):
+    if lessons and (not min(ham_seq, spam_seq) or (lessons >= _MAX_RUN_OF_ONE_CLASS and batches > 2)):
         has, lacks = ("ham", "spam") if ham_seq > spam_seq else ("spam", "ham")
         status.advice = (
             f"the latest {lessons} lessons are all {has}; supply {lacks} with `train --{lacks} PATH`, "

@@ -13,7 +13,6 @@ from argparse import ArgumentParser, Namespace
 
 from msgspec.structs import asdict
 
-from spamicity.cli import digest
 from spamicity.cli.options import local_time, login_name, parse_time, print_json
 from spamicity.mail.address import address_key, normal_domain
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
@@ -23,25 +22,25 @@ from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 from spamicity.util.text import printable
 
-_SHOWN_BY_DEFAULT = 100
+_DEFAULT_LIMIT = 100
 
 
 def configure(parser: ArgumentParser) -> None:
     actions = parser.add_subparsers(metavar="ACTION", required=True)
 
     listing = actions.add_parser("list", help="list held mail, newest first")
-    listing.set_defaults(act=_list)
+    listing.set_defaults(handler=_list)
     _add_filters(listing)
     listing.add_argument(
         "--state", choices=[*map(str, CopyState), "any"], default="held", help="default: held"
     )
     listing.add_argument(
-        "--limit", type=int, metavar="N", help=f"default: {_SHOWN_BY_DEFAULT}, or all with --json"
+        "--limit", type=int, metavar="N", help=f"default: {_DEFAULT_LIMIT}, or all with --json"
     )
     listing.add_argument("--json", action="store_true", help="print one JSON object a line")
 
     show = actions.add_parser("show", help="show a message's envelope, headers and text")
-    show.set_defaults(act=_show)
+    show.set_defaults(handler=_show)
     show.add_argument("id", metavar="ID")
     show.add_argument("--raw", action="store_true", help="write its exact bytes")
 
@@ -50,25 +49,29 @@ def configure(parser: ArgumentParser) -> None:
         ("confirm", CopyState.CONFIRMED, "learn it as spam"),
     ):
         reviewing = actions.add_parser(name, help=help)
-        reviewing.set_defaults(act=_review, new_state=state)
+        reviewing.set_defaults(handler=_review, new_state=state)
         reviewing.add_argument("ids", nargs="*", metavar="ID")
         reviewing.add_argument("--all", action="store_true", help="every held message that the filters match")
         _add_filters(reviewing)
 
-    digest.configure(actions.add_parser("digest", help="mail each person a list of their held mail"))
+    digest = actions.add_parser("digest", help="mail each person a list of their held mail")
+    digest.set_defaults(handler=_digest)
+    digest.add_argument("-n", "--dry-run", action="store_true", help="say who would get one; send nothing")
+    digest.add_argument("-q", "--quiet", action="store_true", help="print only problems, for cron")
 
     purge = actions.add_parser("purge", help="delete old mail that was reviewed or listed in a digest")
-    purge.set_defaults(act=_purge)
+    purge.set_defaults(handler=_purge)
     purge.add_argument("--days", type=float, metavar="N", help="in place of quarantine.keep_days")
     purge.add_argument("--unseen", action="store_true", help="also old mail that nobody was told of")
     purge.add_argument("-q", "--quiet", action="store_true", help="print only problems, for cron")
 
-    actions.add_parser("reindex", help="bring the index in line with the folder").set_defaults(act=_reindex)
+    reindex = actions.add_parser("reindex", help="bring the index in line with the folder")
+    reindex.set_defaults(handler=_reindex)
 
 
 def run(args: Namespace) -> int:
     with Quarantine(load_settings(args.config)) as quarantine:
-        return int(args.act(quarantine, args) or 0)
+        return int(args.handler(quarantine, args) or 0)
 
 
 def _add_filters(parser: ArgumentParser) -> None:
@@ -90,16 +93,17 @@ def _filter(args: Namespace, state: CopyState | None) -> Filter:
 def _list(quarantine: Quarantine, args: Namespace) -> None:
     state = None if args.state == "any" else CopyState(args.state)
     wanted = _filter(args, state)
-    limit = max(0, args.limit) if args.limit is not None else None if args.json else _SHOWN_BY_DEFAULT
+    limit = max(0, args.limit) if args.limit is not None else None if args.json else _DEFAULT_LIMIT
     messages = quarantine.index.find(wanted, limit)
     if args.json:
-        for m in messages:
-            print_json({**asdict(m), "recipients": m.recipients(state)})
+        for message in messages:
+            print_json({**asdict(message), "recipients": message.recipients(state)})
         return
-    for m in messages:
-        to = ", ".join(m.recipients(state))
-        route = f"{m.sender or '<>':.40} -> {to:.60}"
-        print(f"{m.id}  {local_time(m.held_at)} {m.score:6.1f}  {route}  {m.subject:.80}")
+    for message in messages:
+        to = ", ".join(message.recipients(state))
+        route = f"{message.sender or '<>':.40} -> {to:.60}"
+        held_at = local_time(message.held_at)
+        print(f"{message.id}  {held_at} {message.score:6.1f}  {route}  {message.subject:.80}")
     if len(messages) == limit:
         print(f"These are the newest {limit}; --limit shows more.", file=sys.stderr)
     elif not messages:
@@ -107,27 +111,27 @@ def _list(quarantine: Quarantine, args: Namespace) -> None:
 
 
 def _show(quarantine: Quarantine, args: Namespace) -> None:
-    from spamicity.quarantine.preview import preview
+    from spamicity.quarantine.preview import read_preview
 
     message = quarantine.message(args.id)
-    with quarantine.open(message.id) as (_, file):
-        if args.raw:
+    if args.raw:
+        with quarantine.open(message.id) as (_, file):
             if sys.stdout.isatty():
                 raise SpamicityError(
                     "a message's bytes could take over your terminal; send them to a file or pager"
                 )
             shutil.copyfileobj(file, sys.stdout.buffer)
-            return
-        shown = preview(file, quarantine.settings.site)
+        return
+    preview = read_preview(quarantine, message.id)
     print(f"{message.id}, held {local_time(message.held_at)} with score {message.score:.3f}")
     print(f"queue id {message.queue_id}")
     print(f"from <{message.sender}>")
     for recipient, state in message.copies.items():
         print(f"to <{recipient}>: {state}")
-    print("", *(f"{name}: {value}" for name, value in shown.headers), "", shown.text, sep="\n")
+    print("", *(f"{name}: {value}" for name, value in preview.headers), "", preview.text, sep="\n")
     print(
-        *(f"attachment: {name}" for name in shown.attachments),
-        *(f"link: {link}" for link in shown.links),
+        *(f"attachment: {name}" for name in preview.attachments),
+        *(f"link: {link}" for link in preview.links),
         sep="\n",
     )
 
@@ -141,9 +145,8 @@ def _review(quarantine: Quarantine, args: Namespace) -> int:
     failed = False
     for id in ids:
         try:
-            for done in review(
-                quarantine, id, _recipients(quarantine, id, args.to), args.new_state, login_name()
-            ):
+            recipients = _recipients(quarantine, id, args.to)
+            for done in review(quarantine, id, recipients, args.new_state, login_name()):
                 if done.result is Result.FAILED:
                     log.warning(done.problem)
                     failed = True
@@ -157,34 +160,49 @@ def _review(quarantine: Quarantine, args: Namespace) -> int:
 
 
 def _recipients(quarantine: Quarantine, id: str, to: str | None) -> list[str]:
+    """Return the recipients that `--to` selects. Without it the list is empty, which stands for all."""
     if to and to.startswith("@"):
-        return [
-            each
-            for each in quarantine.message(id).copies
-            if address_key(each).endswith(f"@{normal_domain(to[1:])}")
-        ] or [to]
+        domain = f"@{normal_domain(to[1:])}"
+        return [each for each in quarantine.message(id).copies if address_key(each).endswith(domain)] or [to]
     return [] if to is None else [printable(to)]
+
+
+def _digest(quarantine: Quarantine, args: Namespace) -> int:
+    from spamicity.quarantine.digest.sending import due_digests, send_digests
+    from spamicity.util.templates import counted
+
+    done = failed = False
+    for recipient, listed, problem in (due_digests if args.dry_run else send_digests)(quarantine):
+        done = True
+        if problem:
+            log.warning(problem)
+            failed = True
+        elif not args.quiet:
+            print(f"{recipient}: {'would list' if args.dry_run else 'listed'} {counted(listed, 'message')}")
+    if not (done or args.quiet):
+        print("No digest is due.", file=sys.stderr)
+    return failed
 
 
 def _purge(quarantine: Quarantine, args: Namespace) -> int:
     from spamicity.quarantine.purge import purge
 
-    unreleased = _catch_up(quarantine)
+    unreleased = _review_moved_mail(quarantine)
     days = quarantine.settings.quarantine.keep_days if args.days is None else args.days
-    count = purge(quarantine, days, args.unseen, spare=unreleased)
+    count = purge(quarantine, days, args.unseen, keep=unreleased)
     if not args.quiet:
         print(f"Purged {count} messages.")
     return bool(unreleased)
 
 
 def _reindex(quarantine: Quarantine, args: Namespace) -> int:
-    unreleased = _catch_up(quarantine)
+    unreleased = _review_moved_mail(quarantine)
     print(f"{quarantine.index.count(Filter())} messages are held.")
     return bool(unreleased)
 
 
-def _catch_up(quarantine: Quarantine) -> set[str]:
-    """Returns the ids that wait in the ham subfolder, because their release failed."""
+def _review_moved_mail(quarantine: Quarantine) -> set[str]:
+    """Act on mail that was moved in a mail client. Return the ids whose release failed."""
     from spamicity.feedback.review import Result, review_filed, try_learn_reviews
 
     failures = [done for done in review_filed(quarantine) if done.result is Result.FAILED]

@@ -1,1 +1,1 @@
-"""Holding mail in a Maildir, and giving it back."""
+"""This package holds mail in a Maildir, lists it in digests, releases it and purges it."""

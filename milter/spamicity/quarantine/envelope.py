@@ -1,6 +1,6 @@
-"""The envelope of a held message, as header lines at the top of its file.
+"""This module keeps a held message's SMTP envelope as header lines at the top of its file.
 
-They end at our own Received field, so nothing that a sender wrote is read as one of them.
+The lines end at our own Received field, so nothing that a sender wrote is read as one of them.
 """
 
 import os
@@ -24,14 +24,14 @@ _MAX_LINE_LENGTH = 1 << 16
 
 
 class Envelope(Struct, frozen=True):
-    """Addresses have no angle brackets, and are otherwise the very bytes that the MTA gave."""
+    """This is a held message's envelope. Addresses are the MTA's bytes, without the angle brackets."""
 
     id: str
     held_at: float
     queue_id: bytes
     score: float
     sender: bytes
-    options: list[bytes]  # Of the MAIL command.
+    options: list[bytes]  # These are the MAIL command's ESMTP parameters (RFC 5321, 4.1.2).
     recipients: list[Recipient]
 
     def recipient(self, name: str) -> Recipient:
@@ -63,12 +63,12 @@ class Envelope(Struct, frozen=True):
 
 
 def new_id() -> str:
-    """Also the file's name in the Maildir."""
+    """Return an id for a held message, which is also its file's name in the Maildir."""
     return f"{int(time.time())}.{os.urandom(6).hex()}"
 
 
 def read_envelope(file: IO[bytes]) -> Envelope:
-    """Leaves `file` at the start of the message itself."""
+    """Read the envelope, and leave `file` at the start of the message itself."""
     values: dict[bytes, list[bytes]] = {}
     recipients: list[Recipient] = []
     while (line := file.readline(_MAX_LINE_LENGTH)).startswith(_PREFIX):

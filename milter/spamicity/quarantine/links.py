@@ -1,4 +1,4 @@
-"""The signed, expiring link that lets one recipient see their own held mail."""
+"""This module makes and checks the signed, expiring link that shows a recipient their own held mail."""
 
 import hashlib
 import re
@@ -12,18 +12,18 @@ from spamicity.store.held import HeldIndex
 
 
 def signer(secret: bytes, purpose: str) -> URLSafeTimedSerializer:
-    # This hash fills its base64 exactly, so no character of a signature is spare.
+    # SHA-384 leaves no unused bits in base64, so changing any character of a signature makes it invalid.
     return URLSafeTimedSerializer(secret, purpose, signer_kwargs={"digest_method": hashlib.sha384})
 
 
 def link_for(index: HeldIndex, web: Web, recipient: str) -> str | None:
-    """None if there is no page to link to."""
-    address = page_address(web)
-    return address and f"{address}/mail/{_link_signer(index).dumps(recipient)}"
+    """Return the recipient's link, or None if the web page has no known URL."""
+    base_url = _base_url(web)
+    return base_url and f"{base_url}/mail/{_link_signer(index).dumps(recipient)}"
 
 
 def recipient_of(index: HeldIndex, web: Web, token: str) -> str | None:
-    """None if the token is forged or has expired."""
+    """Return the recipient whom a link's token names, or None if it is forged or has expired."""
     if not re.fullmatch(r"[\w.-]+", token, re.ASCII):  # The decoder would skip other characters.
         return None
     try:
@@ -32,7 +32,7 @@ def recipient_of(index: HeldIndex, web: Web, token: str) -> str | None:
         return None
 
 
-def page_address(web: Web) -> str | None:
+def _base_url(web: Web) -> str | None:
     if web.url:
         return web.url.rstrip("/")
     if not web.listen or web.listen.path:

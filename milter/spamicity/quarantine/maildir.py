@@ -1,4 +1,4 @@
-"""The quarantine's folder: a Maildir that mail clients can open, with subfolders for reviewed mail."""
+"""This module keeps held mail in a Maildir that mail clients can open, with subfolders for reviewed mail."""
 
 import os
 import shutil
@@ -14,6 +14,8 @@ from spamicity.util import files
 
 
 class Subfolder(StrEnum):
+    """These are the quarantine's Maildir++ folders. Mail that awaits review is in the top one."""
+
     HELD = ""
     HAM = ".Ham"  # The postmaster moves mail here to have it released.
     SPAM = ".Spam"
@@ -29,9 +31,11 @@ _SUBFOLDER_NAMES = {
 
 
 class Maildir:
+    """This is the quarantine's files. It needs no database, so mail can be held while that is down."""
+
     def __init__(self, state_dir: Path) -> None:
         self.root = state_dir / "quarantine"
-        # An empty file here names each message that the index has yet to hear of.
+        # Each message that is not yet indexed has an empty file here, named by its id.
         self.arrivals = state_dir / "arrivals"
 
     def prepare(self) -> None:
@@ -39,21 +43,21 @@ class Maildir:
         files.make_folder(self.arrivals)
         for subfolder in Subfolder:
             folder = files.make_folder(self.root / subfolder)
-            for part in "new", "cur", "tmp":  # `hold` takes the last as a sign of the others.
+            for part in "new", "cur", "tmp":  # `hold` looks only for tmp, so that is made last.
                 files.make_folder(folder / part)
 
     def hold(self, envelope: Envelope, content: IO[bytes], server_name: bytes) -> None:
-        """Returns once the message is on the disk. `content` starts with the from-clause of its client."""
+        """Write the message durably. `content` starts with the from-clause of our Received field."""
         if not (self.root / "tmp").is_dir():
             self.prepare()
         with files.write_durably(self.root / "new" / envelope.id, self.root / "tmp" / envelope.id) as file:
             file.write(envelope.as_header() + received_field(content, server_name, envelope.id.encode()))
             shutil.copyfileobj(content, file)
-        with suppress(OSError):  # The mail is safe, and the next full survey finds it anyway.
+        with suppress(OSError):  # The mail is safe, and the next `reconcile` finds it anyway.
             files.touch(self.arrivals / envelope.id)
 
     def find(self, id: str, thorough: bool = True) -> Path | None:
-        """Only a thorough search, which lists every file, finds one with unusual flags."""
+        """Return the message's file. Only a thorough search, which lists all files, finds unusual flags."""
         if not ID.fullmatch(id):
             return None
         usual = (
@@ -63,10 +67,14 @@ class Maildir:
         )
         if (path := next((path for path in usual if path.exists()), None)) or not thorough:
             return path
-        return next((Path(path) for _, name, path in self.listing() if name == id), None)
+        return next((Path(path) for _, name, path in self.list_files() if name == id), None)
 
-    def listing(self) -> list[tuple[Subfolder, str, str]]:
-        """Each file's shelf, its name without flags, and its path."""
+    def list_arrivals(self) -> list[str]:
+        """Return the ids of the messages that are not yet indexed, oldest first."""
+        return sorted(filter(ID.fullmatch, os.listdir(self.arrivals))) if self.arrivals.is_dir() else []
+
+    def list_files(self) -> list[tuple[Subfolder, str, str]]:
+        """Return each file's subfolder, its name without flags, and its path."""
         if not self.root.is_dir():
             return []
         folders = [(Subfolder.HELD, str(self.root))] + [
@@ -80,11 +88,11 @@ class Maildir:
             for name, file in list_maildir(maildir_parts(folder))
         ]
 
-    def move(self, copies: list[Path], id: str, subfolder: Subfolder) -> None:
-        """Leaves one file, named by its id. A mail client may have renamed it, or moved it by copying."""
+    def move(self, paths: list[Path], id: str, subfolder: Subfolder) -> None:
+        """Leave one file, named by its id, in `subfolder`. A mail client may have renamed or copied it."""
         self.prepare()
-        target = self.root / subfolder / "cur" / f"{id}:2,{copies[0].name.partition(':2,')[2]}"
-        for path in copies:
+        target = self.root / subfolder / "cur" / f"{id}:2,{paths[0].name.partition(':2,')[2]}"
+        for path in paths:
             with suppress(FileNotFoundError):  # A mail client or another process moved it first.
                 if path != target and target.exists():
                     path.unlink()  # Renaming one hard link onto another would leave both.

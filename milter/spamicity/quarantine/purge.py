@@ -1,46 +1,55 @@
-"""Deleting held mail that has had its chance to be seen."""
+"""This module deletes held mail once people have had time to see it."""
 
 import time
 from collections.abc import Collection
+from pathlib import Path
 
-from spamicity.quarantine.quarantine import Quarantine
-from spamicity.quarantine.reconcile import remove_purged
+from spamicity.quarantine.quarantine import FILES_PER_TRANSACTION, Quarantine
 from spamicity.settings.values import DAY
 
-_SWEEP_EVERY = 3
+_SWEEP_SECONDS = 3
 
 
-def purge(
-    quarantine: Quarantine, keep_days: float, unseen_too: bool = False, spare: Collection[str] = ()
-) -> int:
-    """Takes messages whose every copy was reviewed, or listed in a digest, more than `keep_days` ago."""
-    ids = quarantine.index.purge(time.time() - keep_days * DAY, unseen_too, spare)
-    _remove_own_files(quarantine, set(ids))
+def purge(quarantine: Quarantine, keep_days: float, unseen_too: bool, keep: Collection[str]) -> int:
+    """Delete and count the messages whose every copy was reviewed or digested over `keep_days` ago."""
+    ids = quarantine.index.purge(time.time() - keep_days * DAY, unseen_too, keep)
+    _remove_local_files(quarantine, set(ids))
     return len(ids)
 
 
 class Sweeper:
-    """Removes this host's files of the messages that another host purged."""
+    """A sweeper removes this host's files of the messages that another host purged."""
 
     def __init__(self) -> None:
-        self._due = 0.0
+        self._next_sweep = 0.0
         self._version: object = None
-        self._others: set[str] = set()  # Ids that we have looked for. They stay while their host is away.
+        self._searched: set[str] = set()  # An id stays listed as purged while the host with its file is down.
 
     def sweep(self, quarantine: Quarantine) -> None:
-        if time.monotonic() < self._due:
+        if time.monotonic() < self._next_sweep:
             return
-        version = quarantine.index.purged_version()
-        if version != self._version:
+        if (version := quarantine.index.purged_version()) != self._version:
             purged = quarantine.index.purged_ids()
-            _remove_own_files(quarantine, purged - self._others)
-            self._version, self._others = version, purged
-        self._due = time.monotonic() + _SWEEP_EVERY
+            _remove_local_files(quarantine, purged - self._searched)
+            self._version, self._searched = version, purged
+        self._next_sweep = time.monotonic() + _SWEEP_SECONDS
 
 
-def _remove_own_files(quarantine: Quarantine, purged: set[str]) -> None:
+def remove_purged_files(quarantine: Quarantine, paths: dict[str, list[str]]) -> None:
+    """Delete the files, which are given by id, and tell the index that they are gone."""
+    ids = list(paths)
+    for start in range(0, len(ids), FILES_PER_TRANSACTION):
+        batch = ids[start : start + FILES_PER_TRANSACTION]
+        with quarantine.index.writing():
+            for id in batch:
+                for path in paths[id]:
+                    Path(path).unlink(missing_ok=True)
+            quarantine.index.finish_purge(batch)
+
+
+def _remove_local_files(quarantine: Quarantine, purged: set[str]) -> None:
     paths: dict[str, list[str]] = {}
-    for _, name, path in quarantine.maildir.listing() if purged else []:
+    for _, name, path in quarantine.maildir.list_files() if purged else []:
         if name in purged:
             paths.setdefault(name, []).append(path)
-    remove_purged(quarantine, paths)
+    remove_purged_files(quarantine, paths)

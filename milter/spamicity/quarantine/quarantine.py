@@ -1,4 +1,4 @@
-"""Held mail as a whole: the files, which are the truth, and the index that finds them."""
+"""This module joins the quarantine's files, which are authoritative, with the index that finds them."""
 
 import os
 from collections.abc import Iterator
@@ -9,7 +9,7 @@ from typing import IO, Self
 
 from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mail.headers import Headers
-from spamicity.quarantine.envelope import ID, Envelope, read_envelope
+from spamicity.quarantine.envelope import Envelope, read_envelope
 from spamicity.quarantine.maildir import Maildir, Subfolder
 from spamicity.settings.schema import Settings
 from spamicity.store.database import LOCK_TIMEOUT
@@ -18,21 +18,24 @@ from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
 from spamicity.util.text import printable, readable
 
-_INDEXED_AT_ONCE = 200
+FILES_PER_TRANSACTION = 500  # Releases on every host wait while we have the index's write lock.
+_ARRIVALS_PER_TRANSACTION = 200  # Indexing reads each file, so its batches are smaller.
 
 
 class NotHeld(SpamicityError):
-    pass
+    """The quarantine has no such message, or no copy of it for that recipient."""
 
 
 class Quarantine:
+    """The quarantine is the Maildir of held mail together with a connection to its index."""
+
     def __init__(self, settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> None:
         self.settings = settings
         self.maildir = Maildir(settings.state_dir)
         self.index = HeldIndex(settings, lock_timeout)
 
     def __enter__(self) -> Self:
-        """With the index up to date."""
+        """Index any newly held mail first."""
         try:
             self.index_arrivals()
         except BaseException:
@@ -53,8 +56,8 @@ class Quarantine:
 
     @contextmanager
     def open(self, id: str) -> Iterator[tuple[Envelope, IO[bytes]]]:
-        """The envelope, and the file at the start of the message. It may be another host's."""
-        with self._own_file(id) or TemporaryFile() as file:
+        """Yield the envelope and a file at the message's start. Another host's comes from the database."""
+        with self._open_local_file(id) or TemporaryFile() as file:
             if file.writable():
                 file.writelines(self.index.content(id))
                 if not file.tell():
@@ -63,10 +66,9 @@ class Quarantine:
             yield read_envelope(file), file
 
     def index_arrivals(self) -> None:
-        names = os.listdir(self.maildir.arrivals) if self.maildir.arrivals.is_dir() else []
-        ids = sorted(filter(ID.fullmatch, names))
-        for start in range(0, len(ids), _INDEXED_AT_ONCE):
-            batch = ids[start : start + _INDEXED_AT_ONCE]
+        ids = self.maildir.list_arrivals()
+        for start in range(0, len(ids), _ARRIVALS_PER_TRANSACTION):
+            batch = ids[start : start + _ARRIVALS_PER_TRANSACTION]
             with self.index.writing():
                 for id in batch:
                     if (self.maildir.arrivals / id).exists() and (path := self.maildir.find(id)):
@@ -75,7 +77,7 @@ class Quarantine:
                 (self.maildir.arrivals / id).unlink(missing_ok=True)
 
     def index_file(self, path: Path, state: CopyState = CopyState.HELD) -> str | None:
-        """Returns its id. A file that is no held message is reported and left alone."""
+        """Index a file and return its id. One that is not a held message is logged and left alone."""
         try:
             with path.open("rb") as file:
                 try:
@@ -83,7 +85,7 @@ class Quarantine:
                 except SpamicityError as error:
                     log.warning(f"{path} is left alone: {error}")
                     return None
-                message = _summary(envelope, file, state)
+                message = _read_summary(envelope, file, state)
                 file.seek(0)
                 self.index.add(message, file if self.settings.database else None)
         except OSError as error:
@@ -92,17 +94,17 @@ class Quarantine:
         return envelope.id
 
     def move_to_subfolder(self, id: str) -> None:
-        """Once no recipient's copy waits, move the file out of the postmaster's way."""
+        """Move the file out of the top folder once every recipient's copy has been reviewed."""
         subfolder = subfolder_of(set(self.message(id).copies.values()))
         if subfolder is not Subfolder.HELD and (path := self._find(id)):
-            with suppress(OSError):  # The review stands, and the next survey moves the file.
+            with suppress(OSError):  # The review stands, and the next `reconcile` moves the file.
                 self.maildir.move([path], id, subfolder)
 
     def _find(self, id: str) -> Path | None:
-        # A shared database has a copy, and most of its messages were never here.
+        # With a shared database, most messages were never on this host, and the database has their bytes.
         return self.maildir.find(id, thorough=not self.settings.database)
 
-    def _own_file(self, id: str) -> IO[bytes] | None:
+    def _open_local_file(self, id: str) -> IO[bytes] | None:
         while path := self._find(id):
             with suppress(FileNotFoundError):  # It was moved just now.
                 return path.open("rb")
@@ -112,18 +114,15 @@ class Quarantine:
 
 
 def subfolder_of(states: set[CopyState]) -> Subfolder:
-    return (
-        Subfolder.HELD
-        if CopyState.HELD in states
-        else Subfolder.RELEASED
-        if CopyState.RELEASED in states
-        else Subfolder.SPAM
-    )
+    """Return the subfolder for a message whose copies are in these states."""
+    if CopyState.HELD in states:
+        return Subfolder.HELD
+    return Subfolder.RELEASED if CopyState.RELEASED in states else Subfolder.SPAM
 
 
-def _summary(envelope: Envelope, file: IO[bytes], state: CopyState) -> HeldMessage:
-    head = Headers(file.read(MAX_HEADER_BYTES))
-    author, subject = (printable(head.text(name)) for name in (b"from", b"subject"))
+def _read_summary(envelope: Envelope, file: IO[bytes], state: CopyState) -> HeldMessage:
+    headers = Headers(file.read(MAX_HEADER_BYTES))
+    author, subject = (printable(headers.text(name)) for name in (b"from", b"subject"))
     return HeldMessage(
         envelope.id,
         envelope.held_at,

@@ -1,4 +1,4 @@
-"""Giving a held message to one of its recipients, through the MTA's listener that has no milter."""
+"""This module delivers a held message to one recipient, through the MTA's listener that has no milter."""
 
 from contextlib import suppress
 
@@ -14,16 +14,16 @@ from spamicity.store.held import CopyState
 from spamicity.store.ledger import Ledger
 from spamicity.util.errors import SpamicityError, describe
 
-_WAIT_FOR_OTHER_RELEASE = 10.0
+_LOCK_TIMEOUT = 10.0  # We wait this many seconds for another release of the same copy.
 
 
 class ReleaseFailed(SpamicityError):
-    pass
+    """A release failed or could not be recorded. The message says whether the mail went out."""
 
 
 def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> bool:
-    """False if it had been released to them before. Whatever goes wrong, the message stays held."""
-    with quarantine.index.lock(f"release {id} {recipient}", _WAIT_FOR_OTHER_RELEASE) as is_locked:
+    """Release one copy, or return False if it was released before. After any failure it is still held."""
+    with quarantine.index.lock(f"release {id} {recipient}", _LOCK_TIMEOUT) as is_locked:
         if not is_locked:
             raise ReleaseFailed(f"{id} is being released to {recipient} by another process")
         if quarantine.message(id).copies[recipient] is CopyState.RELEASED:
@@ -44,7 +44,7 @@ def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> b
 
 
 def _deliver(quarantine: Quarantine, id: str, name: str) -> None:
-    route = quarantine.settings.release.smtp
+    server = quarantine.settings.release.smtp
     with Ledger(quarantine.settings) as ledger:
         key = ledger.state().key
     with quarantine.open(id) as (envelope, file):
@@ -52,13 +52,13 @@ def _deliver(quarantine: Quarantine, id: str, name: str) -> None:
         start = file.tell()
         client = client_of(file.readline())
         file.seek(start)
-        proof = release_signature(key, canonical(file, quarantine.settings.site), address_key(name))
+        signature = release_signature(key, canonical(file, quarantine.settings.site), address_key(name))
         file.seek(start)
         # A sender's own `X-Spam-Flag` would file the released message as junk.
-        blocks = rewrite_message(file, [(RELEASE_HEADER, proof)], remove_forged=True)
+        blocks = rewrite_message(file, [(RELEASE_HEADER, signature)], remove_forged=True)
         try:
-            submit(route, client, envelope.sender, envelope.options, [recipient], blocks)
+            submit(server, client, envelope.sender, envelope.options, [recipient], blocks)
         except (OSError, Refused) as error:
             raise ReleaseFailed(
-                f"{id} is still held for {name}: {route.host_port}: {describe(error)}"
+                f"{id} is still held for {name}: {server.host_port}: {describe(error)}"
             ) from None

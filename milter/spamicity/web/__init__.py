@@ -1,1 +1,1 @@
-"""The page on which recipients and the postmaster review held mail."""
+"""This package is the web page on which recipients and the postmaster review held mail."""

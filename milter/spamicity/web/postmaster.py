@@ -1,65 +1,59 @@
-"""Everyone's held mail."""
+"""These views let the postmaster review everyone's held mail."""
+
+from functools import partial
 
 from aiohttp import web
 
 from spamicity.mail.address import address_key, normal_domain
-from spamicity.quarantine.preview import preview
+from spamicity.quarantine.preview import read_preview
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store.held import CopyState, Filter, HeldMessage
 from spamicity.web.request import PageRequest
-from spamicity.web.reviewing import asked_state, chosen_state, listing, review_chosen
-from spamicity.web.verdicts import verdict_on
+from spamicity.web.reviewing import find_page, listed_state, requested_state, review_selected
+from spamicity.web.verdicts import find_verdict
 
 _REVIEWER = "postmaster"
 _FILTERS = ("search", "to", "state")
 
 
-def held_mail(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    state = chosen_state(page_request)
-    found = listing(
-        page_request,
-        quarantine,
-        Filter(state, _to(page_request) or None, search=page_request.text("search") or None),
-    )
-    return page_request.page(
+def list_messages(request: PageRequest, quarantine: Quarantine) -> web.Response:
+    state = listed_state(request)
+    wanted = Filter(state, _recipient_filter(request) or None, search=request.text("search") or None)
+    listing = find_page(request, quarantine, wanted)
+    return request.render(
         "held",
-        kept={name: page_request.text(name) for name in _FILTERS},
+        query={name: request.text(name) for name in _FILTERS},
         state=state,
-        listing=found,
-        recipients={message.id: _copies(page_request, message) for message in found.messages},
+        listing=listing,
+        recipients={message.id: _shown_recipients(request, message) for message in listing.messages},
     )
 
 
-def one_message(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    message = quarantine.message(page_request.place["id"])
-    with quarantine.open(message.id) as (_, file):
-        shown = preview(file, quarantine.settings.site)
-    record = verdict_on(page_request.settings, message)
-    return page_request.page("held_message", message=message, preview=shown, record=record)
+def show_message(request: PageRequest, quarantine: Quarantine) -> web.Response:
+    message = quarantine.message(request.path_values["id"])
+    preview = read_preview(quarantine, message.id)
+    record = find_verdict(request.settings, message)
+    return request.render("held_message", message=message, preview=preview, record=record)
 
 
-def act(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    notices = review_chosen(
-        page_request,
-        quarantine,
-        asked_state(page_request),
-        lambda each: _copies(page_request, each),
-        _REVIEWER,
-    )
-    kept = {name: page_request.text(name) for name in (*_FILTERS, "page")}
-    return page_request.redirect("/held", **kept, **notices)
+def handle_form(request: PageRequest, quarantine: Quarantine) -> web.Response:
+    state = requested_state(request)
+    notices = review_selected(request, quarantine, state, partial(_shown_recipients, request), _REVIEWER)
+    query = {name: request.text(name) for name in (*_FILTERS, "page")}
+    return request.redirect("/held", **query, **notices)
 
 
-def _to(page_request: PageRequest) -> str:
-    to = page_request.text("to").strip("<>").lower()
+def _recipient_filter(request: PageRequest) -> str:
+    """Return the address or "@domain" that the list is filtered by, if any."""
+    to = request.text("to").strip("<>").lower()
     is_domain = to.startswith("@") or ("@" not in to and "." in to)
     return f"@{normal_domain(to.lstrip('@')) or to.lstrip('@')}" if is_domain else address_key(to)
 
 
-def _copies(page_request: PageRequest, message: HeldMessage) -> list[str]:
-    """Those that the list shows are those that its buttons act on."""
-    if only := page_request.text("only"):
+def _shown_recipients(request: PageRequest, message: HeldMessage) -> list[str]:
+    """Return the recipients whom the list shows for a message. Its buttons act on the same ones."""
+    if only := request.text("only"):
         return [only] if only in message.copies else []
-    to = _to(page_request)
-    recipients = message.recipients(chosen_state(page_request)) or message.recipients(CopyState.RELEASED)
+    to = _recipient_filter(request)
+    recipients = message.recipients(listed_state(request)) or message.recipients(CopyState.RELEASED)
     return [each for each in recipients if not to or each == to or (to[0] == "@" and each.endswith(to))]

@@ -1,4 +1,7 @@
-"""A recipient's own held mail. The token in the path says who they are, and so guards their forms too."""
+"""These views let a recipient review their own held mail.
+
+The token in the path says who they are. Another site cannot know it, so it also guards against CSRF.
+"""
 
 from aiohttp import web
 from msgspec.structs import replace
@@ -6,100 +9,106 @@ from msgspec.structs import replace
 from spamicity.mail.authentication.origin import Origin
 from spamicity.mail.canonical import canonical
 from spamicity.quarantine.links import recipient_of
-from spamicity.quarantine.preview import preview
+from spamicity.quarantine.preview import read_preview
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.store.held import CopyState, Filter, HeldMessage
-from spamicity.web.request import PageRequest, Refusal
-from spamicity.web.reviewing import asked_state, chosen_state, listing, review_chosen
+from spamicity.web.request import PageError, PageRequest
+from spamicity.web.reviewing import find_page, listed_state, requested_state, review_selected
 
-MAX_ALLOWED = 1000
-_OTHER_PEOPLE = ("To", "Cc")
+MAX_ALLOWED_SENDERS = 1000
+_MAX_ADDRESS_LENGTH = 254  # A path has at most 256 octets, with its angle brackets (RFC 5321, 4.5.3.1.3).
+_HIDDEN_HEADERS = ("To", "Cc")  # They would show who else got the message.
 
 
-def held_mail(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    me = _who(page_request, quarantine)
-    state = chosen_state(page_request)
-    found = listing(page_request, quarantine, Filter(state, me, is_exact=True))
-    return page_request.page(
+def list_messages(request: PageRequest, quarantine: Quarantine) -> web.Response:
+    recipient = _authenticate(request, quarantine)
+    state = listed_state(request)
+    listing = find_page(request, quarantine, Filter(state, recipient, is_exact=True))
+    return request.render(
         "recipient",
-        me=me,
-        home=_home(page_request),
-        kept={"state": page_request.text("state") and state},
+        recipient=recipient,
+        home=_home(request),
+        query={"state": request.text("state") and state},
         state=state,
-        listing=found._replace(messages=[_own_copy(message, me) for message in found.messages]),
-        allowed=quarantine.index.allowlist(me),
+        listing=listing._replace(messages=[_own_copy(message, recipient) for message in listing.messages]),
+        allowlist=quarantine.index.allowlist(recipient),
     )
 
 
-def one_message(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    me = _who(page_request, quarantine)
-    message = _own_copy(quarantine.message(page_request.place["id"]), me)
-    with quarantine.open(message.id) as (_, file):
-        shown = preview(file, quarantine.settings.site)
-    author, is_verified = _author(quarantine, message)
-    return page_request.page(
+def show_message(request: PageRequest, quarantine: Quarantine) -> web.Response:
+    recipient = _authenticate(request, quarantine)
+    message = _own_copy(quarantine.message(request.path_values["id"]), recipient)
+    preview = read_preview(quarantine, message.id)
+    headers = [(name, value) for name, value in preview.headers if name not in _HIDDEN_HEADERS]
+    author, is_verified = _read_author(quarantine, message)
+    return request.render(
         "recipient_message",
-        me=me,
-        home=_home(page_request),
+        recipient=recipient,
+        home=_home(request),
         message=message,
-        preview=shown._replace(headers=[each for each in shown.headers if each[0] not in _OTHER_PEOPLE]),
+        preview=preview._replace(headers=headers),
         author=author,
         is_verified=is_verified,
-        is_allowed=author in quarantine.index.allowlist(me),
+        is_allowed=author in quarantine.index.allowlist(recipient),
     )
 
 
-def act(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    me, action = _who(page_request, quarantine), page_request.text("action")
+def handle_form(request: PageRequest, quarantine: Quarantine) -> web.Response:
+    recipient, action = _authenticate(request, quarantine), request.text("action")
     if action == "disallow":
-        quarantine.index.disallow(me, page_request.text("sender"))
-        return page_request.redirect(_home(page_request), disallowed=1)
+        quarantine.index.disallow(recipient, request.text("sender"))
+        return request.redirect(_home(request), disallowed=1)
     if action == "allow":
-        _allow(quarantine, me, _own_copy(quarantine.message(page_request.text("id")), me))
-    state = CopyState.RELEASED if action == "allow" else asked_state(page_request)
-    notices = review_chosen(
-        page_request, quarantine, state, lambda message: [me] if me in message.copies else [], me
-    )
-    kept = {name: page_request.text(name) for name in ("state", "page")}
-    return page_request.redirect(_home(page_request), **kept, **notices, allowed=int(action == "allow"))
+        _allow(quarantine, recipient, _own_copy(quarantine.message(request.text("id")), recipient))
+
+    def own_copy(message: HeldMessage) -> list[str]:
+        return [recipient] if recipient in message.copies else []
+
+    state = CopyState.RELEASED if action == "allow" else requested_state(request)
+    notices = review_selected(request, quarantine, state, own_copy, recipient)
+    query = {name: request.text(name) for name in ("state", "page")}
+    return request.redirect(_home(request), **query, **notices, allowed=int(action == "allow"))
 
 
-def _who(page_request: PageRequest, quarantine: Quarantine) -> str:
-    me = recipient_of(quarantine.index, page_request.settings.web, page_request.place["token"])
-    if me is None:
+def _authenticate(request: PageRequest, quarantine: Quarantine) -> str:
+    recipient = recipient_of(quarantine.index, request.settings.web, request.path_values["token"])
+    if recipient is None:
         advice = (
             "It has expired, or is not whole. Use the link in your latest digest, or ask your postmaster."
         )
-        raise Refusal(403, "This link does not work", advice)
-    return me
+        raise PageError(403, "This link does not work", advice)
+    return recipient
 
 
-def _home(page_request: PageRequest) -> str:
-    return f"/mail/{page_request.place['token']}"
+def _home(request: PageRequest) -> str:
+    return f"/mail/{request.path_values['token']}"
 
 
-def _own_copy(message: HeldMessage, me: str) -> HeldMessage:
-    """No template of a recipient's is given the other recipients."""
-    if me not in message.copies:
+def _own_copy(message: HeldMessage, recipient: str) -> HeldMessage:
+    """Return the message without its other recipients, so that no template can show them."""
+    if recipient not in message.copies:
         raise NotHeld(message.id)
-    return replace(message, copies={me: message.copies[me]})
+    return replace(message, copies={recipient: message.copies[recipient]})
 
 
-def _author(quarantine: Quarantine, message: HeldMessage) -> tuple[str | None, bool]:
-    """The address that the policy would look up, and whether our verifier vouched for it."""
+def _read_author(quarantine: Quarantine, message: HeldMessage) -> tuple[str | None, bool]:
+    """Return the address that an allowlist would match, and whether our verifier authenticated it."""
     with quarantine.open(message.id) as (envelope, file):
-        origin = Origin(
-            canonical(file, quarantine.settings.site), envelope.sender, b"", quarantine.settings.verifier
-        )
-    if origin.author is None or len(origin.author) > 254:
+        content = canonical(file, quarantine.settings.site)
+    origin = Origin(content, envelope.sender, b"", quarantine.settings.verifier)
+    if origin.author is None or len(origin.author) > _MAX_ADDRESS_LENGTH:
         return None, False
     return origin.author, origin.is_verified
 
 
-def _allow(quarantine: Quarantine, me: str, message: HeldMessage) -> None:
-    author, _ = _author(quarantine, message)
+def _allow(quarantine: Quarantine, recipient: str, message: HeldMessage) -> None:
+    author, _ = _read_author(quarantine, message)
     if not (author and quarantine.settings.verifier):
-        raise Refusal(409, "This sender cannot be allowed", "Nothing could prove that mail is really theirs.")
-    if len(quarantine.index.allowlist(me)) >= MAX_ALLOWED:
-        raise Refusal(409, "Your list is full", f"You can allow {MAX_ALLOWED} senders. Remove one first.")
-    quarantine.index.allow(me, author)
+        raise PageError(
+            409, "This sender cannot be allowed", "Nothing could prove that mail is really theirs."
+        )
+    if len(quarantine.index.allowlist(recipient)) >= MAX_ALLOWED_SENDERS:
+        raise PageError(
+            409, "Your list is full", f"You can allow {MAX_ALLOWED_SENDERS} senders. Remove one first."
+        )
+    quarantine.index.allow(recipient, author)

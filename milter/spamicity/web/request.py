@@ -1,4 +1,4 @@
-"""One request, as a view sees it. Views block, and run off the event loop."""
+"""This module defines what a view gets and may raise. Views block, so they run in threads."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -13,12 +13,12 @@ from spamicity.util.templates import render
 from spamicity.util.text import printable
 
 PAGE_SIZE = 50
-LOCK_TIMEOUT = 10.0  # Seconds that a page waits for another writer.
+LOCK_TIMEOUT = 10.0  # A page waits this many seconds for another writer.
 _MAX_DIGITS = 19
 
 
-class Refusal(Exception):
-    """Ends a view with a page that says only this."""
+class PageError(Exception):
+    """A view raises this to answer with an error page."""
 
     def __init__(self, status: int, title: str, advice: str) -> None:
         self.status, self.title, self.advice = status, title, advice
@@ -26,26 +26,28 @@ class Refusal(Exception):
 
 @dataclass(frozen=True)
 class PageRequest:
+    """This is an HTTP request that has been read whole, with the means to answer it."""
+
     settings: Settings
-    posted: bool
-    place: Mapping[str, str]  # The variable parts of the path.
-    fields: MultiDict[str]  # Of the form, or else of the query.
+    is_post: bool
+    path_values: Mapping[str, str]  # These are the variable parts of the route, such as {id}.
+    fields: MultiDict[str]  # These come from the form of a POST, and otherwise from the query string.
     cookies: Mapping[str, str]
     client: str
-    csrf: str = ""  # Set once the postmaster is known to be signed in.
+    csrf: str = ""  # This token is set once the postmaster is known to be signed in.
 
     def text(self, name: str) -> str:
         return printable(self.fields.get(name, "")).strip()
 
     def number(self, name: str) -> int:
-        return whole_number(self.text(name))
+        return parse_int(self.text(name))
 
     def url(self, path: str, **query: object) -> str:
         given = urlencode({name: value for name, value in query.items() if value})
         return f"{self.settings.web.root}{path}{'?' if given else ''}{given}"
 
-    def page(self, name: str, http_status: int = 200, **values: object) -> web.Response:
-        text = render(f"web/pages/{name}.html", page_request=self, url=self.url, **values)
+    def render(self, name: str, http_status: int = 200, **values: object) -> web.Response:
+        text = render(f"web/pages/{name}.html", request=self, url=self.url, **values)
         return web.Response(text=text, status=http_status, content_type="text/html")
 
     def redirect(self, path: str, **query: object) -> web.Response:
@@ -55,6 +57,6 @@ class PageRequest:
 View = Callable[[PageRequest, Quarantine], web.Response]
 
 
-def whole_number(text: str) -> int:
-    """0 for anything that is none. The result fits a database's integer."""
+def parse_int(text: str) -> int:
+    """Return the number, capped to fit a database's integer, or 0 if `text` is not one."""
     return min(int(text), 2**63 - 1) if text.isdecimal() and len(text) <= _MAX_DIGITS else 0

@@ -1,4 +1,4 @@
-"""What the recipient's and the postmaster's lists have in common."""
+"""This module lists and reviews held mail, for both the recipient's and the postmaster's views."""
 
 from collections import Counter
 from collections.abc import Callable
@@ -10,10 +10,10 @@ from spamicity.quarantine.envelope import ID
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store.held import CopyState, Filter, HeldMessage
 from spamicity.util import log
-from spamicity.web.request import PAGE_SIZE, PageRequest, Refusal
+from spamicity.web.request import PAGE_SIZE, PageError, PageRequest
 
 _STATES = {"release": CopyState.RELEASED, "confirm": CopyState.CONFIRMED}
-# From the least to the most in need of telling.
+# If a message's copies have different results, the one that comes last here is shown.
 _NOTICES = {
     Result.ALREADY_RELEASED: "already",
     Result.CONFIRMED: "confirmed",
@@ -23,35 +23,38 @@ _NOTICES = {
 
 
 class Listing(NamedTuple):
+    """A listing is one page of the held messages that match a filter."""
+
     messages: list[HeldMessage]
     total: int
     page: int
     pages: int
 
 
-def listing(page_request: PageRequest, quarantine: Quarantine, wanted: Filter) -> Listing:
+def find_page(request: PageRequest, quarantine: Quarantine, wanted: Filter) -> Listing:
     total = quarantine.index.count(wanted)
     pages = max(1, ceil(total / PAGE_SIZE))
-    page = min(max(1, page_request.number("page")), pages)
+    page = min(max(1, request.number("page")), pages)
     messages = quarantine.index.find(wanted, PAGE_SIZE, (page - 1) * PAGE_SIZE) if total else []
     return Listing(messages, total, page, pages)
 
 
-def chosen_state(page_request: PageRequest) -> CopyState:
-    return {str(state): state for state in CopyState}.get(page_request.text("state"), CopyState.HELD)
+def listed_state(request: PageRequest) -> CopyState:
+    """Return the state whose tab is open."""
+    return {str(state): state for state in CopyState}.get(request.text("state"), CopyState.HELD)
 
 
-def review_chosen(
-    page_request: PageRequest,
+def review_selected(
+    request: PageRequest,
     quarantine: Quarantine,
     state: CopyState,
     copies: Callable[[HeldMessage], list[str]],
     reviewer: str,
 ) -> Counter[str]:
-    """Review `copies` of each message in the form. Counts the messages by the notice that they earn."""
-    ids = list(dict.fromkeys(filter(ID.fullmatch, page_request.fields.getall("id", []))))
+    """Review `copies` of each message in the form, and count the messages by the notice to show."""
+    ids = list(dict.fromkeys(filter(ID.fullmatch, request.fields.getall("id", []))))
     if len(ids) > PAGE_SIZE:
-        raise Refusal(413, "Too many at once", f"Nothing was done. Choose up to {PAGE_SIZE} messages.")
+        raise PageError(413, "Too many at once", f"Nothing was done. Choose up to {PAGE_SIZE} messages.")
     notices: Counter[str] = Counter()
     for message in quarantine.index.get_many(ids):
         if recipients := copies(message):
@@ -63,7 +66,8 @@ def review_chosen(
     return notices or Counter(nothing=1)
 
 
-def asked_state(page_request: PageRequest) -> CopyState:
-    if not (state := _STATES.get(page_request.text("action"))):
-        raise Refusal(400, "No such action", "Nothing was done.")
+def requested_state(request: PageRequest) -> CopyState:
+    """Return the state that the pressed button asks for."""
+    if not (state := _STATES.get(request.text("action"))):
+        raise PageError(400, "No such action", "Nothing was done.")
     return state

@@ -1,4 +1,4 @@
-"""The HTTP side of the page: routes, limits, and the headers that keep a browser from doing more."""
+"""This module is the web page's HTTP server: its routes, its limits and its security headers."""
 
 import asyncio
 import logging
@@ -20,11 +20,12 @@ from spamicity.util.errors import describe
 from spamicity.util.templates import render
 from spamicity.util.threads import WatchedExecutor
 from spamicity.web import postmaster, recipient, signin, trends, verdicts
-from spamicity.web.request import LOCK_TIMEOUT, PageRequest, Refusal, View
+from spamicity.web.request import LOCK_TIMEOUT, PageError, PageRequest, View
+from spamicity.web.signin import require_session
 
 _THREADS = 8
-_LARGEST_FORM = 64 * 1024
-_FORM_SECONDS = 30
+_MAX_FORM_BYTES = 64 * 1024
+_FORM_TIMEOUT = 30
 _HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; style-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
@@ -39,12 +40,12 @@ _HEADERS = {
 
 @asynccontextmanager
 async def serve(settings: Settings, sock: socket.socket) -> AsyncIterator[None]:
-    # aiohttp's logs quote the request line, which may hold a recipient's link.
+    # aiohttp's logs quote the request line, which may contain a recipient's link.
     silent = logging.Logger(__name__, logging.CRITICAL + 1)
-    # A release waits for the MTA, so it must not take the threads that draw the pages.
-    threads, acting_threads = WatchedExecutor(_THREADS, "web"), WatchedExecutor(_THREADS, "web actions")
+    # A release waits for the MTA, so it must not take the threads that render pages.
+    threads, action_threads = WatchedExecutor(_THREADS, "web"), WatchedExecutor(_THREADS, "web actions")
     runner = web.AppRunner(
-        _application(settings, threads, acting_threads),
+        _application(settings, threads, action_threads),
         access_log=None,
         logger=silent,
         keepalive_timeout=30,
@@ -56,36 +57,34 @@ async def serve(settings: Settings, sock: socket.socket) -> AsyncIterator[None]:
         yield
     finally:
         await runner.cleanup()
-        for pool in threads, acting_threads:
+        for pool in threads, action_threads:
             pool.shutdown(wait=False, cancel_futures=True)
 
 
-def _application(settings: Settings, threads: Executor, acting_threads: Executor) -> web.Application:
-    guarded = signin.guarded
+def _application(settings: Settings, threads: Executor, action_threads: Executor) -> web.Application:
     routes: list[tuple[Callable[..., web.RouteDef], str, View]] = [
-        (web.get, "/mail/{token}", recipient.held_mail),
-        (web.post, "/mail/{token}", recipient.act),
-        (web.get, "/mail/{token}/{id}", recipient.one_message),
-        (web.get, "/", signin.form),
+        (web.get, "/mail/{token}", recipient.list_messages),
+        (web.post, "/mail/{token}", recipient.handle_form),
+        (web.get, "/mail/{token}/{id}", recipient.show_message),
+        (web.get, "/", signin.show_form),
         (web.post, "/sign-in", partial(signin.sign_in, signin.Throttle())),
-        (web.post, "/sign-out", guarded(signin.sign_out)),
-        (web.get, "/held", guarded(postmaster.held_mail)),
-        (web.post, "/held", guarded(postmaster.act)),
-        (web.get, "/held/{id}", guarded(postmaster.one_message)),
-        (web.get, "/verdicts", guarded(verdicts.search)),
-        (web.get, "/verdicts/{id}", guarded(verdicts.explanation)),
-        (web.get, "/trends", guarded(trends.plots)),
+        (web.post, "/sign-out", require_session(signin.sign_out)),
+        (web.get, "/held", require_session(postmaster.list_messages)),
+        (web.post, "/held", require_session(postmaster.handle_form)),
+        (web.get, "/held/{id}", require_session(postmaster.show_message)),
+        (web.get, "/verdicts", require_session(verdicts.search)),
+        (web.get, "/verdicts/{id}", require_session(verdicts.show_verdict)),
+        (web.get, "/trends", require_session(trends.show_plots)),
     ]
     root = settings.web.root
-    application = web.Application(client_max_size=_LARGEST_FORM)
+    application = web.Application(client_max_size=_MAX_FORM_BYTES)
     for add, path, view in routes:
         is_action = add is web.post and not path.startswith("/sign-")
-        application.add_routes(
-            [add(root + path, _handler(settings, acting_threads if is_action else threads, view))]
-        )
+        pool = action_threads if is_action else threads
+        application.add_routes([add(root + path, _handler(settings, pool, view))])
     if root:
-        application.router.add_get(root, _handler(settings, threads, signin.form))
-    application.router.add_get(root + "/style.css", _style)
+        application.router.add_get(root, _handler(settings, threads, signin.show_form))
+    application.router.add_get(root + "/style.css", _serve_stylesheet)
     application.on_response_prepare.append(_add_headers)
     return application
 
@@ -93,55 +92,54 @@ def _application(settings: Settings, threads: Executor, acting_threads: Executor
 def _handler(
     settings: Settings, threads: Executor, view: View
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
-    async def handle(request: web.Request) -> web.Response:
-        posted = request.method == "POST"
-        fields = await _form(request) if posted else MultiDict(request.query)
-        page_request = PageRequest(
-            settings, posted, request.match_info, fields, request.cookies, _client(request)
-        )
-        return await asyncio.get_running_loop().run_in_executor(threads, _answer, view, page_request)
+    async def handle(http_request: web.Request) -> web.Response:
+        is_post = http_request.method == "POST"
+        fields = await _read_form(http_request) if is_post else MultiDict(http_request.query)
+        path_values, client = http_request.match_info, _client_address(http_request)
+        request = PageRequest(settings, is_post, path_values, fields, http_request.cookies, client)
+        return await asyncio.get_running_loop().run_in_executor(threads, _run_view, view, request)
 
     return handle
 
 
-async def _form(request: web.Request) -> MultiDict[str]:
-    if request.headers.get("Sec-Fetch-Site", "same-origin") not in ("same-origin", "none"):
+async def _read_form(http_request: web.Request) -> MultiDict[str]:
+    if http_request.headers.get("Sec-Fetch-Site", "same-origin") not in ("same-origin", "none"):
         raise web.HTTPForbidden(text="This form came from another site, so nothing was done.")
-    if request.content_type != "application/x-www-form-urlencoded":
+    if http_request.content_type != "application/x-www-form-urlencoded":
         raise web.HTTPUnsupportedMediaType(text="Only the page's own forms are taken.")
     try:
-        async with asyncio.timeout(_FORM_SECONDS):
-            return MultiDict((name, str(value)) for name, value in (await request.post()).items())
+        async with asyncio.timeout(_FORM_TIMEOUT):
+            return MultiDict((name, str(value)) for name, value in (await http_request.post()).items())
     except (ValueError, LookupError, TimeoutError):
         raise web.HTTPBadRequest(text="The form could not be read.") from None
 
 
-def _client(request: web.Request) -> str:
-    """A proxy on this host puts the address that it saw last in X-Forwarded-For."""
-    if request.remote and not ip_address(request.remote).is_loopback:
-        return request.remote
-    forwarded = ",".join(request.headers.getall("X-Forwarded-For", [])).rpartition(",")[2]
-    return forwarded.strip()[:64] or request.remote or "local"
+def _client_address(http_request: web.Request) -> str:
+    """Return the client's address. A proxy on this host appends the one that it saw to X-Forwarded-For."""
+    if http_request.remote and not ip_address(http_request.remote).is_loopback:
+        return http_request.remote
+    forwarded = ",".join(http_request.headers.getall("X-Forwarded-For", [])).rpartition(",")[2]
+    return forwarded.strip()[:64] or http_request.remote or "local"
 
 
-def _answer(view: View, page_request: PageRequest) -> web.Response:
+def _run_view(view: View, request: PageRequest) -> web.Response:
     try:
-        with Quarantine(page_request.settings, LOCK_TIMEOUT) as quarantine:
-            return view(page_request, quarantine)
-    except Refusal as error:
-        refusal = error
+        with Quarantine(request.settings, LOCK_TIMEOUT) as quarantine:
+            return view(request, quarantine)
+    except PageError as raised:
+        error = raised
     except NotHeld:
-        refusal = Refusal(404, "No such message", "It may have been deleted.")
-    except Exception as error:
-        log.warning(f"the web page failed: {describe(error)}")
-        status = 503 if isinstance(error, Unavailable) else 500
-        refusal = Refusal(status, "This did not work", "No mail is lost. Try again in a minute.")
-    return page_request.page("refusal", refusal.status, refusal=refusal)
+        error = PageError(404, "No such message", "It may have been deleted.")
+    except Exception as failure:
+        log.warning(f"the web page failed: {describe(failure)}")
+        status = 503 if isinstance(failure, Unavailable) else 500
+        error = PageError(status, "This did not work", "No mail is lost. Try again in a minute.")
+    return request.render("error", error.status, error=error)
 
 
-async def _style(request: web.Request) -> web.Response:
+async def _serve_stylesheet(http_request: web.Request) -> web.Response:
     return web.Response(text=render("web/pages/style.css"), content_type="text/css")
 
 
-async def _add_headers(request: web.Request, response: web.StreamResponse) -> None:
+async def _add_headers(http_request: web.Request, response: web.StreamResponse) -> None:
     response.headers.update(_HEADERS)

@@ -1,4 +1,4 @@
-"""The postmaster's password and session."""
+"""This module checks the postmaster's password and keeps their session in a signed cookie."""
 
 import hmac
 import os
@@ -14,95 +14,90 @@ from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.listeners import Web
 from spamicity.util import log
 from spamicity.util.errors import describe
-from spamicity.web.request import PageRequest, Refusal, View
+from spamicity.web.request import PageError, PageRequest, View
 
-SHORTEST_PASSWORD = 12
-GUESSES_A_CLIENT, GUESSES_IN_ALL, GUESSING_MINUTES = 5, 100, 5
+MIN_PASSWORD_LENGTH = 12
+MAX_ATTEMPTS_PER_CLIENT, MAX_ATTEMPTS, THROTTLE_MINUTES = 5, 100, 5
 
 _COOKIE = "spamicity"
-_SECRET = "sessions"
+_SECRET_NAME = "sessions"
 _SESSION_SECONDS = 12 * 3600
 
 
 class Throttle:
-    """Wrong passwords of late. A guess is counted before it is checked, so parallel ones gain nothing."""
+    """A throttle limits sign-in attempts. Each counts before it is checked, so parallel ones gain nothing."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._guesses: list[tuple[float, str]] = []
+        self._attempts: list[tuple[float, str]] = []
 
-    def admits(self, client: str) -> bool:
+    def admit(self, client: str) -> bool:
+        """Count an attempt, or return False if there have been too many."""
         now = time.monotonic()
         with self._lock:
-            self._guesses = [each for each in self._guesses if each[0] > now - 60 * GUESSING_MINUTES]
-            own = sum(guesser == client for _, guesser in self._guesses)
-            if own >= GUESSES_A_CLIENT or len(self._guesses) >= GUESSES_IN_ALL:
+            self._attempts = [each for each in self._attempts if each[0] > now - 60 * THROTTLE_MINUTES]
+            own = sum(source == client for _, source in self._attempts)
+            if own >= MAX_ATTEMPTS_PER_CLIENT or len(self._attempts) >= MAX_ATTEMPTS:
                 return False
-            self._guesses.append((now, client))
+            self._attempts.append((now, client))
             return True
 
-    def forgive(self, client: str) -> None:
+    def reset(self, client: str) -> None:
         with self._lock:
-            self._guesses = [each for each in self._guesses if each[1] != client]
+            self._attempts = [each for each in self._attempts if each[1] != client]
 
 
-def guarded(view: View) -> View:
-    """For the postmaster alone. A form must bring the session's token."""
+def require_session(view: View) -> View:
+    """Wrap a view so that it needs the postmaster's session, and a POST needs its CSRF token too."""
 
-    def guarded_view(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-        if not (csrf := _session(page_request, quarantine)):
-            return page_request.redirect("/")
-        if page_request.posted and not hmac.compare_digest(page_request.text("csrf").encode(), csrf.encode()):
-            raise Refusal(403, "This form is out of date", "Nothing was done. Go back and reload the page.")
-        return view(replace(page_request, csrf=csrf), quarantine)
+    def checked_view(request: PageRequest, quarantine: Quarantine) -> web.Response:
+        if not (csrf := _read_session(request, quarantine)):
+            return request.redirect("/")
+        if request.is_post and not hmac.compare_digest(request.text("csrf").encode(), csrf.encode()):
+            raise PageError(403, "This form is out of date", "Nothing was done. Go back and reload the page.")
+        return view(replace(request, csrf=csrf), quarantine)
 
-    return guarded_view
-
-
-def form(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    return (
-        page_request.redirect("/held")
-        if _session(page_request, quarantine)
-        else page_request.page("signin", problem="")
-    )
+    return checked_view
 
 
-def sign_in(throttle: Throttle, page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    if not throttle.admits(page_request.client):
-        return page_request.page(
-            "signin", 429, problem=f"Too many attempts. Wait {GUESSING_MINUTES} minutes."
-        )
+def show_form(request: PageRequest, quarantine: Quarantine) -> web.Response:
+    if _read_session(request, quarantine):
+        return request.redirect("/held")
+    return request.render("signin", problem="")
+
+
+def sign_in(throttle: Throttle, request: PageRequest, quarantine: Quarantine) -> web.Response:
+    if not throttle.admit(request.client):
+        return request.render("signin", 429, problem=f"Too many attempts. Wait {THROTTLE_MINUTES} minutes.")
     try:
-        password = password_of(page_request.settings.web)
+        password = _read_password(request.settings.web)
     except ValueError as error:
         log.warning(f"nobody can sign in to the web page: {error}")
-        return page_request.page(
-            "signin", 403, problem="No usable password is set. The daemon's log says why."
-        )
-    if not hmac.compare_digest(page_request.fields.get("password", "").strip().encode(), password):
-        log.warning(f"a wrong password for the web page came from {page_request.client}")
-        return page_request.page("signin", 403, problem="That is not the password.")
-    throttle.forgive(page_request.client)
-    response = page_request.redirect("/held")
+        return request.render("signin", 403, problem="No usable password is set. The daemon's log says why.")
+    if not hmac.compare_digest(request.fields.get("password", "").strip().encode(), password):
+        log.warning(f"a wrong password for the web page came from {request.client}")
+        return request.render("signin", 403, problem="That is not the password.")
+    throttle.reset(request.client)
+    response = request.redirect("/held")
     response.set_cookie(
         _COOKIE,
         _session_signer(quarantine, password).dumps(os.urandom(16).hex()),
-        path=page_request.settings.web.root or "/",
-        secure=(page_request.settings.web.url or "").lower().startswith("https:"),
+        path=request.settings.web.root or "/",
+        secure=(request.settings.web.url or "").lower().startswith("https:"),
         httponly=True,
         samesite="Strict",
     )
     return response
 
 
-def sign_out(page_request: PageRequest, quarantine: Quarantine) -> web.Response:
-    """Ends every session, so that a copied cookie dies too."""
-    quarantine.index.renew_secret(_SECRET)
-    return page_request.redirect("/")
+def sign_out(request: PageRequest, quarantine: Quarantine) -> web.Response:
+    """End every session, so that a copied cookie stops working too."""
+    quarantine.index.renew_secret(_SECRET_NAME)
+    return request.redirect("/")
 
 
-def password_of(settings: Web) -> bytes:
-    """Raises ValueError, with the fix, if there is no usable one."""
+def _read_password(settings: Web) -> bytes:
+    """Return the password. If there is no usable one, raise ValueError with the remedy."""
     if not settings.password_file:
         raise ValueError("web.password_file is not set")
     try:
@@ -110,20 +105,20 @@ def password_of(settings: Web) -> bytes:
     except (OSError, UnicodeError) as error:
         reason = describe(error) if isinstance(error, OSError) else "it is not UTF-8"
         raise ValueError(f"web.password_file: {reason}") from None
-    if len(password) < SHORTEST_PASSWORD or "\n" in password:
-        raise ValueError(f"web.password_file must hold one line of {SHORTEST_PASSWORD} characters or more")
+    if len(password) < MIN_PASSWORD_LENGTH or "\n" in password:
+        raise ValueError(f"web.password_file must hold one line of {MIN_PASSWORD_LENGTH} characters or more")
     return password.encode()
 
 
-def _session(page_request: PageRequest, quarantine: Quarantine) -> str:
-    """The session's token for forms, or nothing if there is no session."""
+def _read_session(request: PageRequest, quarantine: Quarantine) -> str:
+    """Return the session's CSRF token, or an empty string if there is no session."""
     try:
-        sessions = _session_signer(quarantine, password_of(page_request.settings.web))
-        return str(sessions.loads(page_request.cookies.get(_COOKIE, ""), max_age=_SESSION_SECONDS))
+        sessions = _session_signer(quarantine, _read_password(request.settings.web))
+        return str(sessions.loads(request.cookies.get(_COOKIE, ""), max_age=_SESSION_SECONDS))
     except (BadData, ValueError):
         return ""
 
 
 def _session_signer(quarantine: Quarantine, password: bytes) -> URLSafeTimedSerializer:
-    """A new password ends the old one's sessions."""
-    return signer(quarantine.index.secret(_SECRET) + password, "session")
+    """Return a signer whose key includes the password, so that changing it ends all sessions."""
+    return signer(quarantine.index.secret(_SECRET_NAME) + password, "session")

@@ -1,4 +1,8 @@
-"""The backup file: gzip around a magic line, the areas' formats, and the items, each after its length."""
+"""This module reads and writes the backup file.
+
+It is gzip around a magic line and a series of frames, each a 4-byte length and then MessagePack. The first
+frame has the format versions, each later one has an item, and an empty one marks the end.
+"""
 
 import gzip
 import os
@@ -7,31 +11,45 @@ from collections.abc import Iterable, Iterator
 from io import BufferedIOBase
 from pathlib import Path
 
-from msgspec import DecodeError, msgpack
+from msgspec import DecodeError, Struct, msgpack
 
-from spamicity.admin.backup.drafts import draft_beside, whole_or_absent
-from spamicity.admin.backup.items import Item
+from spamicity.admin.backup.drafts import new_draft_path, write_atomically
 from spamicity.store import bulk
 from spamicity.store.schema import AREAS
 from spamicity.util.errors import SpamicityError
 
 _MAGIC = b"spamicity backup\n"
-_LARGEST_ITEM = 256 << 20
+_MAX_FRAME_BYTES = 256 << 20
+_CORRUPTION_ERRORS = (gzip.BadGzipFile, zlib.error, EOFError, DecodeError, UnicodeDecodeError)
+
+
+class File(Struct, tag=True, array_like=True):
+    """This item starts a file. Its content follows, as pieces."""
+
+    path: bytes  # It is relative to the state folder.
+
+
+class Piece(Struct, tag=True, array_like=True):
+    """This item is the next part of the latest file's content."""
+
+    data: bytes
+
+
+Item = bulk.Rows | File | Piece
 _DECODER = msgpack.Decoder(Item)
-_DAMAGE = (gzip.BadGzipFile, zlib.error, EOFError, DecodeError, UnicodeDecodeError)
 
 
 def write_archive(path: Path, items: Iterable[Item]) -> None:
-    """An earlier backup of that name stays until the new one is whole."""
+    """Write a backup. An earlier one of that name stays until the new one is complete."""
     if not path.parent.is_dir():
         raise SpamicityError(f"{path.parent}: no such folder")
     if os.path.lexists(path) and not _may_replace(path):
         raise SpamicityError(f"{path}: it exists and is no backup, so it is left alone; give another name")
-    draft = draft_beside(path)
+    draft = new_draft_path(path)
     try:
-        with whole_or_absent(path, draft) as file, gzip.GzipFile("", "wb", 1, file) as packed:
-            packed.write(_MAGIC + _framed(_current_formats()))
-            packed.writelines(map(_framed, items))
+        with write_atomically(path, draft) as file, gzip.GzipFile("", "wb", 1, file) as packed:
+            packed.write(_MAGIC + _encode_frame(_current_formats()))
+            packed.writelines(map(_encode_frame, items))
             packed.write(bytes(4))
     except OSError as error:
         if error.filename in (None, str(draft), str(path.parent)):
@@ -46,14 +64,14 @@ def read_archive(path: Path, upgrade: bool = True) -> Iterator[Item]:
     try:
         with gzip.GzipFile(path) as file:
             file.read(len(_MAGIC))
-            versions, current = msgpack.decode(_frame(file), type=dict[str, int]), _current_formats()
+            versions, current = msgpack.decode(_read_frame(file), type=dict[str, int]), _current_formats()
             if any(version > current.get(name, 0) for name, version in versions.items()):
                 raise SpamicityError(f"{path}: written by a newer Spamicity; upgrade to restore it")
-            items = map(_DECODER.decode, iter(lambda: _frame(file), b""))
+            items = map(_DECODER.decode, iter(lambda: _read_frame(file), b""))
             yield from bulk.upgrade(items, versions) if upgrade else items
-            if file.read(1):  # This also has gzip check its sum.
+            if file.read(1):  # Reading to the end also makes gzip verify its CRC (RFC 1952, 2.3.1).
                 raise EOFError("it goes on past its end")
-    except _DAMAGE as error:
+    except _CORRUPTION_ERRORS as error:
         raise SpamicityError(f"{path}: damaged ({error}); nothing was restored") from None
 
 
@@ -71,17 +89,17 @@ def _is_backup(path: Path) -> bool:
     try:
         with gzip.GzipFile(path) as file:
             return file.read(len(_MAGIC)) == _MAGIC
-    except _DAMAGE:
+    except _CORRUPTION_ERRORS:
         return False
 
 
-def _framed(value: object) -> bytes:
+def _encode_frame(value: object) -> bytes:
     data = msgpack.encode(value)
     return len(data).to_bytes(4) + data
 
 
-def _frame(file: BufferedIOBase) -> bytes:
+def _read_frame(file: BufferedIOBase) -> bytes:
     length = int.from_bytes(head := file.read(4))
-    if len(head) < 4 or length > _LARGEST_ITEM or len(data := file.read(length)) < length:
+    if len(head) < 4 or length > _MAX_FRAME_BYTES or len(data := file.read(length)) < length:
         raise EOFError("a part of it is missing")
     return data

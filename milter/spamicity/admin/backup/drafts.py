@@ -13,13 +13,13 @@ from spamicity.util import files
 _PREFIX = ".spamicity-draft-"
 
 
-def draft_beside(path: Path) -> Path:
+def new_draft_path(path: Path) -> Path:
     return path.with_name(_PREFIX + os.urandom(8).hex())
 
 
 @contextmanager
-def whole_or_absent(path: Path, draft: Path) -> Iterator[BinaryIO]:
-    """The file has no name until it is whole. Where the file system needs one, it is called `draft`."""
+def write_atomically(path: Path, draft: Path) -> Iterator[BinaryIO]:
+    """Yield a file that gets its name once it is complete. Without O_TMPFILE, it starts as `draft`."""
     _remove_abandoned_drafts(path.parent)
     unnamed = _create_unnamed(path.parent)
     try:
@@ -48,7 +48,7 @@ def _create_unnamed(folder: Path) -> BinaryIO | None:
 
 
 def _remove_abandoned_drafts(folder: Path) -> None:
-    """A draft whose writer still lives is locked."""
+    """Remove the drafts of killed backups. One that is still being written is locked."""
     for draft in folder.glob(f"{_PREFIX}*"):
         with suppress(OSError), open(os.open(draft, os.O_RDWR | os.O_NOFOLLOW), "r+b") as file:
             fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)

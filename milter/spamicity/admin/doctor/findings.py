@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from spamicity.admin.mta.listeners import Mta, SmtpListener
-from spamicity.admin.status import Status, stored_status
+from spamicity.admin.status import Status, read_status
 from spamicity.settings.schema import Settings
 
 
@@ -46,7 +46,7 @@ class CheckContext:
 
     @cached_property
     def status(self) -> Status:
-        return stored_status(self.settings)
+        return read_status(self.settings, read_only=True)
 
     @cached_property
     def smtp_listeners(self) -> list[SmtpListener]:

@@ -1,4 +1,4 @@
-"""Checks that the model is fit, that it still learns, and that people see what is held."""
+"""These checks ask whether the model is trained, whether it still learns, and whether held mail is seen."""
 
 import time
 from collections.abc import Callable, Iterator
@@ -12,7 +12,7 @@ from spamicity.store.schema import HELD
 
 _STALE_DAYS = 30
 _UNSEEN_DAYS = 7
-_FEED_IT = (
+_TRAINING_ADVICE = (
     "list mail folders under retrain.ham and retrain.spam, or have Dovecot report corrections",
     "see that retraining runs: systemctl list-timers 'spamicity-*'",
 )
@@ -21,9 +21,9 @@ _FEED_IT = (
 def model_stage(context: CheckContext) -> Iterator[Finding]:
     status, settings = context.status, context.settings
     text = f"{status.ham} ham and {status.spam} spam, at stage {status.stage}"
-    grown = settings.stages.quarantine_after
+    enough = settings.stages.quarantine_after
     # Tagging is the normal state of a young model, but not of one that has its lessons.
-    is_stuck = status.stage == Stage.TAGGING and min(status.ham, status.spam) >= grown
+    is_stuck = status.stage == Stage.TAGGING and min(status.ham, status.spam) >= enough
     if status.mismatch:
         yield warning(*status.mismatch.split("; ", 1))
     if status.stage == Stage.LEARNING or is_stuck:
@@ -33,30 +33,32 @@ def model_stage(context: CheckContext) -> Iterator[Finding]:
 
 
 def model_age(context: CheckContext) -> Iterator[Finding]:
-    if ages := _ages(context):
+    if ages := _lesson_ages(context):
         days = min(ages.values())
         text = (
             f"the latest lesson is {days} days old" if days > 1 else "it has lessons from the last two days"
         )
-        yield warning(text, *_FEED_IT) if days >= _STALE_DAYS else fine(text)
+        yield warning(text, *_TRAINING_ADVICE) if days >= _STALE_DAYS else fine(text)
 
 
 def feedback(context: CheckContext) -> Iterator[Finding]:
-    ages = _ages(context)
+    ages = _lesson_ages(context)
     stale = [label for label, days in ages.items() if days >= _STALE_DAYS]
-    untaught = _count(context, HeldIndex.count_untaught, 1)
+    untaught = _count_older_than(context, HeldIndex.count_untaught, 1)
     if context.status.advice:
         yield warning(*context.status.advice.split("; ", 1))
     elif len(stale) == 1:
-        yield warning(f"no {stale[0]} has been learned for {ages[stale[0]]} days", *_FEED_IT)
+        yield warning(f"no {stale[0]} has been learned for {ages[stale[0]]} days", *_TRAINING_ADVICE)
     elif untaught:
-        yield warning(f"{untaught} reviewed messages have not been learned", "spamicity retrain", _FEED_IT[1])
+        yield warning(
+            f"{untaught} reviewed messages have not been learned", "spamicity retrain", _TRAINING_ADVICE[1]
+        )
     elif ages and not stale:
         yield fine("it learns both ham and spam")
 
 
 def unreviewed_mail(context: CheckContext) -> Iterator[Finding]:
-    if unseen := _count(context, HeldIndex.count_undigested, _UNSEEN_DAYS):
+    if unseen := _count_older_than(context, HeldIndex.count_undigested, _UNSEEN_DAYS):
         yield warning(
             f"{unseen} messages have been held for over {_UNSEEN_DAYS} days, and nobody was told",
             "review them with `spamicity quarantine list`, or send `spamicity quarantine digest` daily",
@@ -65,13 +67,13 @@ def unreviewed_mail(context: CheckContext) -> Iterator[Finding]:
         yield fine(f"{context.status.held} messages await review; none is old and unannounced")
 
 
-def _ages(context: CheckContext) -> dict[str, int]:
-    """Days since the latest lesson of each class."""
+def _lesson_ages(context: CheckContext) -> dict[str, int]:
+    """Return the days since the latest lesson of each class."""
     latest = {"ham": context.status.last_ham_at, "spam": context.status.last_spam_at}
     return {label: int((time.time() - at) / DAY) for label, at in latest.items() if at}
 
 
-def _count(context: CheckContext, query: Callable[[HeldIndex, float], int], days: int) -> int:
+def _count_older_than(context: CheckContext, query: Callable[[HeldIndex, float], int], days: int) -> int:
     if not exists(context.settings, HELD):
         return 0
     with HeldIndex(context.settings) as index:

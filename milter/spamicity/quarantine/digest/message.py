@@ -1,4 +1,4 @@
-"""One person's digest, as a message in text and HTML."""
+"""This module writes one recipient's digest as a message in text and HTML."""
 
 import re
 import socket
@@ -21,9 +21,11 @@ _PLAIN_DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
 
 
 class Digest(Struct, frozen=True):
+    """A digest is the list of held messages that one recipient is told about at once."""
+
     recipient: str
-    messages: list[HeldMessage]  # Likeliest mistakes first.
-    unlisted: int  # So many more wait for the next digest.
+    messages: list[HeldMessage]  # The likeliest false positives come first.
+    unlisted: int  # This many more wait for the next digest.
 
 
 def sender_for(settings: Settings, recipient: str) -> str:
@@ -33,29 +35,30 @@ def sender_for(settings: Settings, recipient: str) -> str:
     return settings.digest.sender or f"postmaster@{domain}"
 
 
-def compose(settings: Settings, letter: Digest, link: str | None) -> bytes:
-    sender = sender_for(settings, letter.recipient)
+def compose(settings: Settings, digest: Digest, link: str | None) -> bytes:
+    sender = sender_for(settings, digest.recipient)
     mail = EmailMessage(policy.SMTP.clone(cte_type="7bit"))
     mail["From"] = f"Quarantine <{sender}>"
-    mail["To"] = letter.recipient if _PLAIN_ADDRESS.fullmatch(letter.recipient) else "You:;"
-    mail["Subject"] = f"{counted(len(letter.messages) + letter.unlisted, 'message')} held for you"
+    # An address that may need quoting is replaced by an empty group (RFC 5322, 3.4).
+    mail["To"] = digest.recipient if _PLAIN_ADDRESS.fullmatch(digest.recipient) else "You:;"
+    mail["Subject"] = f"{counted(len(digest.messages) + digest.unlisted, 'message')} held for you"
     mail["Date"] = formatdate(localtime=True)
     mail["Message-ID"] = f"{MESSAGE_ID_START}{uuid4().hex[:16]}@{sender.rpartition('@')[2]}>"
-    mail["Auto-Submitted"] = "auto-generated"
-    mail["X-Auto-Response-Suppress"] = "All"
+    mail["Auto-Submitted"] = "auto-generated"  # Autoresponders must not answer it (RFC 3834, 2).
+    mail["X-Auto-Response-Suppress"] = "All"  # This says the same to Exchange.
     values = {
-        "letter": letter,
+        "digest": digest,
         "link": link,
-        "link_ends": time.time() + settings.web.link_days * DAY,
+        "link_expires": time.time() + settings.web.link_days * DAY,
         "contact": sender,
         "keep_days": settings.quarantine.keep_days,
-        "unlinked": _unlinked,
+        "defang": _defang,
     }
     mail.set_content(render("quarantine/digest/message.txt", **values), cte="quoted-printable")
     mail.add_alternative(render("quarantine/digest/message.html", **values), "html", cte="quoted-printable")
     return mail.as_bytes()
 
 
-def _unlinked(text: str) -> str:
-    """Mail clients make links of web addresses, even in plain text."""
+def _defang(text: str) -> str:
+    """Put brackets into URLs, because mail clients make links of them even in plain text."""
     return re.sub(r"(?i)(?<=\bwww)\.|:(?=//)", r"[\g<0>]", text)

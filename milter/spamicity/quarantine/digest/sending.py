@@ -1,4 +1,4 @@
-"""Sending the digests that are due. A copy counts as listed only once the MTA has accepted its digest."""
+"""This module sends the digests that are due. A copy counts as listed once the MTA accepts its digest."""
 
 import socket
 from collections.abc import Iterator
@@ -20,37 +20,43 @@ from spamicity.util.errors import SpamicityError, describe
 from spamicity.util.text import readable
 
 
-class Digested(NamedTuple):
+class DigestResult(NamedTuple):
+    """This says how many messages a recipient's digest listed, or why it could not be sent."""
+
     recipient: str
     listed: int
     problem: str = ""
 
 
-def due_digests(quarantine: Quarantine) -> Iterator[Digested]:
-    """What `send_digests` would send."""
-    for recipient in _recipients(quarantine):
-        if letter := _letter(quarantine, recipient):
-            yield Digested(recipient, len(letter.messages))
+def due_digests(quarantine: Quarantine) -> Iterator[DigestResult]:
+    """Yield what `send_digests` would send."""
+    for recipient in _find_recipients(quarantine):
+        if digest := _next_digest(quarantine, recipient):
+            yield DigestResult(recipient, len(digest.messages))
 
 
-def send_digests(quarantine: Quarantine) -> Iterator[Digested]:
-    """Goes on after a refusal, but not if the MTA cannot be reached."""
-    for recipient in _recipients(quarantine):
+def send_digests(quarantine: Quarantine) -> Iterator[DigestResult]:
+    """Send each digest that is due. A refusal affects only its own, but an unreachable MTA ends the run."""
+    for recipient in _find_recipients(quarantine):
         with quarantine.index.lock(f"digest {recipient}") as is_locked:
-            if not (is_locked and (letter := _letter(quarantine, recipient))):
+            if not (is_locked and (digest := _next_digest(quarantine, recipient))):
                 continue
             try:
-                _send(quarantine.settings, _deliverable(quarantine, letter), _message(quarantine, letter))
+                _send(
+                    quarantine.settings,
+                    _delivery_address(quarantine, digest),
+                    _compose_signed(quarantine, digest),
+                )
             except Refused as error:
-                yield Digested(recipient, 0, f"no digest went to {recipient}: {error}")
+                yield DigestResult(recipient, 0, f"no digest went to {recipient}: {error}")
                 continue
-            ids = [message.id for message in letter.messages]
+            ids = [message.id for message in digest.messages]
             quarantine.index.record_digest(recipient, ids, _this_host(quarantine.settings))
-        yield Digested(recipient, len(letter.messages))
+        yield DigestResult(recipient, len(digest.messages))
 
 
 def send_envelope(smtp: SmtpClient, settings: Settings, recipient: str) -> None:
-    """An MTA may refuse a sender that has no mailbox, but it must take the null sender (RFC 5321, 4.5.5)."""
+    """Send MAIL and RCPT. If our sender is refused, use the null sender (RFC 5321, 4.5.5)."""
     options, to = [] if recipient.isascii() else [b"SMTPUTF8"], [Recipient(recipient.encode())]
     try:
         smtp.send_envelope(sender_for(settings, recipient).encode(), options, to)
@@ -59,13 +65,13 @@ def send_envelope(smtp: SmtpClient, settings: Settings, recipient: str) -> None:
         smtp.send_envelope(b"", options, to)
 
 
-def _recipients(quarantine: Quarantine) -> list[str]:
-    endings = tuple(f"@{normal_domain(domain.lstrip('@'))}" for domain in quarantine.settings.digest.domains)
+def _find_recipients(quarantine: Quarantine) -> list[str]:
+    domains = tuple(f"@{normal_domain(domain.lstrip('@'))}" for domain in quarantine.settings.digest.domains)
     recipients = quarantine.index.undigested_recipients()
-    return [recipient for recipient in recipients if address_key(recipient).endswith(endings or "")]
+    return [recipient for recipient in recipients if address_key(recipient).endswith(domains or "")]
 
 
-def _letter(quarantine: Quarantine, recipient: str) -> Digest | None:
+def _next_digest(quarantine: Quarantine, recipient: str) -> Digest | None:
     index = quarantine.index
     if index.other_host_sent_digest(recipient, _this_host(quarantine.settings)):
         return None
@@ -78,32 +84,32 @@ def _this_host(settings: Settings) -> str:
     return f"{socket.gethostname()}:{settings.state_dir}" if settings.database else ""
 
 
-def _message(quarantine: Quarantine, letter: Digest) -> bytes:
+def _compose_signed(quarantine: Quarantine, digest: Digest) -> bytes:
     settings = quarantine.settings
-    message = compose(settings, letter, link_for(quarantine.index, settings.web, letter.recipient))
+    message = compose(settings, digest, link_for(quarantine.index, settings.web, digest.recipient))
     # It quotes spam, and may yet meet our filter, on the primary MX or after a content filter.
     with Ledger(settings) as ledger:
-        proof = release_signature(ledger.state().key, canonical(message, settings.site), letter.recipient)
-    return b"%b: %b\r\n%b" % (RELEASE_HEADER, proof, message)
+        signature = release_signature(ledger.state().key, canonical(message, settings.site), digest.recipient)
+    return b"%b: %b\r\n%b" % (RELEASE_HEADER, signature, message)
 
 
-def _deliverable(quarantine: Quarantine, letter: Digest) -> str:
-    """Postfix knows an international domain only in the spelling that its tables have."""
-    if "xn--" in letter.recipient:
-        with suppress(NotHeld), quarantine.open(letter.messages[0].id) as (envelope, _):
-            recipient = envelope.recipient(letter.recipient)
+def _delivery_address(quarantine: Quarantine, digest: Digest) -> str:
+    """Return the recipient as the MTA spelt it. Postfix knows an IDN only in the spelling of its tables."""
+    if "xn--" in digest.recipient:
+        with suppress(NotHeld), quarantine.open(digest.messages[0].id) as (envelope, _):
+            recipient = envelope.recipient(digest.recipient)
             return readable(recipient.resolved or recipient.path)
-    return letter.recipient
+    return digest.recipient
 
 
 def _send(settings: Settings, recipient: str, message: bytes) -> None:
-    route = settings.release.smtp
+    server = settings.release.smtp
     with ExitStack() as session:
         try:
-            smtp = session.enter_context(smtp_session(route, HELO_NAME))
+            smtp = session.enter_context(smtp_session(server, HELO_NAME))
         except OSError as error:
             raise SpamicityError(
-                f"digests cannot be sent: {route.host_port}: {describe(error)}; check release.smtp"
+                f"digests cannot be sent: {server.host_port}: {describe(error)}; check release.smtp"
             ) from None
         try:
             send_envelope(smtp, settings, recipient)
