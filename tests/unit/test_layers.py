@@ -1,7 +1,8 @@
-"""Imports point down the table in docs/architecture.md."""
+"""The package keeps its shape. Imports point down the table in docs/architecture.md."""
 
 import ast
 import re
+from graphlib import TopologicalSorter
 
 from installation import ROOT
 
@@ -27,3 +28,30 @@ def test_imports_point_one_way():
         if target != part and depth[target] <= depth[part]
     }
     assert upward == set()
+
+
+def modules():
+    for path in PACKAGE.rglob("*.py"):
+        name = ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts)
+        yield name.removesuffix(".__init__"), ast.parse(path.read_text())
+
+
+def imported_modules(tree, known):
+    """Imports inside functions count too."""
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+        elif isinstance(node, ast.ImportFrom):
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in known else node.module for name in names)
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    trees = dict(modules())
+    imports = {name: set(imported_modules(tree, trees)) for name, tree in trees.items()}
+    assert "spamicity.cli.main" in imports["spamicity.__main__"]
+    TopologicalSorter(imports).prepare()  # It raises CycleError, which names the circle.
+
+
+def test_the_api_is_the_only_loose_module():
+    assert {path.name for path in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py", "api.py"}

@@ -296,10 +296,11 @@ class Session:
         # One letter of "Subject" or "X-Spam-" rules out most names, without making an object of each.
         letter: cython.uchar = packets[start + 3] if name_end - start > 6 else 0
         if letter in b"Jj" and self._subject is None:
-            if packets[start:name_end].lower().rstrip() == b"subject":
+            name: bytes = packets[start:name_end]
+            if name == b"Subject" or name.lower().rstrip() == b"subject":
                 self._subject = packets[name_end + 1 : end]
         elif letter in b"Pp" and self._forged_count <= _MAX_DELETIONS:  # Past the limit, none is deleted.
-            name: bytes = packets[start:name_end].lower().rstrip()
+            name = packets[start:name_end].lower().rstrip()
             if is_forged(name):
                 self._forged_count += 1
                 self._forged[name] = self._forged.get(name, 0) + 1

@@ -49,6 +49,7 @@ _NOT_DELIVERED = {
     Disposition.REJECT: frame(mfdef.SMFIR_REPLYCODE + b"550 5.7.1 This message was judged to be spam\0"),
     Disposition.DEFER: frame(mfdef.SMFIR_REPLYCODE + b"451 4.3.0 Try again later\0"),
 }
+_INSERT_AT_TOP = mfdef.SMFIR_INSHEADER + b"\0\0\0\0%b\0%b%b\0"  # Only index 0 means the same to both MTAs.
 _DELIVER = Disposition.DELIVER  # Looking up an enum's member is slow.
 
 
@@ -100,8 +101,8 @@ def encode_answer(
         elif agreement.actions & mfdef.SMFIF_CHGHDRS:
             packets.append(_change_header(b"Subject", 1, space + answer.subject))
     if agreement.actions & mfdef.SMFIF_ADDHDRS:
-        for name, value in headers[::-1]:  # Only index 0 means the same to both MTAs.
-            packets.append(frame(b"%b\0\0\0\0%b\0%b%b\0" % (mfdef.SMFIR_INSHEADER, name, space, value)))
+        for name, value in headers[::-1]:
+            packets.append(frame(_INSERT_AT_TOP % (name, space, value)))
     packets.append(CONTINUE if answer.disposition is _DELIVER else _TO_HOLD_QUEUE + CONTINUE)
     return packets
 
