@@ -1,5 +1,6 @@
 """A milter connection on a stand-in for its transport."""
 
+import asyncio
 import struct
 from contextlib import nullcontext
 from unittest.mock import Mock
@@ -12,7 +13,7 @@ from spamicity.daemon import recorder
 from spamicity.daemon.context import Context
 from spamicity.daemon.counters import Counters
 from spamicity.daemon.model_reloader import ModelReloader
-from spamicity.daemon.servers.connections import IDLE_MINUTES, close_idle
+from spamicity.daemon.servers.connections import IDLE_MINUTES, MAX_PROMPT_READS, close_idle
 from spamicity.daemon.servers.milter import MilterConnection
 from spamicity.daemon.servers.milter_filter import MailFilter
 from spamicity.daemon.servers.retries import Retries
@@ -53,6 +54,23 @@ def test_only_unbroken_silence_closes_it(connection):
     assert not connection.transport.abort.called
     close_idle({connection})
     assert connection.transport.abort.called
+
+
+def test_a_message_that_trickles_in_is_read_in_batches_and_the_next_one_promptly(connection):
+    transport = connection.transport
+    transport.is_closing.return_value = False
+
+    async def trickle(headers):
+        connection.data_received(frame(b"M", b"<>\0"))
+        for _ in range(headers):
+            connection.data_received(frame(b"L", b"a\0 1\0"))
+        connection.data_received(frame(b"A"))
+        await asyncio.sleep(0.01)
+
+    asyncio.run(trickle(MAX_PROMPT_READS + 4))
+    assert transport.pause_reading.call_count == transport.resume_reading.call_count == 5
+    asyncio.run(trickle(MAX_PROMPT_READS - 1))
+    assert transport.pause_reading.call_count == 5
 
 
 def test_a_verdict_that_cannot_be_recorded_costs_no_other(connection, context, monkeypatch, capfd):

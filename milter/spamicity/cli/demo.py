@@ -14,18 +14,18 @@ import time
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
-from importlib.resources import files
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import SMTP, Envelope, Session
 
+from spamicity.admin.layout import DATA
 from spamicity.protocols.milter_client import connect, submit
 from spamicity.settings.values import SocketAddress
 from spamicity.util.errors import SpamicityError
 
-FIXTURES = Path(str(files("spamicity") / "data" / "fixtures"))
+FIXTURES = DATA / "fixtures"
 SETTINGS = """\
 state_dir: state
 milter: {{listen: "inet:127.0.0.1:{milter_port}"}}

@@ -43,7 +43,6 @@ SMFIC_OPTNEG = cython.declare(cython.uchar, ord(mfdef.SMFIC_OPTNEG))
 SMFIC_QUIT = cython.declare(cython.uchar, ord(mfdef.SMFIC_QUIT))
 SMFIC_RCPT = cython.declare(cython.uchar, ord(mfdef.SMFIC_RCPT))
 _MAX_PACKET_BYTES = cython.declare(cython.int, MAX_PACKET_BYTES)
-_MAX_DELETIONS = cython.declare(cython.int, MAX_DELETIONS)
 _MAX_BYTES_IN_MEMORY = cython.declare(cython.int, MAX_BYTES_IN_MEMORY)
 
 # This table for `translate` turns each byte that no host name or address has into a question mark.
@@ -299,7 +298,7 @@ class Session:
             name: bytes = packets[start:name_end]
             if name == b"Subject" or name.lower().rstrip() == b"subject":
                 self._subject = packets[name_end + 1 : end]
-        elif letter in b"Pp" and self._forged_count <= _MAX_DELETIONS:  # Past the limit, none is deleted.
+        elif letter in b"Pp" and self._forged_count <= MAX_DELETIONS:  # Past the limit, none is deleted.
             name = packets[start:name_end].lower().rstrip()
             if is_forged(name):
                 self._forged_count += 1

@@ -4,6 +4,9 @@ import asyncio
 
 IDLE_MINUTES = 120  # An MTA says nothing while its client uploads.
 _LARGE_READ_BYTES = 200_000
+# A read costs far more than a header, and an MTA may write each header by itself. After this many reads
+# of one message, we let its bytes gather for a millisecond before the next.
+MAX_PROMPT_READS = 1000
 
 
 class Connection(asyncio.Protocol):
@@ -11,6 +14,7 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
     idle_minutes = 0
+    _reads = 0  # This counts the reads of the current message.
     _is_writing_paused = False
 
     def __init__(self, open_connections: set["Connection"]) -> None:
@@ -29,11 +33,13 @@ class Connection(asyncio.Protocol):
         self._open_connections.discard(self)
 
     def note_input(self, data: bytes) -> None:
-        """Call it for each read. It pauses after a large one, or uvloop would stay with this peer."""
+        """Call it for each read, before the data is handled."""
         self.idle_minutes = 0
-        if len(data) >= _LARGE_READ_BYTES:
+        self._reads = self._reads + 1 if self.is_busy else 0
+        is_large = len(data) >= _LARGE_READ_BYTES  # Without a pause, uvloop would stay with this peer.
+        if is_large or self._reads > MAX_PROMPT_READS:
             self.transport.pause_reading()
-            asyncio.get_running_loop().call_soon(self.resume_reading)
+            asyncio.get_running_loop().call_later(0 if is_large else 0.001, self.resume_reading)
 
     def resume_reading(self) -> None:
         if not (self._is_writing_paused or self.transport.is_closing()):

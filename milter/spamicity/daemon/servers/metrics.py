@@ -44,8 +44,7 @@ _COUNTERS = {
 async def serve_metrics(config: WorkerConfig, tasks: list[PeriodicTask]) -> AsyncIterator[None]:
     monitor = Monitor(config, tasks)
     application = web.Application()
-    application.router.add_get("/metrics", monitor.metrics)
-    application.router.add_get("/health", monitor.health)
+    application.add_routes([web.get("/metrics", monitor.metrics), web.get("/health", monitor.health)])
     # aiohttp would log a traceback, with the peer's bytes, for each malformed request.
     logger = logging.Logger("metrics", logging.CRITICAL)
     runner = web.AppRunner(application, access_log=None, logger=logger, shutdown_timeout=1)
