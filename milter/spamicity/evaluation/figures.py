@@ -84,9 +84,8 @@ def rates(results: Sequence[Result], action: Action) -> tuple[Rate, Rate]:
 def one_minus_auc(results: Sequence[Result]) -> float:
     """Return 1 - AUC, the fraction of (ham, spam) pairs in which the ham scores higher. Ties count half."""
     scores = Scores(results)
-    ham, spam = scores.ham, scores.spam
-    halves = sum(bisect_left(spam, score) + bisect_right(spam, score) for score in ham)
-    return halves / 2 / max(1, len(ham) * len(spam))
+    halves = sum(bisect_left(scores.spam, ham) + bisect_right(scores.spam, ham) for ham in scores.ham)
+    return halves / 2 / max(1, len(scores.ham) * len(scores.spam))
 
 
 def warm_up_end(results: Sequence[Result], each_class: int) -> int:

@@ -60,8 +60,6 @@ class AutoLearner:
 
     def read_quarantine(self, quarantine: Quarantine) -> Iterator[LabelledMessage]:
         """Yield held messages, newest first. Those over the quota are left for a later retraining."""
-        if not self.remaining:
-            return
         for id in quarantine.index.auto_learn_candidates(self.cutoff, self.remaining):
             self.considered.append(id)
             try:
