@@ -29,7 +29,7 @@ def read_files(settings: Settings) -> Iterator[File | Piece]:
         with suppress(FileNotFoundError):  # It has been learned since.
             yield from _read_file(path, settings.state_dir)
     copied: set[str] = set()
-    for _round in 1, 2:  # A file that is being moved escapes one listing.
+    for _round in 1, 2:  # One listing can miss a file that is being moved.
         for _, name, held in Maildir(settings.state_dir).list_files():
             if name not in copied:
                 with suppress(FileNotFoundError):
@@ -57,7 +57,7 @@ def load(settings: Settings, items: Iterable[Item], overwrite: bool) -> None:
         if settings.database:
             _copy_files_to_database(writer.maildir, loader.held)
         else:
-            _move_content_to_files(settings.state_dir, loader.held, writer)
+            _move_content_to_files(loader.held, writer)
 
 
 def _copy_files_to_database(maildir: Maildir, index: HeldIndex) -> None:
@@ -68,15 +68,13 @@ def _copy_files_to_database(maildir: Maildir, index: HeldIndex) -> None:
             index.add_content(id, file)
 
 
-def _move_content_to_files(state_dir: Path, index: HeldIndex, writer: "_FileWriter") -> None:
+def _move_content_to_files(index: HeldIndex, writer: "_FileWriter") -> None:
     """Write the messages that came from a shared database to the Maildir, where they belong with SQLite."""
     missing = index.ids_with_content() - {name for _, name, _ in writer.maildir.list_files()}
     for id, states in index.states(list(missing)).items():
         subfolder = subfolder_of(states)
-        path = (
-            writer.maildir.root / subfolder / (f"new/{id}" if subfolder is Subfolder.HELD else f"cur/{id}:2,")
-        )
-        writer.write(File(os.fsencode(path.relative_to(state_dir))))
+        name = f"new/{id}" if subfolder is Subfolder.HELD else f"cur/{id}:2,"
+        writer.write(File(os.fsencode(Path(writer.maildir.root.name, subfolder, name))))
         for data in index.content(id):
             writer.write(Piece(data))
     writer.publish()

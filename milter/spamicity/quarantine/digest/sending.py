@@ -42,11 +42,7 @@ def send_digests(quarantine: Quarantine) -> Iterator[DigestResult]:
             if not (is_locked and (digest := _next_digest(quarantine, recipient))):
                 continue
             try:
-                _send(
-                    quarantine.settings,
-                    _delivery_address(quarantine, digest),
-                    _compose_signed(quarantine, digest),
-                )
+                _send(quarantine, digest)
             except Refused as error:
                 yield DigestResult(recipient, 0, f"no digest went to {recipient}: {error}")
                 continue
@@ -102,8 +98,9 @@ def _delivery_address(quarantine: Quarantine, digest: Digest) -> str:
     return digest.recipient
 
 
-def _send(settings: Settings, recipient: str, message: bytes) -> None:
-    server = settings.release.smtp
+def _send(quarantine: Quarantine, digest: Digest) -> None:
+    recipient, message = _delivery_address(quarantine, digest), _compose_signed(quarantine, digest)
+    server = quarantine.settings.release.smtp
     with ExitStack() as session:
         try:
             smtp = session.enter_context(smtp_session(server, HELO_NAME))
@@ -112,7 +109,7 @@ def _send(settings: Settings, recipient: str, message: bytes) -> None:
                 f"digests cannot be sent: {server.host_port}: {describe(error)}; check release.smtp"
             ) from None
         try:
-            send_envelope(smtp, settings, recipient)
+            send_envelope(smtp, quarantine.settings, recipient)
             smtp.send_message([message])
         except OSError as error:
             raise Refused(describe(error)) from None
