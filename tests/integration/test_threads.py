@@ -102,7 +102,11 @@ def with_fault(site, target, fault):
     ("target", "fault", "logged"),
     [
         ("maintenance_worker._follow_quarantine", "hang", "the thread for indexing held mail has been stuck"),
-        ("scanning._AllowedSenders.refresh", "hang", "the thread for reading allowed senders has been stuck"),
+        (
+            "scanning._AllowlistReloader.refresh",
+            "hang",
+            "the thread for reading allowed senders has been stuck",
+        ),
         ("tasks.PeriodicTask._attempt", "panic", "died of Panic"),
     ],
     ids=["stuck in the maintenance worker", "stuck in a scanner", "dead"],
@@ -121,7 +125,7 @@ def test_health_fails_and_the_worker_is_replaced(trained, target, fault, logged)
 
 
 def test_a_periodic_task_on_the_event_loop_is_run_again_after_a_panic(trained):
-    trigger = with_fault(trained, "scanning._report", "panic")
+    trigger = with_fault(trained, "scanning._publish_health", "panic")
     with trained.serving():
         for count in 1, 2:
             trigger.touch()

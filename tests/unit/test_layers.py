@@ -55,3 +55,15 @@ def test_no_modules_import_each_other_in_a_circle():
 
 def test_the_api_is_the_only_loose_module():
     assert {path.name for path in PACKAGE.glob("*.py")} == {"__init__.py", "__main__.py", "api.py"}
+
+
+def test_every_module_and_public_class_has_a_docstring():
+    missing = []
+    for name, tree in modules():
+        public = {
+            f"{name}.{node.name}": node
+            for node in tree.body
+            if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+        }
+        missing += [label for label, node in ({name: tree} | public).items() if not ast.get_docstring(node)]
+    assert missing == []

@@ -8,6 +8,8 @@ _TEXTBOOK_ONLY = ("smoothing", "prior", "vocabulary", "stop_words")
 
 
 class ModelSettings(Struct, frozen=True, forbid_unknown_fields=True):
+    """These settings choose the form of Naive Bayes and its tokens."""
+
     kind: Annotated[
         Literal["weighted", "multinomial", "bernoulli"],
         Meta(description="This selects the form of Naive Bayes."),
