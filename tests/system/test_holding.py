@@ -19,7 +19,7 @@ from servers.process import free_port, is_listening, output_of, require, wait_fo
 from servers.pymilter_twin import PymilterTwin
 from servers.sendmail import Sendmail
 from servers.smtp import INSIDE, crlf
-from spamicity.admin.mta.tables import keys_of, routing_action
+from spamicity.mta.tables import keys_of, routing_action
 
 SPAM = unseen("sure-spam")
 READER, CUSTOMER = "reader@example.com", "customer@example.net"

@@ -8,6 +8,7 @@ from spamicity.admin.mta.setup import Setup, read_setup
 from spamicity.settings.schema import Settings
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
+from spamicity.util.files import stamps_of
 
 _READ_EVERY = 600  # Seconds. A change to the MTA's files is noticed sooner.
 _RETRY_AFTER = 15
@@ -24,13 +25,13 @@ class SetupReader:
         self.setup = Setup()
 
     def refresh(self) -> None:
-        if time.monotonic() < self._due and all(_stamp(path) == old for path, old in self._stamps.items()):
+        if time.monotonic() < self._due and stamps_of(self._stamps) == self._stamps:
             return
         self._due = time.monotonic() + _READ_EVERY
         if not (self._settings.milter.listen and (mta := find_mta(self._settings.mta))):
             return
         try:
-            self._stamps = {path: _stamp(path) for path in mta.files()}
+            self._stamps = stamps_of(mta.files())
             self.setup = read_setup(mta, self._settings)
         except (SpamicityError, OSError) as error:
             self._stamps, self._due = {}, time.monotonic() + _RETRY_AFTER
@@ -51,10 +52,3 @@ class SetupReader:
             if warning not in self._warnings:
                 log.warning(warning)
         self._warnings = warnings
-
-
-def _stamp(path: Path) -> int | None:
-    try:
-        return path.stat().st_mtime_ns
-    except OSError:
-        return None

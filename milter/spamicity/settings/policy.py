@@ -1,10 +1,10 @@
-"""Policies are the settings that differ by recipient or domain."""
+"""These settings say who the recipients are, and what differs by recipient or domain."""
 
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import asdict
 
 from spamicity.classifier.costs import Cost, Costs
-from spamicity.mail.address import normal_domain, parse_address
+from spamicity.mail.address import MailAddress, normal_domain, parse_address
 from spamicity.settings.values import Section, Subnet
 
 
@@ -86,3 +86,21 @@ def costs_of(name: str, policies: dict[str, Policy], costs: Costs) -> Costs:
                     f"policies.{level}.costs, with the costs that it builds on: {error}"
                 ) from None
     return costs
+
+
+def person_by_address(people: dict[str, tuple[str, ...]]) -> dict[MailAddress, MailAddress]:
+    """Return the person for each address in the `people` setting. Raise ValueError for a mistake in it."""
+    found: dict[MailAddress, MailAddress] = {}
+    for name, others in people.items():
+        person = _full_address(name)
+        for address in person, *map(_full_address, others):
+            if found.setdefault(address, person) != person:
+                raise ValueError(f"people: {address} is given to {found[address]} and to {person}; keep one")
+    return found
+
+
+def _full_address(text: str) -> MailAddress:
+    address = parse_address(text.strip())
+    if not (address and address.domain) or "*" in text:
+        raise ValueError(f"people: {text!r} is no address; write ann@example.com")
+    return address

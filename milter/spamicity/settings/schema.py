@@ -12,11 +12,12 @@ from msgspec import Meta
 from spamicity.classifier.costs import Costs
 from spamicity.classifier.model_settings import ModelSettings
 from spamicity.classifier.thresholds import Stages
+from spamicity.mail.address import parse_address
 from spamicity.mail.canonical import Site
 from spamicity.settings.feedback import Reports, Retrain
 from spamicity.settings.listeners import Listener, Milter, Spamd, Web
 from spamicity.settings.mta import MtaSettings, Verifier
-from spamicity.settings.policy import Policy, by_normal_name, costs_of
+from spamicity.settings.policy import Policy, by_normal_name, costs_of, person_by_address
 from spamicity.settings.values import Days, Section, SocketAddress, Subnet, networks
 
 _DOMAIN = r"[\w-]+(?:\.[\w-]+)*"
@@ -49,6 +50,10 @@ class DigestSettings(Section, frozen=True):
     """Digests come from this address, and name it as the one to ask. If null, it is postmaster at the
     recipient's domain.
     """
+    reviewer: str | None = None
+    """This person reviews the held mail of lists, programs and outsiders, and mail that nobody else could be
+    told of. If null, it is whoever gets the postmaster's mail.
+    """
     domains: tuple[str, ...] = ()
     """Only recipients in these domains get a digest. If the list is empty, the MTA decides."""
     most_listed: Annotated[int, Meta(ge=1, le=5000)] = 500
@@ -57,6 +62,8 @@ class DigestSettings(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.sender is not None and not re.fullmatch(rf"[\w.+-]+@{_DOMAIN}", self.sender, re.ASCII):
             raise ValueError("sender must be a bare address, such as postmaster@example.com")
+        if self.reviewer is not None and not ((address := parse_address(self.reviewer)) and address.domain):
+            raise ValueError("reviewer must be a bare address, such as ann@example.com")
         for domain in self.domains:
             if not re.fullmatch(f"@?{_DOMAIN}", domain):
                 raise ValueError(f"{domain!r} is no domain; write example.com")
@@ -103,6 +110,10 @@ class Settings(Section, frozen=True):
     """
     policies: dict[str, Policy] = {}  # noqa: RUF012
     """A policy changes the filtering for some recipients. Its NAME is an address, a domain or `default`."""
+    people: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
+    """Each entry names a person by their mailbox's address, and lists further addresses of theirs. It
+    overrides the MTA's tables.
+    """
     model: ModelSettings = ModelSettings()
     """These settings shape the model. The textbook models are `multinomial` and `bernoulli`. A change applies
     at `rebuild`, or when the daemon starts or reloads.
@@ -139,6 +150,7 @@ class Settings(Section, frozen=True):
             raise ValueError("database must start with postgresql://; leave it out for SQLite")
         if self.subject_tag is not None and not re.fullmatch(r"[!-~][ -~]{0,39}", self.subject_tag):
             raise ValueError('subject_tag must be 1 to 40 ASCII characters, such as "[SPAM]"')
+        person_by_address(self.people)
         policies = by_normal_name(self.policies)
         for name in policies:
             costs_of(name, policies, self.costs)

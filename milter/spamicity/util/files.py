@@ -4,7 +4,7 @@ import errno
 import fcntl
 import os
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -136,3 +136,14 @@ def _refuse_if_replaced(path: Path) -> None:
 def _inherit_owner(target: Path | int, folder: Path) -> None:
     if os.geteuid() == 0 and (owner := folder.stat()).st_uid:
         os.chown(target, owner.st_uid, owner.st_gid, follow_symlinks=isinstance(target, int))
+
+
+def stamps_of(paths: Iterable[Path]) -> dict[Path, int | None]:
+    """Return when each file last changed, or None for one that is missing."""
+    stamps: dict[Path, int | None] = {}
+    for path in paths:
+        try:
+            stamps[path] = path.stat().st_mtime_ns
+        except OSError:
+            stamps[path] = None
+    return stamps

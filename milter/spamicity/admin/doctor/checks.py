@@ -5,7 +5,7 @@ from pathlib import Path
 
 from spamicity.admin.doctor import host, learning, mta, probes
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical
-from spamicity.admin.mta.listeners import Mta
+from spamicity.mta.listeners import Mta
 from spamicity.settings.load import load_settings, settings_path
 from spamicity.settings.mta import MtaSettings
 from spamicity.store.engine import Unavailable

@@ -5,8 +5,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
-from spamicity.admin.mta.listeners import Mta, SmtpListener
 from spamicity.admin.status import Status, read_status
+from spamicity.mta.listeners import Mta, SmtpListener
 from spamicity.settings.schema import Settings
 
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical, fine, warning
 from spamicity.admin.doctor.host import find_unusable
-from spamicity.admin.mta.listeners import Mta, SmtpListener, address_or_none, incoming
 from spamicity.admin.mta.postfix import Postfix
 from spamicity.mail.received import is_within
+from spamicity.mta.listeners import Mta, SmtpListener, address_or_none, incoming
 from spamicity.settings.values import SocketAddress, networks
 
 _READ_WRITE = os.R_OK | os.W_OK

@@ -6,9 +6,9 @@ from contextlib import suppress
 from io import BufferedIOBase
 
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical, fine, warning
-from spamicity.admin.mta.listeners import reachable
 from spamicity.admin.mta.setup import read_setup
 from spamicity.mail.rewrite import SHADOW_HEADER
+from spamicity.mta.listeners import reachable
 from spamicity.protocols.milter_client import connect, submit
 from spamicity.protocols.smtp_client import Refused, smtp_session
 from spamicity.protocols.transaction import PROBE_ID, Recipient

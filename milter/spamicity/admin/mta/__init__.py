@@ -1,1 +1,1 @@
-"""This package reads the MTA's configuration, and writes the lines that it needs."""
+"""This package judges the MTA's configuration, and writes the lines that it needs."""

@@ -1,12 +1,12 @@
 """This module chooses the MTA: by an option, by the settings, or by what is installed."""
 
-import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from spamicity.admin.mta.postconf import find_postconf
 from spamicity.admin.mta.postfix import Postfix
-from spamicity.admin.mta.sendmail import DEFAULT_CF, Sendmail
+from spamicity.admin.mta.sendmail import Sendmail
+from spamicity.mta.find import open_mta
+from spamicity.mta.sendmail_cf import DEFAULT_CF
 from spamicity.settings.mta import MtaSettings
 
 _NO_DIR_GIVEN = object()
@@ -42,9 +42,4 @@ def choose_mta(args: Namespace, settings: MtaSettings) -> Postfix | Sendmail | N
 
 
 def find_mta(settings: MtaSettings) -> Postfix | Sendmail | None:
-    """Return the MTA that the settings name, or else the one that is installed."""
-    if settings.sendmail:
-        return Sendmail(settings.sendmail)
-    if settings.postfix or find_postconf():
-        return Postfix(settings.postfix)
-    return Sendmail() if os.path.exists(DEFAULT_CF) else None
+    return open_mta(settings, Postfix, Sendmail)

@@ -5,9 +5,9 @@ import shlex
 from collections.abc import Collection, Iterator
 from pathlib import Path
 
-from spamicity.admin.mta.listeners import Obstacle, SmtpListener, incoming, milters_on, reachable
-from spamicity.admin.mta.postconf import RESTRICTION_LISTS, ROUTING_PARAMETERS, PostfixConfig
-from spamicity.admin.mta.tables import LIST_ITEM, routing_action
+from spamicity.mta.listeners import Obstacle, SmtpListener, incoming, milters_on, reachable
+from spamicity.mta.postconf import RESTRICTION_LISTS, ROUTING_PARAMETERS, PostfixConfig
+from spamicity.mta.tables import LIST_ITEM, routing_action
 from spamicity.quarantine.digest import HELO_NAME
 from spamicity.settings.values import SocketAddress
 from spamicity.util.errors import SpamicityError

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from ipaddress import ip_network
 from typing import NamedTuple
 
-from spamicity.admin.mta.listeners import Milter, Mta, Obstacle, address_or_none, incoming
 from spamicity.mail.received import Network
+from spamicity.mta.listeners import Milter, Mta, Obstacle, address_or_none, incoming
 from spamicity.protocols.milter_client import connect, may_edit_envelope
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import SocketAddress

@@ -8,15 +8,15 @@ from contextlib import suppress
 from functools import cached_property, partial
 from pathlib import Path
 
-from spamicity.admin.mta.listeners import (
+from spamicity.mail.address import normal_domain
+from spamicity.mail.received import Network
+from spamicity.mta.listeners import (
     Milter,
     SmtpListener,
     address_or_none,
     port_number,
 )
-from spamicity.admin.mta.tables import LIST_ITEM, keys_of, source_file
-from spamicity.mail.address import normal_domain
-from spamicity.mail.received import Network
+from spamicity.mta.tables import LIST_ITEM, keys_of, source_file
 from spamicity.settings.values import SocketAddress, Subnet
 from spamicity.util.errors import SpamicityError
 
@@ -73,6 +73,16 @@ class PostfixConfig:
     def size_limit(self) -> int:
         return int(size) if (size := self._main["message_size_limit"]).isdecimal() else 0
 
+    @property
+    def postmap(self) -> list[str]:
+        """The start of the command that queries its tables."""
+        return [str(Path(find_postconf() or "").with_name("postmap")), *self._options]
+
+    @cached_property
+    def services(self) -> list[list[str]]:
+        """The fields of each entry in master.cf."""
+        return [line.split() for line in self._run_postconf("-M")]
+
     def files(self) -> list[Path]:
         values = [*self._main.values(), *self._overrides.values(), *self._restriction_classes.values()]
         tables = filter(None, (source_file(item) for value in values for item in LIST_ITEM.findall(value)))
@@ -81,7 +91,7 @@ class PostfixConfig:
 
     def smtp_listeners(self) -> list[SmtpListener]:
         listeners = []
-        for service, kind, _, _, chroot, _, _, program, *_ in map(str.split, self._run_postconf("-M")):
+        for service, kind, _, _, chroot, _, _, program, *_ in self.services:
             if program != "smtpd" or kind not in ("inet", "pass"):
                 continue
             value = partial(self._value, f"{service}/{kind}")
@@ -138,18 +148,18 @@ class PostfixConfig:
 
     @cached_property
     def _main(self) -> dict[str, str]:
-        return self._read_values(*_PARAMETERS)
+        return self.read_values(*_PARAMETERS)
 
     @cached_property
     def _overrides(self) -> dict[str, str]:
-        return self._read_values("-P")
+        return self.read_values("-P")
 
     @cached_property
     def _restriction_classes(self) -> dict[str, str]:
         names = LIST_ITEM.findall(self._main["smtpd_restriction_classes"])
-        return self._read_values(*names) if names else {}
+        return self.read_values(*names) if names else {}
 
-    def _read_values(self, *arguments: str) -> dict[str, str]:
+    def read_values(self, *arguments: str) -> dict[str, str]:
         pairs = (line.partition(" =") for line in self._run_postconf(*arguments))
         return {name: value.strip() for name, _, value in pairs}
 

@@ -1,0 +1,1 @@
+"""This package reads the configuration of Postfix and Sendmail."""

@@ -1,0 +1,1 @@
+"""This package resolves an address to the people who get its mail."""

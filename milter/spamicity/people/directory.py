@@ -1,0 +1,167 @@
+"""The directory says who gets an address's mail, by the MTA's tables and the `people` setting."""
+
+import time
+from collections.abc import Callable, Iterable
+from functools import partial
+from pathlib import Path
+
+from spamicity.mail.address import MailAddress, address_key, parse_address
+from spamicity.mta.find import find_calling_mta
+from spamicity.mta.postconf import PostfixConfig
+from spamicity.people import postfix, sendmail
+from spamicity.people.aliases import TableSource
+from spamicity.people.resolution import Resolution, resolve
+from spamicity.people.tables import Question, TableError, Tables
+from spamicity.settings.policy import person_by_address
+from spamicity.settings.schema import Settings
+from spamicity.util.errors import SpamicityError, describe
+from spamicity.util.files import stamps_of
+
+MAX_AGE = 300  # Seconds. A table in a database can change with no sign, so answers are kept no longer.
+MAX_KNOWN = 100_000
+MAX_WANTED = 10_000
+_RETRY_AFTER = 15
+
+
+class Directory:
+    """Resolves addresses, and keeps the answers. Only `peek` may be called from a second thread."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._named = person_by_address(settings.people)
+        self._state: _State | None = None
+        self._wanted: set[str] = set()
+
+    def resolve(self, address: str) -> Resolution:
+        return self.resolve_many([address])[address]
+
+    def resolve_many(self, addresses: Iterable[str]) -> dict[str, Resolution]:
+        """Resolve them all, with one query to each table for each level of aliases."""
+        return self._current().resolve_many(addresses)
+
+    def name_of(self, address: str) -> str:
+        """Return the name under which this address's mail, rules and lessons are kept.
+
+        Raise a SpamicityError if a table cannot be read, as the answer would be a guess.
+        """
+        resolution = self.resolve(address_key(address.strip()))
+        if resolution.is_temporary:
+            raise SpamicityError(resolution.problem)
+        return resolution.name
+
+    def reviewers(self) -> Resolution:
+        """Return the people who review mail that is no person's, or that its person was not told of."""
+        state = self._current()
+        if self._settings.digest.reviewer:
+            return self.resolve(address_key(self._settings.digest.reviewer))
+        found = [self.resolve(f"postmaster@{domain}") for domain in state.own_domains]
+        nobody = Resolution("postmaster", problem="the postmaster's address is unknown; set digest.reviewer")
+        return next(
+            (each for each in found if each.people or each.is_temporary), found[0] if found else nobody
+        )
+
+    def spell(self, name: str) -> str:
+        """Return a person's name as an address that the MTA takes."""
+        address = parse_address(name)
+        self.resolve(name)  # This asks the tables about its domain.
+        return self._current().new_source().spell(address) if address and "xn--" in name else name
+
+    @property
+    def problems(self) -> list[str]:
+        """Why some tables cannot be read."""
+        return self._current().problems
+
+    def peek(self, address: str) -> Resolution | None:
+        """Answer from memory alone. If that is impossible, return None, and have `refresh` find out."""
+        resolution = self._state and self._state.try_resolve(address, set())
+        if not resolution and len(self._wanted) < MAX_WANTED:
+            self._wanted.add(address)
+        return resolution
+
+    def refresh(self) -> None:
+        """Read the tables again if they have changed, and resolve what `peek` could not."""
+        wanted, self._wanted = self._wanted, set()
+        self._current().resolve_many(list(wanted))
+
+    def _current(self) -> "_State":
+        if not self._state or self._state.is_stale():
+            state = _State(self._settings, self._named)
+            if self._state:  # The new state must know what `peek` has been answering.
+                state.resolve_many(list(self._state.asked_for))
+            self._state = state
+        return self._state
+
+
+class _State:
+    """The MTA's rules and tables as they were at one moment."""
+
+    def __init__(self, settings: Settings, named: dict[MailAddress, MailAddress]) -> None:
+        self._named, self._read_at = named, time.monotonic()
+        self._known: dict[str, Resolution] = {}
+        self.asked_for: set[str] = set()  # These addresses took a query to resolve.
+        self._failure, self._stamps = "", stamps_of([])
+        self._tables = Tables([], None)
+        self.new_source: Callable[[], TableSource] = partial(TableSource, self._tables)
+        self.own_domains = [domain.lstrip("@") for domain in settings.digest.domains]
+        try:
+            self._read(settings)
+        except (SpamicityError, OSError) as error:
+            self._failure = f"the MTA's configuration cannot be read: {describe(error)}"
+
+    @property
+    def problems(self) -> list[str]:
+        return [self._failure] if self._failure else self._tables.problems
+
+    def is_stale(self) -> bool:
+        is_old = time.monotonic() - self._read_at > (_RETRY_AFTER if self.problems else MAX_AGE)
+        return is_old or stamps_of(self._stamps) != self._stamps
+
+    def resolve_many(self, addresses: Iterable[str]) -> dict[str, Resolution]:
+        done: dict[str, Resolution] = {}
+        waiting = list(dict.fromkeys(addresses))
+        while waiting:
+            questions: set[Question] = set()
+            done |= {each: found for each in waiting if (found := self.try_resolve(each, questions))}
+            self._tables.ask(questions)
+            waiting = [each for each in waiting if each not in done]
+            self.asked_for.update(waiting[: max(0, MAX_WANTED - len(self.asked_for))])
+        return done
+
+    def try_resolve(self, name: str, questions: set[Question]) -> Resolution | None:
+        """Return None if the tables have yet to answer some questions, which are then in `questions`."""
+        if known := self._known.get(name):
+            return known
+        if not (address := parse_address(name)):
+            return Resolution(name, problem=f"{name} is no address", path=(name,))
+        source = self.new_source()
+        try:
+            if self._failure:
+                raise TableError(self._failure)
+            resolution = resolve(address, source, self._named)
+        except TableError as error:
+            plain = str(address.without_extension(source.delimiters))
+            return Resolution(plain, problem=str(error), path=(name, plain), is_temporary=True)
+        if source.unanswered:
+            questions |= source.unanswered
+            return None
+        if len(self._known) >= MAX_KNOWN:
+            self._known = {}
+        self._known[name] = resolution
+        return resolution
+
+    def _read(self, settings: Settings) -> None:
+        if not (mta := find_calling_mta(settings)):
+            return
+        self._stamps = stamps_of(mta.files())
+        if isinstance(mta, PostfixConfig):
+            rules = postfix.read_rules(mta)
+            self._stamps |= stamps_of(postfix.table_files(rules))
+            self._tables = Tables(rules.table_names, mta.postmap)
+            self.new_source = partial(postfix.PostfixSource, rules, self._tables)
+            self.own_domains += [rules.values[name] for name in ("mydomain", "myorigin", "myhostname")]
+        else:
+            maps = sendmail.read_rules(mta)
+            self._stamps |= stamps_of(map(Path, maps.table_names))
+            self._tables = Tables(maps.table_names, None)
+            self.new_source = partial(sendmail.SendmailSource, maps, self._tables)
+            self.own_domains += [maps.host.partition(".")[2], maps.host]
