@@ -28,7 +28,7 @@ class Classifier:
 
     def refresh(self) -> None:
         """Take up what other processes have taught since."""
-        self._pipeline = load_pipeline(self._settings, with_allowlists=True)
+        self._pipeline = load_pipeline(self._settings)
 
     def score(self, message: bytes, recipient: str = "") -> Verdict:
         """The action follows the recipient's policy and allowed senders, or else the default policy."""

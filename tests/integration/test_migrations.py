@@ -15,6 +15,7 @@ from spamicity.store.engine import NewerFormat, StoreError
 from spamicity.store.held import HeldIndex
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import AREAS, HELD
+from spamicity.store.sender_rules import SenderRule, SenderRules
 
 FORK = get_context("fork")
 FRIENDS = "SELECT name, sender, rank FROM friends ORDER BY name"
@@ -30,8 +31,8 @@ def register(monkeypatch):
 def fill(site):
     Ledger(site.settings).close()
     with HeldIndex(site.settings) as index:
-        index.allow("ann@example.com", "x@example.org")
-        index.allow("bo@example.com", "y@example.org")
+        SenderRules(index).add(SenderRule("ann@example.com", "x@example.org", True))
+        SenderRules(index).add(SenderRule("bo@example.com", "y@example.org", True))
     return site
 
 
@@ -45,8 +46,8 @@ def register_two(register, *more_steps):
     register(
         HELD,
         "CREATE TABLE friends (name TEXT PRIMARY KEY, sender TEXT NOT NULL)",
-        "INSERT INTO friends SELECT recipient, sender FROM allowed_senders",
-        "DROP TABLE allowed_senders",
+        "INSERT INTO friends SELECT scope, pattern FROM sender_rules",
+        "DROP TABLE sender_rules",
     )
     register(HELD, "ALTER TABLE friends ADD COLUMN rank INTEGER NOT NULL DEFAULT 7", rekey, *more_steps)
 
@@ -149,10 +150,8 @@ def test_an_older_backup_restores_through_the_same_steps(stored, register, reque
 def test_a_backup_that_cannot_be_migrated_changes_nothing(stored, register):
     file = stored.folder / "backup"
     backup(fill(stored).settings, file)
-    rows(stored, HELD, "DELETE FROM allowed_senders WHERE sender = 'x@example.org'")
-    register(
-        HELD, "CREATE TABLE one (id INTEGER PRIMARY KEY)", "INSERT INTO one SELECT 1 FROM allowed_senders"
-    )
+    rows(stored, HELD, "DELETE FROM sender_rules WHERE pattern = 'x@example.org'")
+    register(HELD, "CREATE TABLE one (id INTEGER PRIMARY KEY)", "INSERT INTO one SELECT 1 FROM sender_rules")
     before = all_rows(stored)
     with pytest.raises(StoreError, match="UNIQUE"):
         restore(stored.settings, file, overwrite=True)

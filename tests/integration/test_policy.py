@@ -12,6 +12,7 @@ from spamicity.classifier.model import Model
 from spamicity.filtering.pipeline import Pipeline
 from spamicity.filtering.scan import Scanner
 from spamicity.store.held import HeldIndex
+from spamicity.store.sender_rules import SenderRule, SenderRules
 from spamicity.training.loading import load_model
 
 SPAM = re.sub(rb"(?m)^From:.*", b"From: Partner <news@Partner.example>", unseen("sure-spam"))
@@ -103,8 +104,10 @@ def test_an_allow_tied_to_a_network(trained):
 def test_a_sender_that_one_person_allowed_is_allowed_for_them_alone(stored):
     with stored.train_on_fixtures().configure(verifier="mx.example.com").serving():
         with HeldIndex(stored.settings) as index:
-            index.allow("default", "news@partner.example")  # A local mailbox may have any name.
-            index.allow("Reader@example.com", "news@partner.example")
+            SenderRules(index).add(
+                SenderRule("default", "news@partner.example", True)
+            )  # A local mailbox may have any name.
+            SenderRules(index).add(SenderRule("reader@example.com", "news@partner.example", True))
         wait_for(lambda: outcome(stored, VOUCHED) == "pass")
         assert outcome(stored, VOUCHED, "other@example.com") == "discard"
         assert outcome(stored, SPAM) == "discard"
@@ -119,7 +122,7 @@ def test_a_thread_that_still_has_the_old_model_does_not_judge_for_the_new_one(tr
     settings = trained.configure(policies={"default": {"costs": TAG_ONLY}}).settings
     old, new = (Scanner(model, settings) for model in (Model(settings.model, 0), load_model(settings)))
     scanners = iter([old, new, old])
-    pipeline = Pipeline(settings, lambda message: next(scanners).scan(message))
+    pipeline = Pipeline(settings, lambda message: next(scanners).scan(message), lambda to: [to])
     stages = [pipeline.run_delivered("", SPAM).checked()[1].stage for _ in range(3)]
     assert stages == ["learning", "mature", "learning"]
 
@@ -128,7 +131,7 @@ def test_every_interface_gives_a_recipient_the_same_action(stored):
     policies = {"tagged@example.com": {"costs": TAG_ONLY}, "abuse@example.com": {"opt_out": True}}
     stored.train_on_fixtures().configure(verifier="mx.example.com", policies=policies)
     with HeldIndex(stored.settings) as index:
-        index.allow("fan@example.com", "news@partner.example")
+        SenderRules(index).add(SenderRule("fan@example.com", "news@partner.example", True))
     client = SpamdClient(stored)
     api = Classifier(stored.configure(costs={}).config)
     actions = {"reader": "quarantine", "tagged": "tag", "abuse": "pass", "fan": "pass"}

@@ -30,7 +30,7 @@ def is_whole(site):
     assert site.held("--state", "any") == site.facts["held"]
     assert site.run("why", "PASSED").splitlines()[1:] == site.facts["why"]
     assert len(rows(site, LEDGER, "SELECT * FROM tombstones")) == 1
-    assert rows(site, HELD, "SELECT sender FROM allowed_senders") == [("friend@example.org",)]
+    assert rows(site, HELD, "SELECT pattern FROM sender_rules") == [("friend@example.org",)]
 
     site.run("train", "--ham", FIXTURES / "ham.mbox")
     assert site.status()["ham"] == site.facts["status"]["ham"]  # Its lessons are still known as the same.

@@ -13,6 +13,7 @@ from installation import FIXTURES, HOLD_SURE_SPAM, Installation, numbered, unsee
 from servers.process import scratch_folder
 from servers.sink import Sink
 from spamicity.store.held import HeldIndex
+from spamicity.store.sender_rules import SenderRule, SenderRules
 
 
 def live_in(site):
@@ -27,7 +28,7 @@ def live_in(site):
     site.run("train", "--ham", FIXTURES / "unseen/ham-de.eml", "--spam", FIXTURES / "unseen/spam-ru.eml")
     site.run("forget", FIXTURES / "unseen/spam-ru.eml")
     with HeldIndex(site.settings) as index:
-        index.allow("ann@example.com", "friend@example.org")
+        SenderRules(index).add(SenderRule("ann@example.com", "friend@example.org", True))
     site.run("backup", site.folder / "backup")
 
 

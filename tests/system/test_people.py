@@ -8,7 +8,7 @@ import pytest
 
 from installation import unseen
 from servers.postfix import Postfix
-from servers.process import output_of, require
+from servers.process import output_of, require, wait_for
 from servers.sendmail import Sendmail
 from spamicity.people.directory import Directory
 
@@ -33,7 +33,9 @@ huge@example.com {", ".join(f"user{number}@example.com" for number in range(10_0
 postmaster@example.com {BOB}
 kim@müller.example {ANN}
 """
-MAILBOXES = "ann bob dora open list".split()
+MAILBOXES = "".join(f"{name}@example.com OK\n" for name in ("ann", "bob", "dora", "open", "list"))
+ALIASES = 'tickets: "|/bin/true"\nwebmaster: root\n'
+SRS = "srs0=ab=cd=a.example=x@catch.example"
 
 
 def table(folder, name, text, program="postmap"):
@@ -53,10 +55,10 @@ recipient_delimiter = +_
 virtual_alias_domains = alias.example catch.example away.example müller.example
 virtual_alias_maps = {table(folder, "virtual", VIRTUAL)}
 virtual_mailbox_domains = example.com
-virtual_mailbox_maps = {table(folder, "mailboxes", "".join(f"{name}@example.com OK{os.linesep}" for name in MAILBOXES))}
+virtual_mailbox_maps = {table(folder, "mailboxes", MAILBOXES)}
 virtual_transport = smtp:[127.0.0.1]:{sink.port}
 transport_maps = {table(folder, "transport", "list@example.com lists:example.com/list")}
-alias_maps = {table(folder, "aliases", 'tickets: "|/bin/true"' + os.linesep + "webmaster: root" + os.linesep, "postalias")}
+alias_maps = {table(folder, "aliases", ALIASES, "postalias")}
 """
     master_cf = "lists unix - n n - - pipe user=nobody argv=/bin/true\n"
     with Postfix("", sink.port, main_cf=main_cf, master_cf=master_cf) as server:
@@ -86,7 +88,7 @@ def test_postfixs_tables(site, postfix, sink):
         "tickets@example.com": "tickets@mail.example.com is a list or a program",
         "guests@example.com": "one@outside.example is outside the site",
         "open@example.com": "open@example.com is a list or a program",
-        "srs0=ab=cd=a.example=x@catch.example": "srs0=ab=cd=a.example=x@catch.example is the return path of forwarded mail (SRS)",
+        SRS: f"{SRS} is the return path of forwarded mail (SRS)",
         "nobody-here@example.com": "nobody-here@example.com is in none of the MTA's tables",
         "customer@outside.example": "customer@outside.example is outside the site",
         "ping@example.com": "ping@example.com leads to an alias loop at ping@example.com",
@@ -113,7 +115,8 @@ def test_the_command_and_the_people_setting(site, postfix):
     site.configure(people={"Bob@example.com": ["list@example.com", "dora@example.com"]})
     shown = site.run("resolve", "Shop+x@alias.example", "list+x@example.com", "guests@example.com")
     assert shown.splitlines() == [
-        f"shop+x@alias.example -> shop@alias.example -> shop+x@example.com -> shop@example.com -> sales@example.com -> {ANN}",
+        "shop+x@alias.example -> shop@alias.example -> shop+x@example.com -> shop@example.com"
+        f" -> sales@example.com -> {ANN}",
         f"  person: {ANN}",
         f"list+x@example.com -> list@example.com -> {BOB}",
         f"  person: {BOB}",
@@ -129,9 +132,9 @@ def test_a_table_that_must_be_asked_and_one_that_cannot_be_read(site, postfix):
     postfix.command("postconf", "-e", f"virtual_alias_maps = regexp:{patterns}")
     directory = Directory(site.settings)
     directory.refresh()
-    assert directory.peek("ann.smith@example.com") is None
+    assert directory.known_path_of("ann.smith@example.com")[-1] == "ann.smith@example.com"
     directory.refresh()
-    assert directory.peek("ann.smith@example.com").people == (ANN,)
+    assert directory.known_path_of("ann.smith@example.com")[-1] == ANN
 
     for broken in f"hash:{site.folder}/missing", f"regexp:{site.folder}/missing":
         postfix.command("postconf", "-e", f"virtual_alias_maps = {broken}")
@@ -202,3 +205,24 @@ MAILER(`local')"""
         for address in "list@example.com", "members@example.com":
             assert outcomes(site, address)[address] == ((), (), f"{address} is a list or a program")
         assert Directory(site.settings).reviewers().people == (root,)
+
+
+def test_policies_and_sender_rules_go_by_person_from_the_first_message(site, postfix):
+    policies = {ANN: {"opt_out": True}, "postmaster@example.com": {"opt_out": True}}
+    site.train_on_fixtures().configure(policies=policies)
+    site.run("senders", "block", "sender@example.org", "--for", "anything@catch.example")
+    with site.serving():
+        for address in (
+            "ann_x@example.com",
+            "ann@alias.example",
+            "shop@example.com",
+            "postmaster@alias.example",
+        ):
+            assert (
+                "note=opted-out"
+                in site.send(unseen("sure-spam"), recipients=[address]).headers["X-Spam-Status"]
+            )
+        # Bob gets the postmaster's mail, but not its policy. Nor does an alias of several get Ann's.
+        assert site.send(unseen("sure-spam"), recipients=["team@example.com"]).reply == "discard"
+        wait_for(lambda: site.send(unseen("ham"), recipients=["bob_y@alias.example"]).reply == "discard")
+        assert site.send(unseen("ham"), recipients=["dora@example.com"]).reply == "continue"

@@ -31,9 +31,7 @@ def run(args: Namespace) -> None:
     sources = find_messages(args.path)
     if len(sources) != 1:
         raise SpamicityError(f"{args.path} has {len(sources)} messages; `explain` takes one")
-    result = sources[0].use(
-        partial(load_pipeline(settings, bool(args.recipient)).run_delivered, args.recipient)
-    )
+    result = sources[0].use(partial(load_pipeline(settings).run_delivered, args.recipient))
     scan, verdict = result.checked()
     evidence, [decision] = scan.evidence, result.decisions
     clues = [

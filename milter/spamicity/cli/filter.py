@@ -36,7 +36,7 @@ def run(args: Namespace) -> None:
     try:
         settings = load_settings(args.config)
         with panics_as_errors():
-            result = load_pipeline(settings, bool(args.recipient)).run_delivered(args.recipient, message)
+            result = load_pipeline(settings).run_delivered(args.recipient, message)
     except Exception as error:
         result = Result([UNSCANNED], error=error)
     if result.error:

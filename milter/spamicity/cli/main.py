@@ -24,6 +24,7 @@ COMMANDS = {
     "explain": "show what made a message's score",
     "why": "explain a past verdict, by queue id",
     "resolve": "show who gets an address's mail, and who reviews it",
+    "senders": "allow, block, list or remove senders",
     "filter": "add our headers, from standard input to standard output",
     "evaluate": "measure the mistakes it would make on your mail",
     "quarantine": "list, show, release, confirm, digest or purge held mail",

@@ -35,7 +35,7 @@ def run(args: Namespace) -> int:
     sources = [source for _, source in read_index(args.index)] if args.index else []
     for path in args.paths or ([] if args.index else ["-"]):
         sources += find_messages(path)
-    judge = partial(load_pipeline(settings, bool(args.recipient)).run_delivered, args.recipient)
+    judge = partial(load_pipeline(settings).run_delivered, args.recipient)
     status = 0
     with open(sys.stdout.fileno(), "wb", closefd=False) as output:  # Buffered, whatever the environment says.
         for line, failure in ordered_map(partial(_line, judge, args.json), sources):

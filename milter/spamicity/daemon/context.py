@@ -12,6 +12,7 @@ from spamicity.daemon.setup_reader import SetupReader
 from spamicity.filtering.deadline import Deadline, DeadlineExceeded, plain_start
 from spamicity.filtering.pipeline import Message, Pipeline
 from spamicity.filtering.scan import Scan
+from spamicity.people.directory import Directory
 from spamicity.settings.schema import Settings
 from spamicity.tokenizer.tokenset import TokenSet
 from spamicity.training.tokenizing import tokenize_for
@@ -27,7 +28,8 @@ class Context:
     ) -> None:
         self.settings, self.counters, self.reloader, self.retries = settings, counters, reloader, retries
         self.setup_reader = SetupReader(settings)
-        self.pipeline = Pipeline(settings, self._scan)
+        self.directory = Directory(settings)
+        self.pipeline = Pipeline(settings, self._scan, self.directory.known_path_of)
         self.recorder = VerdictRecorder(settings, counters)
         self.deadline = Deadline()
 

@@ -8,12 +8,15 @@ from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import learn_reviews
+from spamicity.people.directory import Directory
 from spamicity.quarantine.purge import Sweeper
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.quarantine.reconcile import reconcile
 from spamicity.settings.schema import Settings
+from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
 from spamicity.store.ledger import Ledger
+from spamicity.store.sender_rules import SenderRules
 from spamicity.store.snapshot import read_snapshot, snapshot_path
 from spamicity.training import replica
 from spamicity.training.replica import warn_of_mismatch
@@ -36,6 +39,7 @@ async def run_maintenance(config: WorkerConfig) -> None:
             1,
         ),
         PeriodicTask("checking the model's settings", partial(_check_model_settings, settings), 600),
+        PeriodicTask("moving old sender rules to people", partial(_resolve_rule_scopes, settings), 600),
         PeriodicTask("tidying up", partial(_tidy_up, settings), 3600),
     ]
     for task in tasks:
@@ -78,6 +82,13 @@ def _tidy_up(settings: Settings) -> None:
         history.expire()
     with Quarantine(settings, LOCK_TIMEOUT) as quarantine:
         reconcile(quarantine)
+
+
+def _resolve_rule_scopes(settings: Settings) -> None:
+    with HeldIndex(settings, LOCK_TIMEOUT) as index:
+        rules, directory = SenderRules(index), Directory(settings)
+        for address in rules.unresolved_scopes():
+            rules.move_scope(address, directory.name_of(address))
 
 
 def _check_model_settings(settings: Settings) -> None:

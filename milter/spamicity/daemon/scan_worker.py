@@ -25,6 +25,7 @@ from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
+from spamicity.store.sender_rules import SenderRules
 from spamicity.tokenizer.tokens import tokenize
 
 SERVICES = ("milter", "spamd")
@@ -39,6 +40,7 @@ async def scan_mail(config: WorkerConfig) -> None:
     settings, counters = config.settings, config.counters
     context = Context(settings, counters, ModelReloader(settings, config.unsaved), config.retries)
     context.setup_reader.refresh()  # The first message must not be held where it could not be released.
+    context.directory.refresh()
     history = PeriodicTask(
         "recording verdicts",
         partial(context.recorder.flush, LazyConnection(lambda: History(settings, LOCK_TIMEOUT))),
@@ -47,7 +49,8 @@ async def scan_mail(config: WorkerConfig) -> None:
     tasks = [
         history,
         PeriodicTask("following the ledger", context.reloader.refresh, 0.5),
-        PeriodicTask("reading allowed senders", _AllowlistReloader(context).refresh, 1),
+        PeriodicTask("reading allowed and blocked senders", _SenderRuleReloader(context).refresh, 1),
+        PeriodicTask("resolving addresses", context.directory.refresh, 1),
         PeriodicTask("reading the MTA's configuration", context.setup_reader.refresh, 5),
     ]
     for task in tasks:
@@ -117,7 +120,7 @@ async def _drain(connections: set[Connection], lifecycle: WorkerLifecycle) -> No
         await asyncio.sleep(0.05)
 
 
-class _AllowlistReloader:
+class _SenderRuleReloader:
     def __init__(self, context: Context) -> None:
         self._policies = context.pipeline.policies
         self._index = LazyConnection(lambda: HeldIndex(context.settings, LOCK_TIMEOUT))
@@ -125,7 +128,7 @@ class _AllowlistReloader:
 
     def refresh(self) -> None:
         with self._index as index:
-            version = index.allowlists_version()
+            version = SenderRules(index).version()
             if version != self._version:
-                self._policies.use_allowlists(index.allowlists())
+                self._policies.use_stored_rules(SenderRules(index).find())
                 self._version = version

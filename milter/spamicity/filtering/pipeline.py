@@ -6,23 +6,26 @@ The milter, the spamd server, `filter`, `score`, `explain` and the Python API al
 import os
 import re
 from collections.abc import Callable
+from functools import cache
 from io import BytesIO
 from typing import IO
 
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spamicity.classifier.costs import Action
 from spamicity.classifier.thresholds import Verdict
 from spamicity.filtering.decision import UNSCANNED, Decision
-from spamicity.filtering.policy import Policies
+from spamicity.filtering.policy import PathFinder, Policies
 from spamicity.filtering.scan import Scan, Scanner
 from spamicity.mail.received import real_client
 from spamicity.mail.rewrite import raw_headers
 from spamicity.protocols.transaction import Mail, Recipient, bare
 from spamicity.settings.schema import Settings
-from spamicity.store.database import exists
+from spamicity.store.database import Database, exists
 from spamicity.store.engine import Unavailable
 from spamicity.store.schema import HELD
+from spamicity.store.sender_rules import SenderRules
 from spamicity.training.loading import load_model
 from spamicity.util import log
 
@@ -30,6 +33,7 @@ Message = bytes | IO[bytes]
 
 _QUEUE_ID = re.compile(rb" id ([\w.-]{1,64})(?:[ ;]|$)")
 _LOCK_TIMEOUT = 2.0
+_TAG = Action.TAG  # Up to this action, only a policy can change the verdict's.
 
 
 class Result(Struct, frozen=True, gc=False):
@@ -52,20 +56,18 @@ class Result(Struct, frozen=True, gc=False):
 class Pipeline:
     """Scans a message and applies each recipient's policy. It never raises, so a fault loses no mail."""
 
-    def __init__(self, settings: Settings, scan: Callable[[Message], Scan]) -> None:
+    def __init__(self, settings: Settings, scan: Callable[[Message], Scan], find_path: PathFinder) -> None:
         self.settings = settings
-        self.policies = Policies(settings)
+        self.policies = Policies(settings, find_path)
         self._scan = scan
 
-    def run(
-        self, message: Message, mail: Mail | None, delimiters: str = "+", milters_before: int | None = None
-    ) -> Result:
-        """Without `mail`, no policy applies. The last two arguments come from the MTA's configuration."""
+    def run(self, message: Message, mail: Mail | None, milters_before: int | None = None) -> Result:
+        """Without `mail`, no policy applies. `milters_before` comes from the MTA's configuration."""
         try:
             scan = self._scan(message)
-            if mail is None or self.policies.are_uniform:
+            if mail is None or (self.policies.are_uniform and scan.verdict.action <= _TAG):
                 return Result([Decision(scan.verdict.action, scan.verdict)], scan)
-            return Result(self.policies.decide(scan, mail, delimiters, milters_before), scan)
+            return Result(self.policies.decide(scan, mail, milters_before), scan)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in a Rust library is no Exception.
@@ -73,7 +75,7 @@ class Pipeline:
 
     def run_delivered(self, recipient: str, message: Message) -> Result:
         """Judge a message that has no envelope any more. With no recipient, the default policy applies."""
-        if self.policies.are_uniform:
+        if self.policies.are_uniform and not recipient:
             return self.run(message, None)
         file = BytesIO(message) if isinstance(message, bytes) else message
         return self.run(message, self.recover_envelope(file, 0, os.fsencode(recipient)))
@@ -97,17 +99,20 @@ class Pipeline:
         )
 
 
-def load_pipeline(settings: Settings, with_allowlists: bool) -> Pipeline:
-    """Return a pipeline with the stored model, for a command or the API."""
-    pipeline = Pipeline(settings, Scanner(load_model(settings), settings).scan)
-    if with_allowlists and exists(settings, HELD):
-        from spamicity.store.held import (
-            HeldIndex,  # Most runs name no recipient, and start faster without it.
-        )
+def load_pipeline(settings: Settings) -> Pipeline:
+    """Return a pipeline with the stored model and sender rules, for a command or the API."""
 
+    @cache
+    def path_finder() -> PathFinder:
+        from spamicity.people.directory import Directory  # Most runs name no recipient, and never need it.
+
+        return Directory(settings).path_of
+
+    pipeline = Pipeline(settings, Scanner(load_model(settings), settings).scan, lambda to: path_finder()(to))
+    if exists(settings, HELD):
         try:
-            with HeldIndex(settings, _LOCK_TIMEOUT) as index:
-                pipeline.policies.use_allowlists(index.allowlists())
+            with Database(settings, HELD, _LOCK_TIMEOUT) as database:
+                pipeline.policies.use_stored_rules(SenderRules(database).find())
         except Unavailable as error:
-            log.warning(f"the senders that people allowed are not known: {error}")
+            log.warning(f"the allowed and blocked senders are not known: {error}")
     return pipeline

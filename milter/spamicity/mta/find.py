@@ -28,7 +28,7 @@ def open_mta(
 
 
 def find_calling_mta(settings: Settings) -> PostfixConfig | SendmailConfig | None:
-    """Return the MTA whose mail we filter. One that is merely installed counts only if it calls our milter."""
+    """Return the MTA whose mail we filter. One that is not named counts only if it calls our milter."""
     mta, ours = open_mta(settings.mta, PostfixConfig, SendmailConfig), settings.milter.listen
     if settings.mta.postfix or settings.mta.sendmail:
         return mta

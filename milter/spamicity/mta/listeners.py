@@ -79,10 +79,6 @@ class Mta(Protocol):
         """The user as which it connects to milters."""
 
     @property
-    def delimiters(self) -> str:
-        """The characters that start an address's extension."""
-
-    @property
     def size_limit(self) -> int:
         """The size of the largest message that it takes, or 0 for any."""
 

@@ -40,7 +40,7 @@ _PARAMETERS = (
     *RESTRICTION_LISTS,
     *ROUTING_PARAMETERS,
     *"""config_directory local_header_rewrite_clients mail_owner message_size_limit milter_default_action
-    mynetworks non_smtpd_milters queue_directory recipient_delimiter smtpd_authorized_xforward_hosts
+    mynetworks non_smtpd_milters queue_directory smtpd_authorized_xforward_hosts
     smtpd_milters smtpd_restriction_classes""".split(),
 )
 _TIMEOUT = 20
@@ -64,10 +64,6 @@ class PostfixConfig:
     @property
     def queue(self) -> Path:
         return Path(self._main["queue_directory"]) if find_postconf() else _DEFAULT_QUEUE
-
-    @property
-    def delimiters(self) -> str:
-        return self._main["recipient_delimiter"]
 
     @property
     def size_limit(self) -> int:

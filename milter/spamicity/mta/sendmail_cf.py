@@ -24,8 +24,6 @@ _FAILURE_ACTIONS = {"R": "reject", "T": "tempfail", "4": "shutdown"}
 class SendmailConfig:
     """This is the configuration in one sendmail.cf. It is read when first needed."""
 
-    delimiters = "+"
-
     def __init__(self, cf: Path = DEFAULT_CF) -> None:
         self._cf = cf
 
@@ -46,11 +44,12 @@ class SendmailConfig:
 
     def own_domains(self) -> tuple[set[str], bool]:
         """The list is never complete, as the access map and the mailertable may name more."""
-        return self.domains_in("w") | self.domains_in("R") | self.domains_in("{VirtHost}"), False
+        return self.domains_in("w") | self.domains_in("R") | self.domains_in("VirtHost"), False
 
     def domains_in(self, class_name: str) -> set[str]:
-        names = " ".join(re.findall(rf"^C{re.escape(class_name)}(.*)", self._text, re.MULTILINE)).split()
-        for path in self._class_files(re.escape(class_name)):
+        written = rf"(?:\{{{class_name}\}}|{class_name})"  # A name of one letter may lack the braces.
+        names = " ".join(re.findall(rf"^C{written}(.*)", self._text, re.MULTILINE)).split()
+        for path in self._class_files(written):
             names += keys_of(path) or []
         return set(filter(None, map(normal_domain, names)))
 

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable
 from email.utils import getaddresses
+from functools import lru_cache
 
 from spamicity.mail.address import MailAddress, parse_address
 from spamicity.people.resolution import MAX_MEMBERS, Alias, Kind, Member, Unresolvable
@@ -49,6 +50,7 @@ class TableSource:
         return None if len(targets) <= 2 else Member(Kind.PROGRAM, name)
 
 
+@lru_cache(maxsize=1024)
 def parse_targets(value: str, domain: str) -> list[MailAddress]:
     """Read an alias's list of addresses. A bare name is in `domain`."""
     if value.count("@") > MAX_MEMBERS or value.count(",") > MAX_MEMBERS:

@@ -10,7 +10,7 @@ from spamicity.mta.find import find_calling_mta
 from spamicity.mta.postconf import PostfixConfig
 from spamicity.people import postfix, sendmail
 from spamicity.people.aliases import TableSource
-from spamicity.people.resolution import Resolution, resolve
+from spamicity.people.resolution import MAX_MEMBERS, Resolution, resolve
 from spamicity.people.tables import Question, TableError, Tables
 from spamicity.settings.policy import person_by_address
 from spamicity.settings.schema import Settings
@@ -18,26 +18,27 @@ from spamicity.util.errors import SpamicityError, describe
 from spamicity.util.files import stamps_of
 
 MAX_AGE = 300  # Seconds. A table in a database can change with no sign, so answers are kept no longer.
-MAX_KNOWN = 100_000
+MAX_KNOWN = 20_000
 MAX_WANTED = 10_000
 _RETRY_AFTER = 15
+# A larger alias is not one person's, and a scan has no time to follow each of its members.
+_MAX_MEMBERS_IN_A_SCAN = 3
 
 
 class Directory:
-    """Resolves addresses, and keeps the answers. Only `peek` may be called from a second thread."""
+    """Resolves addresses, and keeps the answers. Only `known_path_of` may be called from a second thread."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._named = person_by_address(settings.people)
         self._state: _State | None = None
-        self._wanted: set[str] = set()
 
     def resolve(self, address: str) -> Resolution:
         return self.resolve_many([address])[address]
 
     def resolve_many(self, addresses: Iterable[str]) -> dict[str, Resolution]:
         """Resolve them all, with one query to each table for each level of aliases."""
-        return self._current().resolve_many(addresses)
+        return self._current().resolve_many(addresses, MAX_MEMBERS)
 
     def name_of(self, address: str) -> str:
         """Return the name under which this address's mail, rules and lessons are kept.
@@ -71,23 +72,25 @@ class Directory:
         """Why some tables cannot be read."""
         return self._current().problems
 
-    def peek(self, address: str) -> Resolution | None:
-        """Answer from memory alone. If that is impossible, return None, and have `refresh` find out."""
-        resolution = self._state and self._state.try_resolve(address, set())
-        if not resolution and len(self._wanted) < MAX_WANTED:
-            self._wanted.add(address)
-        return resolution
+    def path_of(self, address: str) -> tuple[str, ...]:
+        """Return the addresses that all of this one's mail goes through, asking the tables if need be."""
+        return self.resolve(address).path
+
+    def known_path_of(self, address: str) -> tuple[str, ...]:
+        """Like `path_of`, but from memory alone. What is not known yet is left for `refresh` to ask."""
+        return self._state.known_path_of(address) if self._state else (address,)
 
     def refresh(self) -> None:
-        """Read the tables again if they have changed, and resolve what `peek` could not."""
-        wanted, self._wanted = self._wanted, set()
-        self._current().resolve_many(list(wanted))
+        """Read the tables again if they have changed, and ask them what `known_path_of` did not know."""
+        state = self._current()
+        wanted, state.wanted = state.wanted, set()
+        state.resolve_many(list(wanted), _MAX_MEMBERS_IN_A_SCAN)
 
     def _current(self) -> "_State":
         if not self._state or self._state.is_stale():
             state = _State(self._settings, self._named)
-            if self._state:  # The new state must know what `peek` has been answering.
-                state.resolve_many(list(self._state.asked_for))
+            if self._state:  # Mail that is being scanned must not find the answers gone.
+                state.resolve_many(list(self._state.asked_for), _MAX_MEMBERS_IN_A_SCAN)
             self._state = state
         return self._state
 
@@ -97,7 +100,8 @@ class _State:
 
     def __init__(self, settings: Settings, named: dict[MailAddress, MailAddress]) -> None:
         self._named, self._read_at = named, time.monotonic()
-        self._known: dict[str, Resolution] = {}
+        self._known: dict[tuple[str, int], Resolution] = {}
+        self.wanted: set[str] = set()
         self.asked_for: set[str] = set()  # These addresses took a query to resolve.
         self._failure, self._stamps = "", stamps_of([])
         self._tables = Tables([], None)
@@ -116,37 +120,43 @@ class _State:
         is_old = time.monotonic() - self._read_at > (_RETRY_AFTER if self.problems else MAX_AGE)
         return is_old or stamps_of(self._stamps) != self._stamps
 
-    def resolve_many(self, addresses: Iterable[str]) -> dict[str, Resolution]:
-        done: dict[str, Resolution] = {}
+    def known_path_of(self, name: str) -> tuple[str, ...]:
+        questions: set[Question] = set()
+        resolution = self._resolve(name, questions, _MAX_MEMBERS_IN_A_SCAN)
+        if questions and len(self.wanted) < MAX_WANTED:
+            self.wanted.add(name)
+        return resolution.path
+
+    def resolve_many(self, addresses: Iterable[str], max_members: int) -> dict[str, Resolution]:
         waiting = list(dict.fromkeys(addresses))
+        done: dict[str, Resolution] = {}
         while waiting:
             questions: set[Question] = set()
-            done |= {each: found for each in waiting if (found := self.try_resolve(each, questions))}
+            done |= {each: self._resolve(each, questions, max_members) for each in waiting}
+            waiting = [each for each in waiting if done[each].is_temporary] if questions else []
             self._tables.ask(questions)
-            waiting = [each for each in waiting if each not in done]
-            self.asked_for.update(waiting[: max(0, MAX_WANTED - len(self.asked_for))])
+            if len(self.asked_for) < MAX_KNOWN:
+                self.asked_for.update(waiting)
         return done
 
-    def try_resolve(self, name: str, questions: set[Question]) -> Resolution | None:
-        """Return None if the tables have yet to answer some questions, which are then in `questions`."""
-        if known := self._known.get(name):
+    def _resolve(self, name: str, questions: set[Question], max_members: int) -> Resolution:
+        """If the tables have yet to answer some questions, add them to `questions`."""
+        if known := self._known.get((name, max_members)):
             return known
         if not (address := parse_address(name)):
             return Resolution(name, problem=f"{name} is no address", path=(name,))
-        source = self.new_source()
+        source, problem = self.new_source(), self._failure
         try:
-            if self._failure:
-                raise TableError(self._failure)
-            resolution = resolve(address, source, self._named)
+            resolution = resolve(address, source, self._named, max_members)
         except TableError as error:
-            plain = str(address.without_extension(source.delimiters))
-            return Resolution(plain, problem=str(error), path=(name, plain), is_temporary=True)
-        if source.unanswered:
+            problem = str(error)
+        if problem or source.unanswered:
             questions |= source.unanswered
-            return None
+            plain = str(address.without_extension(source.delimiters))
+            return Resolution(plain, problem=problem, path=(str(address), plain), is_temporary=True)
         if len(self._known) >= MAX_KNOWN:
             self._known = {}
-        self._known[name] = resolution
+        self._known[name, max_members] = resolution
         return resolution
 
     def _read(self, settings: Settings) -> None:

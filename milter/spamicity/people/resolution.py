@@ -71,12 +71,14 @@ class Resolution(NamedTuple):
         return len(self.people) == 1 and not self.problem
 
 
-def resolve(address: MailAddress, source: AliasSource, named: dict[MailAddress, MailAddress]) -> Resolution:
+def resolve(
+    address: MailAddress, source: AliasSource, named: dict[MailAddress, MailAddress], max_members: int
+) -> Resolution:
     """`named` gives the person for each address in the `people` setting, which overrides the tables."""
     plain = address.without_extension(source.delimiters)
     own_path = tuple(dict.fromkeys(map(str, (address, plain))))
     try:
-        members = _Expansion(source, named).expand(address, ())
+        members = _Expansion(source, named, max_members).expand(address, ())
     except Unresolvable as error:
         return Resolution(str(plain), problem=f"{address} {error}", path=own_path)
     people = tuple(dict.fromkeys(str(each.address) for each in members if each.kind is Kind.PERSON))
@@ -85,52 +87,49 @@ def resolve(address: MailAddress, source: AliasSource, named: dict[MailAddress, 
     path = tuple(dict.fromkeys([*own_path, *map(str, everywhere)]))
     if len(people) == 1 and not others:
         return Resolution(people[0], people, path=tuple(dict.fromkeys([*path, *people])))
+    if len(members) > max_members:
+        return Resolution(str(plain), problem=f"{address} has more than {max_members:,} members", path=path)
     problem = f"{others[0].address} is {others[0].kind.value}" if others else ""
     names = tuple(dict.fromkeys(str(each.address) for each in others)) if people else ()
     return Resolution(str(plain), people, names, problem, path)
 
 
 class _Expansion:
-    def __init__(self, source: AliasSource, named: dict[MailAddress, MailAddress]) -> None:
-        self._source, self._named = source, named
+    def __init__(self, source: AliasSource, named: dict[MailAddress, MailAddress], max_members: int) -> None:
+        self._source, self._named, self._max_members = source, named, max_members
         self._steps = 0
 
     def expand(self, address: MailAddress, path: tuple[MailAddress, ...]) -> list[Member]:
         self._steps += 1
-        if self._steps > 3 * MAX_MEMBERS:
-            raise Unresolvable(f"has more than {MAX_MEMBERS:,} members")
-        if address in path or len(path) > 2 * MAX_DEPTH:
+        if self._steps > 3 * self._max_members + MAX_DEPTH:
+            raise Unresolvable(f"has more than {self._max_members:,} members")
+        if address in path or len(path) > MAX_DEPTH:
             raise Unresolvable(f"leads to an alias loop at {address}")
         plain = address.without_extension(self._source.delimiters)
-        # An extension may be an alias of its own address, which is no loop.
         through = (*path, address)
         if person := self._named.get(address) or self._named.get(plain):
             return [Member(Kind.PERSON, person, (*through, plain))]
         if _SRS.match(address.local):
             return [Member(Kind.RETURN_PATH, address, through)]
         alias = self._source.virtual_alias(address)
-        if alias and not (
-            kept := next(
-                (
-                    each
-                    for each in alias.targets
-                    if each in (address, plain) and each.local == alias.name.local
-                ),
-                None,
-            )
-        ):
+        # An alias that names itself delivers to that mailbox, and is not expanded again.
+        if alias and not (address in alias.targets or alias.name in alias.targets):
             return self._follow(alias, through)
         step = self._source.deliver(address)
         members = self._follow(step, through) if isinstance(step, Alias) else [self._end(step, through)]
         if alias:
             # The mailbox keeps a copy and forwards one. Its owner's link would be forwarded too.
-            forwards = self._expand_all([each for each in alias.targets if each != kept], through)
+            forwards = self._expand_all(
+                [each for each in alias.targets if each not in (address, alias.name)], through
+            )
             strangers = [each.kind for each in forwards if each.kind is not Kind.PERSON]
             if strangers not in ([], [Kind.OUTSIDER]):
                 return [Member(Kind.PROGRAM, plain, through)]
         return members
 
     def _follow(self, alias: Alias, path: tuple[MailAddress, ...]) -> list[Member]:
+        if len(alias.targets) > self._max_members:
+            return [Member(Kind.PROGRAM, alias.name, (*path, alias.name))]
         members = self._expand_all(alias.targets, path)
         if [each.kind for each in members] == [Kind.OUTSIDER]:
             members = [Member(Kind.PERSON, alias.name, path)]  # One forward is that person's own.
@@ -141,8 +140,6 @@ class _Expansion:
         members: list[Member] = []
         for target in dict.fromkeys(targets):
             members += self.expand(target, path)
-            if len(members) > MAX_MEMBERS:
-                raise Unresolvable(f"has more than {MAX_MEMBERS:,} members")
         return members
 
     def _end(self, member: Member, path: tuple[MailAddress, ...]) -> Member:

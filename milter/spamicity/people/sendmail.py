@@ -32,7 +32,7 @@ def read_rules(sendmail: SendmailConfig) -> SendmailRules:
     return SendmailRules(
         host,
         sendmail.domains_in("w") | {host, "localhost"},
-        sendmail.domains_in("{VirtHost}"),
+        sendmail.domains_in("VirtHost"),
         sendmail.domains_in("R"),
         sendmail.map_sources("virtuser"),
         sendmail.alias_files,

@@ -1,10 +1,13 @@
 """These settings say who the recipients are, and what differs by recipient or domain."""
 
+import re
+
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import asdict
 
 from spamicity.classifier.costs import Cost, Costs
 from spamicity.mail.address import MailAddress, normal_domain, parse_address
+from spamicity.mail.sender_patterns import normal_sender_pattern
 from spamicity.settings.values import Section, Subnet
 
 
@@ -39,7 +42,7 @@ class Allowed(Section, frozen=True):
     """An allowlist entry that also names the networks from which the sender's mail comes."""
 
     sender: str
-    """The entry matches this From address or domain."""
+    """The entry matches this From address, domain or `list:LIST-ID`."""
     networks: tuple[Subnet, ...] = ()
     """Mail from clients in these networks needs no other proof of the sender."""
 
@@ -52,17 +55,21 @@ class Policy(Section, frozen=True):
     opt_out: bool | None = None
     """If true, the recipient's mail is never tagged or held."""
     allow: tuple[str | Allowed, ...] = ()
-    """This is the allowlist. Mail from these From addresses or domains passes, if `verifier` or the entry's
-    `networks` proves the sender.
+    """This is the allowlist. Each entry is an address, a domain with its subdomains, `list:LIST-ID` or a
+    client's network. Its mail passes, if `verifier` or the entry's `networks` proves the sender.
     """
     block: tuple[str, ...] = ()
-    """This is the blocklist. Mail from these addresses or domains is held, or tagged if the quarantine is
-    off.
+    """This is the blocklist. Its entries have the same forms. Their mail is held, or tagged if the
+    quarantine is off.
     """
 
     def __post_init__(self) -> None:
-        for entry in self.allow + self.block:
-            normal_pattern(entry if isinstance(entry, str) else entry.sender)
+        for entry in self.block:
+            normal_sender_pattern(entry)
+        for allowed in self.allow:
+            pattern = normal_sender_pattern(allowed if isinstance(allowed, str) else allowed.sender)
+            if not re.search("[.:]", pattern):
+                raise ValueError(f"anyone can register a domain under {pattern}, so it cannot be allowed")
 
 
 def by_normal_name(policies: dict[str, Policy]) -> dict[str, Policy]:

@@ -227,26 +227,6 @@ class HeldIndex(Database):
         for table in "held", "held_copies", "held_contents":
             self.run_for(f"DELETE FROM {table} WHERE id IN ({{}})", ids)
 
-    def allow(self, recipient: str, sender: str) -> None:
-        row = [recipient.lower(), sender.lower(), time.time()]
-        self.run("INSERT INTO allowed_senders VALUES (?, ?, ?) ON CONFLICT DO NOTHING", row)
-
-    def disallow(self, recipient: str, sender: str) -> None:
-        query = "DELETE FROM allowed_senders WHERE recipient = ? AND sender = ?"
-        self.run(query, [recipient.lower(), sender.lower()])
-
-    def allowlist(self, recipient: str) -> list[str]:
-        query = "SELECT sender FROM allowed_senders WHERE recipient = ? ORDER BY sender"
-        return self.column(query, [recipient.lower()])
-
-    def allowlists(self) -> list[Row]:
-        """Return every pair of a recipient and a sender whom they allow."""
-        return self.run("SELECT recipient, sender FROM allowed_senders")
-
-    def allowlists_version(self) -> object:
-        """Return a cheap value that changes whenever `allowlists` does."""
-        return self.run("SELECT COUNT(*), MAX(allowed_at) FROM allowed_senders")
-
     def secret(self, name: str) -> bytes:
         """Return a random key that is the same on every host. The first call makes it."""
         while not (rows := self.run("SELECT secret FROM secrets WHERE name = ?", [name])):

@@ -4,7 +4,18 @@ To change a table, add a migration with the next number. Never edit one that was
 In SQLite each area is a file of its own, so that a long training never delays mail. No query joins two areas.
 """
 
+from spamicity.mail.address import address_key
+from spamicity.store.engine import Engine
 from spamicity.store.migrations import Area
+
+
+def _copy_allowed_senders(engine: Engine) -> None:
+    rows = engine.run("SELECT recipient, sender, allowed_at FROM allowed_senders")
+    engine.run_many(
+        "INSERT INTO sender_rules VALUES (?, ?, 1, ?, 0) ON CONFLICT DO NOTHING",
+        [(address_key(recipient), address_key(sender), at) for recipient, sender, at in rows],
+    )
+
 
 LEDGER = Area("ledger", {})
 LEDGER.migrations[1] = [
@@ -48,6 +59,14 @@ HELD.migrations[1] = [
     """CREATE TABLE allowed_senders (
         recipient TEXT NOT NULL, sender TEXT NOT NULL, allowed_at REAL NOT NULL,
         PRIMARY KEY (recipient, sender))""",
+]
+HELD.migrations[2] = [
+    # A rule of format 1 is under an address, until `is_resolved` says that it has moved to its person.
+    """CREATE TABLE sender_rules (
+        scope TEXT NOT NULL, pattern TEXT NOT NULL, is_allowed INTEGER NOT NULL, added_at REAL NOT NULL,
+        is_resolved INTEGER NOT NULL, PRIMARY KEY (scope, pattern))""",
+    _copy_allowed_senders,
+    "DROP TABLE allowed_senders",
 ]
 
 HISTORY = Area("history", {}, is_durable=False)

@@ -12,6 +12,7 @@ from spamicity.quarantine.links import recipient_of
 from spamicity.quarantine.preview import read_preview
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.store.held import CopyState, Filter, HeldMessage
+from spamicity.store.sender_rules import SenderRule, SenderRules
 from spamicity.web.request import PageError, PageRequest
 from spamicity.web.reviewing import find_page, listed_state, requested_state, review_selected
 
@@ -31,7 +32,7 @@ def list_messages(request: PageRequest, quarantine: Quarantine) -> web.Response:
         query={"state": request.text("state") and state},
         state=state,
         listing=listing._replace(messages=[_own_copy(message, recipient) for message in listing.messages]),
-        allowlist=quarantine.index.allowlist(recipient),
+        allowlist=_allowlist(quarantine, recipient),
     )
 
 
@@ -49,14 +50,14 @@ def show_message(request: PageRequest, quarantine: Quarantine) -> web.Response:
         preview=preview._replace(headers=headers),
         author=author,
         is_verified=is_verified,
-        is_allowed=author in quarantine.index.allowlist(recipient),
+        is_allowed=author in _allowlist(quarantine, recipient),
     )
 
 
 def handle_form(request: PageRequest, quarantine: Quarantine) -> web.Response:
     recipient, action = _authenticate(request, quarantine), request.text("action")
     if action == "disallow":
-        quarantine.index.disallow(recipient, request.text("sender"))
+        SenderRules(quarantine.index).remove(recipient, request.text("sender"))
         return request.redirect(_home(request), disallowed=1)
     if action == "allow":
         _allow(quarantine, recipient, _own_copy(quarantine.message(request.text("id")), recipient))
@@ -107,8 +108,12 @@ def _allow(quarantine: Quarantine, recipient: str, message: HeldMessage) -> None
         raise PageError(
             409, "This sender cannot be allowed", "Nothing could prove that mail is really theirs."
         )
-    if len(quarantine.index.allowlist(recipient)) >= MAX_ALLOWED_SENDERS:
+    if len(_allowlist(quarantine, recipient)) >= MAX_ALLOWED_SENDERS:
         raise PageError(
             409, "Your list is full", f"You can allow {MAX_ALLOWED_SENDERS} senders. Remove one first."
         )
-    quarantine.index.allow(recipient, author)
+    SenderRules(quarantine.index).add(SenderRule(recipient, author, is_allowed=True))
+
+
+def _allowlist(quarantine: Quarantine, recipient: str) -> list[str]:
+    return [rule.pattern for rule in SenderRules(quarantine.index).find(recipient) if rule.is_allowed]

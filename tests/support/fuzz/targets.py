@@ -96,7 +96,7 @@ def fuzz_marks(data):
     assert result.endswith(b"".join(re.split(rb"(?m)^\r?\n", data, maxsplit=1)[1:]))
     assert re.fullmatch(
         rb"[\w.:]*",
-        Pipeline(Settings(), None).recover_envelope(BytesIO(data), len(data), b"ann").client_address,
+        Pipeline(Settings(), None, None).recover_envelope(BytesIO(data), len(data), b"ann").client_address,
     )
 
 

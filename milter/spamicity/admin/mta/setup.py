@@ -36,7 +36,6 @@ class Setup(NamedTuple):
     has_public_networks: bool = False
     domains: frozenset[str] = frozenset()
     has_all_domains: bool = False
-    delimiters: str = "+"
     size_limit: int = 0
     is_provisional: bool = False  # An earlier milter was down, so it must be asked again soon.
 
@@ -75,7 +74,6 @@ def read_setup(mta: Mta | None, settings: Settings) -> Setup:
         not all(network.is_private for network in networks),
         frozenset(domains),
         has_all_domains,
-        mta.delimiters,
         mta.size_limit,
         earlier.was_one_down,
     )

@@ -15,6 +15,7 @@ from spamicity.protocols.milter import RecipientCheck
 from spamicity.protocols.transaction import PROBE_ID, Answer, Disposition, Mail
 
 _PROBE_ID = PROBE_ID.encode()
+_MAX_INLINE_RECIPIENTS = 50  # Finding the policies of more would hold up the event loop.
 _RELEASE_OVERHEAD = 4000  # A release's envelope, Received lines and header add at most so many bytes.
 
 
@@ -38,7 +39,8 @@ class MailFilter:
 
     def handle(self, mail: Mail) -> Answer | Deferred:
         is_small = isinstance(mail.content, bytes) and len(mail.content) <= MAX_INLINE_SIZE
-        return self._answer(mail) if is_small else Deferred(partial(self._answer, mail))
+        is_quick = is_small and len(mail.recipients) <= _MAX_INLINE_RECIPIENTS
+        return self._answer(mail) if is_quick else Deferred(partial(self._answer, mail))
 
     def _answer(self, mail: Mail) -> Answer | Deferred:
         try:
@@ -53,7 +55,7 @@ class MailFilter:
         if reason := self._exemptions.reason(mail, headers, setup, route):
             return self._skip(mail, reason)
         message = mail.content if isinstance(mail.content, bytes) else open_content(mail.content)
-        result = self._context.pipeline.run(message, mail, setup.delimiters, route.milters_before)
+        result = self._context.pipeline.run(message, mail, route.milters_before)
         if not (scan := result.scan):
             return self._fail_open(mail, result.error)
         if headers and is_released(headers, scan, mail.recipients):

@@ -6,7 +6,11 @@ from typing import Protocol
 from spamicity.mail.address import MailAddress, address_key
 from spamicity.mail.authentication.proof import Claim, why_unproven
 from spamicity.mail.authors import only_author, possible_authors
-from spamicity.mail.headers import Headers
+from spamicity.mail.headers import Headers, value_of
+from spamicity.mail.sender_patterns import parse_list_id
+from spamicity.util.text import readable
+
+_MAX_LIST_IDS = 10
 
 
 class Verifier(Protocol):
@@ -57,16 +61,34 @@ class Origin:
     @cached_property
     def missing_proof(self) -> str | None:
         """A fixed phrase that says why the author is not proven, or None if they are."""
-        verifier = self._verifier
         if not self._author:
             return "the From header has no single clear address"
-        if verifier is None:
+        return self._why_unproven(self._author, ("dkim", "spf", "dmarc"))
+
+    @cached_property
+    def list_ids(self) -> list[str]:
+        """The identifiers of the mailing lists that it claims to come from (RFC 2919)."""
+        values = (
+            readable(value_of(field), 1000) for field in self._headers.named(b"list-id")[:_MAX_LIST_IDS]
+        )
+        return list(filter(None, map(parse_list_id, values)))
+
+    @cached_property
+    def missing_list_proof(self) -> str | None:
+        """Like `missing_proof`, for the list. It takes a signature of the domain that its id ends in."""
+        if len(self._headers.named(b"list-id")) != 1 or not self.list_ids:
+            return "the message has several List-Id headers"
+        problem = self._why_unproven(MailAddress("", self.list_ids[0]), ("dkim",))
+        return problem and problem.replace("From domain", "list's domain")
+
+    def _why_unproven(self, author: MailAddress, useful_checks: tuple[str, ...]) -> str | None:
+        if (verifier := self._verifier) is None:
             return "no verifier is set"
         name, checks = (
             (verifier, ("dkim",)) if isinstance(verifier, str) else (verifier.name, verifier.checks)
         )
-        claim = Claim(self._headers, self._author, self._sender, self.client, self._milters_before)
-        return why_unproven(claim, name, checks)
+        claim = Claim(self._headers, author, self._sender, self.client, self._milters_before)
+        return why_unproven(claim, name, tuple(check for check in checks if check in useful_checks))
 
     @cached_property
     def _author(self) -> MailAddress | None:

@@ -6,16 +6,13 @@ the site runs a check that is sure to have written one for this message. docs/ot
 """
 
 import re
-from functools import cache
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from spamicity.mail.address import MailAddress, normal_domain, parse_address
 from spamicity.mail.authentication.results import Result, top_results
 from spamicity.mail.authentication.signatures import MAX_SIGNATURES, signing_domains
 from spamicity.mail.headers import Headers
-
-if TYPE_CHECKING:
-    from publicsuffixlist import PublicSuffixList
+from spamicity.mail.sender_patterns import public_suffixes
 
 # Verifiers copy the envelope sender into their own field. These characters would let it add results there.
 _HOSTILE_CHARACTER = re.compile(rb'[\s;()"\\]')
@@ -127,12 +124,5 @@ def _is_aligned(first: str, second: str) -> bool:
         return True
     if not (first.endswith("." + second) or second.endswith("." + first)):
         return False
-    owner = _public_suffixes().privatesuffix(first)
-    return owner is not None and owner == _public_suffixes().privatesuffix(second)
-
-
-@cache
-def _public_suffixes() -> "PublicSuffixList":
-    from publicsuffixlist import PublicSuffixList  # Few messages need the list, and it is slow to load.
-
-    return PublicSuffixList()
+    owner = public_suffixes().privatesuffix(first)
+    return owner is not None and owner == public_suffixes().privatesuffix(second)
