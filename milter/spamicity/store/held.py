@@ -82,7 +82,8 @@ class HeldIndex(Database):
                 # A copy that is already reviewed comes from a reindexed file, and was learned long ago.
                 reviewed_at, taught = (None, 0) if state is CopyState.HELD else (time.time(), 1)
                 self.run(
-                    "INSERT INTO held_copies VALUES (?, ?, ?, ?, NULL, ?, NULL, ?) ON CONFLICT DO NOTHING",
+                    """INSERT INTO held_copies (id, recipient, held_at, state, reviewed_at, taught)
+                    VALUES (?, ?, ?, ?, ?, ?) ON CONFLICT DO NOTHING""",
                     [m.id, recipient, m.held_at, str(state), reviewed_at, taught],
                 )
             if content:

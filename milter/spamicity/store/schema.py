@@ -61,6 +61,8 @@ HELD.migrations[1] = [
         PRIMARY KEY (recipient, sender))""",
 ]
 HELD.migrations[2] = [
+    # A person's copy is escalated if they could not be told of it. The reviewers then see it too.
+    "ALTER TABLE held_copies ADD COLUMN is_escalated INTEGER NOT NULL DEFAULT 0",
     # A rule of format 1 is under an address, until `is_resolved` says that it has moved to its person.
     """CREATE TABLE sender_rules (
         scope TEXT NOT NULL, pattern TEXT NOT NULL, is_allowed INTEGER NOT NULL, added_at REAL NOT NULL,
