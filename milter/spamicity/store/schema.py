@@ -69,6 +69,21 @@ HELD.migrations[2] = [
         is_resolved INTEGER NOT NULL, PRIMARY KEY (scope, pattern))""",
     _copy_allowed_senders,
     "DROP TABLE allowed_senders",
+    """CREATE TABLE answers (
+        message_hash INTEGER NOT NULL, person TEXT NOT NULL, answered_at REAL NOT NULL,
+        PRIMARY KEY (message_hash, person))""",
+    "CREATE INDEX answers_by_person ON answers (person, answered_at)",
+    # In the next two tables, `seq` grows with each change, so a host can read only what is new.
+    """CREATE TABLE correspondents (
+        person TEXT NOT NULL, hash INTEGER NOT NULL, sent_at REAL NOT NULL, seq INTEGER NOT NULL,
+        PRIMARY KEY (person, hash))""",
+    "CREATE INDEX correspondents_by_person ON correspondents (person, sent_at)",
+    "CREATE INDEX correspondents_by_seq ON correspondents (seq)",
+    """CREATE TABLE taste (
+        person TEXT NOT NULL, identity BLOB NOT NULL, sender TEXT NOT NULL, source TEXT NOT NULL,
+        is_spam INTEGER NOT NULL, reported_at REAL NOT NULL, is_active INTEGER NOT NULL, seq INTEGER NOT NULL,
+        PRIMARY KEY (person, identity))""",
+    "CREATE INDEX taste_by_seq ON taste (seq)",
 ]
 
 HISTORY = Area("history", {}, is_durable=False)
