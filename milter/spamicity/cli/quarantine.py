@@ -71,6 +71,8 @@ def configure(parser: ArgumentParser) -> None:
 
 def run(args: Namespace) -> int:
     with Quarantine(load_settings(args.config)) as quarantine:
+        if quarantine.problem:
+            log.warning(quarantine.problem)
         return int(args.handler(quarantine, args) or 0)
 
 

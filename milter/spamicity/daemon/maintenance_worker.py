@@ -20,6 +20,7 @@ from spamicity.store.sender_rules import SenderRules
 from spamicity.store.snapshot import read_snapshot, snapshot_path
 from spamicity.training import replica
 from spamicity.training.replica import warn_of_mismatch
+from spamicity.util.errors import SpamicityError
 
 SERVICES = ("reports", "web", "metrics")
 
@@ -32,6 +33,11 @@ async def run_maintenance(config: WorkerConfig) -> None:
     tasks = [
         PeriodicTask("keeping the snapshot", _SnapshotRenewer(settings).refresh, 1),
         PeriodicTask("indexing held mail", partial(_follow_quarantine, quarantine, Sweeper()), 1),
+        PeriodicTask(
+            "finding the owners of held mail",
+            partial(_resolve_copies, LazyConnection(partial(Quarantine, settings, LOCK_TIMEOUT))),
+            1,
+        ),
         PeriodicTask("learning reports", partial(learn_reports, settings, LOCK_TIMEOUT), 1),
         PeriodicTask(
             "learning reviews",
@@ -70,6 +76,13 @@ def _follow_quarantine(connection: LazyConnection[Quarantine], sweeper: Sweeper)
     with connection as quarantine:
         quarantine.index_arrivals()
         sweeper.sweep(quarantine)
+
+
+def _resolve_copies(connection: LazyConnection[Quarantine]) -> None:
+    with connection as quarantine:
+        quarantine.resolve_copies()
+    if quarantine.problem:
+        raise SpamicityError(quarantine.problem)
 
 
 def _learn_reviews(connection: LazyConnection[Quarantine]) -> None:

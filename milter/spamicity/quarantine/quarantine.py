@@ -9,9 +9,12 @@ from typing import IO, Self
 
 from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mail.headers import Headers
+from spamicity.people.directory import Directory
 from spamicity.quarantine.envelope import Envelope, read_envelope
 from spamicity.quarantine.maildir import Maildir, Subfolder
+from spamicity.quarantine.owners import resolve_copies
 from spamicity.settings.schema import Settings
+from spamicity.store.copies import Copy, read_copies
 from spamicity.store.database import LOCK_TIMEOUT
 from spamicity.store.held import CopyState, HeldIndex, HeldMessage
 from spamicity.util import log
@@ -33,11 +36,14 @@ class Quarantine:
         self.settings = settings
         self.maildir = Maildir(settings.state_dir)
         self.index = HeldIndex(settings, lock_timeout)
+        self.directory = Directory(settings)
+        self.problem = ""  # This says why `resolve_copies` left some copies without an owner.
 
     def __enter__(self) -> Self:
-        """Index any newly held mail first."""
+        """Index any newly held mail first, and find its owners."""
         try:
             self.index_arrivals()
+            self.resolve_copies()
         except BaseException:
             self.close()
             raise
@@ -53,6 +59,15 @@ class Quarantine:
         if found := self.index.get_many([printable(id).strip().lower()]):
             return found[0]
         raise NotHeld(f"no held message has the id {id}; see `quarantine list`")
+
+    def copies(self, id: str) -> list[Copy]:
+        return read_copies(self.index, [id]).get(id, [])
+
+    def copy(self, id: str, recipient: str) -> Copy:
+        for copy in self.copies(id):
+            if copy.recipient == recipient:
+                return copy
+        raise NotHeld(f"{id} is not held for {recipient}")
 
     @contextmanager
     def open(self, id: str) -> Iterator[tuple[Envelope, IO[bytes]]]:
@@ -75,6 +90,10 @@ class Quarantine:
                         self.index_file(path)
             for id in batch:
                 (self.maildir.arrivals / id).unlink(missing_ok=True)
+
+    def resolve_copies(self) -> None:
+        """Give the indexed copies their owners. Call it outside any transaction."""
+        self.problem = resolve_copies(self.index, self.directory)
 
     def index_file(self, path: Path, state: CopyState = CopyState.HELD) -> str | None:
         """Index a file and return its id. One that is not a held message is logged and left alone."""

@@ -34,6 +34,7 @@ def reconcile(quarantine: Quarantine) -> list[str]:
         missing -= {name for _, name, _ in maildir.list_files()}
         with index.writing():
             index.remove(list(missing))
+    quarantine.resolve_copies()
     to_release = []
     for id, states in index.states(list(found)).items():
         with suppress(NotHeld):  # It was purged just now.

@@ -1,14 +1,17 @@
 """This module delivers a held message to one recipient, through the MTA's listener that has no milter."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 
-from spamicity.mail.address import address_key
 from spamicity.mail.canonical import canonical
 from spamicity.mail.received import client_of
 from spamicity.mail.rewrite import rewrite_message
 from spamicity.protocols.smtp_client import Refused, submit
+from spamicity.protocols.transaction import Recipient
+from spamicity.quarantine.envelope import Envelope
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.quarantine.release_signature import RELEASE_HEADER, release_signature
+from spamicity.store.copies import Copy
 from spamicity.store.engine import StoreError
 from spamicity.store.held import CopyState
 from spamicity.store.ledger import Ledger
@@ -26,11 +29,12 @@ def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> b
     with quarantine.index.lock(f"release {id} {recipient}", _LOCK_TIMEOUT) as is_locked:
         if not is_locked:
             raise ReleaseFailed(f"{id} is being released to {recipient} by another process")
-        if quarantine.message(id).copies[recipient] is CopyState.RELEASED:
+        copy = quarantine.copy(id, recipient)
+        if copy.state is CopyState.RELEASED:
             return False
         with quarantine.index.writing():
             pass  # A database that cannot record the release must show that before the mail goes out.
-        _deliver(quarantine, id, recipient)
+        _deliver(quarantine, copy)
         try:
             with quarantine.index.writing():
                 quarantine.index.review(id, recipient, CopyState.RELEASED, reviewer)
@@ -43,22 +47,31 @@ def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> b
     return True
 
 
-def _deliver(quarantine: Quarantine, id: str, name: str) -> None:
+def _deliver(quarantine: Quarantine, copy: Copy) -> None:
     server = quarantine.settings.release.smtp
     with Ledger(quarantine.settings) as ledger:
         key = ledger.state().key
-    with quarantine.open(id) as (envelope, file):
-        recipient = envelope.recipient(name)
+    with quarantine.open(copy.id) as (envelope, file):
         start = file.tell()
         client = client_of(file.readline())
         file.seek(start)
-        signature = release_signature(key, canonical(file, quarantine.settings.site), address_key(name))
-        file.seek(start)
-        # A sender's own `X-Spam-Flag` would file the released message as junk.
-        blocks = rewrite_message(file, [(RELEASE_HEADER, signature)], remove_forged=True)
-        try:
-            submit(server, client, envelope.sender, envelope.options, [recipient], blocks)
-        except (OSError, Refused) as error:
-            raise ReleaseFailed(
-                f"{id} is still held for {name}: {server.host_port}: {describe(error)}"
-            ) from None
+        content = canonical(file, quarantine.settings.site)
+        for recipient in _destinations(quarantine, envelope, copy):
+            file.seek(start)
+            signature = release_signature(key, content, recipient.key)
+            # A sender's own `X-Spam-Flag` would file the released message as junk.
+            blocks = rewrite_message(file, [(RELEASE_HEADER, signature)], remove_forged=True)
+            try:
+                submit(server, client, envelope.sender, envelope.options, [recipient], blocks)
+            except (OSError, Refused) as error:
+                raise ReleaseFailed(
+                    f"{copy.id} is still held for {copy.recipient}: {server.host_port}: {describe(error)}"
+                ) from None
+
+
+def _destinations(quarantine: Quarantine, envelope: Envelope, copy: Copy) -> Iterator[Recipient]:
+    for route in copy.routes:
+        if route.members is None:
+            yield envelope.recipient(route.address)
+        for member in route.members or ():
+            yield Recipient(quarantine.directory.spell(member).encode())

@@ -18,6 +18,8 @@ from spamicity.store.engine import Row
 from spamicity.store.schema import HELD
 from spamicity.util.text import printable
 
+REVIEWERS = ""  # This is the owner of a copy that is no person's.
+
 _COLUMNS = "id, held_at, queue_id, sender, author, subject, score, size"
 _UNDIGESTED = "state = 'held' AND digested_at IS NULL"
 # Digests within this time come from one run of the cron job on several hosts, whatever was held between.
@@ -60,7 +62,7 @@ class Filter(Struct, frozen=True):
     search: str | None = None  # This matches part of the sender, subject or queue id.
     since: float | None = None
     until: float | None = None
-    is_exact: bool = False  # If set, `recipient` is one address, even if it looks like a domain.
+    owner: str | None = None  # This is exactly a person's name, or REVIEWERS.
 
 
 class HeldIndex(Database):
@@ -74,11 +76,13 @@ class HeldIndex(Database):
         m = message
         search_text = f"{m.sender} {m.author}\n{m.subject}\n{m.queue_id}".casefold()
         with self.writing(exclusive=False):
+            # Its copies may be under their owners' names by now.
+            is_new = not self.run("SELECT 1 FROM held_copies WHERE id = ? LIMIT 1", [m.id])
             self.run(
                 f"INSERT INTO held VALUES ({placeholders(9)}) ON CONFLICT DO NOTHING",
                 [m.id, m.held_at, m.queue_id, m.sender, m.author, m.subject, m.score, m.size, search_text],
             )
-            for recipient, state in m.copies.items():
+            for recipient, state in m.copies.items() if is_new else ():
                 # A copy that is already reviewed comes from a reindexed file, and was learned long ago.
                 reviewed_at, taught = (None, 0) if state is CopyState.HELD else (time.time(), 1)
                 self.run(
@@ -249,15 +253,13 @@ class HeldIndex(Database):
 def _condition(wanted: Filter) -> tuple[str, list[object]]:
     """Return the WHERE clause for a filter, and its parameters."""
     recipient = printable(wanted.recipient or "", MAX_LENGTH).lower()
-    is_domain = recipient.startswith("@") and not wanted.is_exact
-    if not wanted.is_exact:
-        recipient = (
-            f"@{normal_domain(recipient[1:]) or recipient[1:]}" if is_domain else address_key(recipient)
-        )
+    is_domain = recipient.startswith("@")
+    recipient = f"@{normal_domain(recipient[1:]) or recipient[1:]}" if is_domain else address_key(recipient)
     of_copy = {
         "state = ?": wanted.state and str(wanted.state),
         "recipient LIKE ? ESCAPE '!'": f"%{escape_like(recipient)}" if is_domain else None,
         "recipient = ?": recipient if wanted.recipient is not None and not is_domain else None,
+        "owner = ?": wanted.owner,
     }
     has_text = "search_text LIKE ? ESCAPE '!'"  # Its lines are the senders, the subject and the queue id.
     of_message = [
@@ -269,7 +271,8 @@ def _condition(wanted: Filter) -> tuple[str, list[object]]:
     copy = {test: value for test, value in of_copy.items() if value is not None}
     message = [(test, value) for test, value in of_message if value]
     # One person has few copies, so start from those. Otherwise start from the newest messages.
-    copies = "id IN (SELECT id FROM held_copies WHERE {})" if "recipient = ?" in copy else (
+    is_narrow = "recipient = ?" in copy or "owner = ?" in copy
+    copies = "id IN (SELECT id FROM held_copies WHERE {})" if is_narrow else (
         "EXISTS (SELECT 1 FROM held_copies WHERE held_copies.id = held.id AND {})"
     )  # fmt: skip
     tests = [*(test for test, _ in message), copies.format(" AND ".join(copy) or "TRUE")]

@@ -84,6 +84,11 @@ HELD.migrations[2] = [
         is_spam INTEGER NOT NULL, reported_at REAL NOT NULL, is_active INTEGER NOT NULL, seq INTEGER NOT NULL,
         PRIMARY KEY (person, identity))""",
     "CREATE INDEX taste_by_seq ON taste (seq)",
+    # `owner` is NULL until the copy is resolved, then a person's name, or '' if the reviewers decide on it.
+    "ALTER TABLE held_copies ADD COLUMN owner TEXT",
+    "ALTER TABLE held_copies ADD COLUMN routes TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE held_copies ADD COLUMN aliases TEXT NOT NULL DEFAULT ''",
+    "CREATE INDEX held_copies_by_owner ON held_copies (owner, state, held_at)",
 ]
 
 HISTORY = Area("history", {}, is_durable=False)

@@ -24,7 +24,7 @@ _HIDDEN_HEADERS = ("To", "Cc")  # They would show who else got the message.
 def list_messages(request: PageRequest, quarantine: Quarantine) -> web.Response:
     recipient = _authenticate(request, quarantine)
     state = listed_state(request)
-    listing = find_page(request, quarantine, Filter(state, recipient, is_exact=True))
+    listing = find_page(request, quarantine, Filter(state, owner=recipient))
     return request.render(
         "recipient",
         recipient=recipient,
