@@ -8,7 +8,7 @@ from msgspec.structs import asdict
 from spamicity.classifier.costs import Cost, Costs
 from spamicity.mail.address import MailAddress, normal_domain, parse_address
 from spamicity.mail.sender_patterns import normal_sender_pattern
-from spamicity.settings.values import Section, Subnet
+from spamicity.settings.values import LanguageTag, Section, Subnet
 
 
 def normal_pattern(pattern: str) -> str:
@@ -62,6 +62,8 @@ class Policy(Section, frozen=True):
     """This is the blocklist. Its entries have the same forms. Their mail is held, or tagged if the
     quarantine is off.
     """
+    language: LanguageTag | None = None
+    """Digests and the recipient's pages are in this language. If null, it is the domain's or the site's."""
 
     def __post_init__(self) -> None:
         for entry in self.block:

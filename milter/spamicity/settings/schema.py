@@ -18,7 +18,7 @@ from spamicity.settings.feedback import Reports, Retrain
 from spamicity.settings.listeners import Listener, Milter, Spamd, Web
 from spamicity.settings.mta import MtaSettings, Verifier
 from spamicity.settings.policy import Policy, by_normal_name, costs_of, person_by_address
-from spamicity.settings.values import Days, Section, SocketAddress, Subnet, networks
+from spamicity.settings.values import Days, LanguageTag, Section, SocketAddress, Subnet, networks
 
 _DOMAIN = r"[\w-]+(?:\.[\w-]+)*"
 
@@ -138,6 +138,12 @@ class Settings(Section, frozen=True):
     """Dovecot's hook and the report addresses deliver users' reports to this LMTP socket."""
     digest: DigestSettings = DigestSettings()
     """A digest is the mail that lists a person's held messages."""
+    language: LanguageTag | None = None
+    """Digests and the recipient's pages are in this language: `en`, `de`, `fr`, `es`, or one that you add. If
+    null, digests are in English, and a page follows the browser.
+    """
+    overrides_dir: Path | None = None
+    """This folder holds your own [texts, languages and templates](languages.md)."""
     web: Web = Web()
     """Recipients and the postmaster review held mail on this web page."""
     metrics: Listener = Listener()

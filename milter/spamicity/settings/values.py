@@ -10,6 +10,7 @@ from spamicity.mail.received import Network
 
 DAY = 86400  # Seconds.
 Days = Annotated[float, Meta(ge=0, le=36500)]
+LanguageTag = Annotated[str, Meta(pattern="^[A-Za-z]{2,3}([-_][A-Za-z0-9]{2,4}){0,2}$")]
 
 _HOST_PORT = re.compile(r"(?:inet6?:)?(?:\[(?P<v6>[^\]]+)\]|(?P<host>[\w.-]+)):(?P<port>\d+)", re.IGNORECASE)
 _PORT_AT_HOST = re.compile(r"inet6?:(?P<port>\d+)@(?:\[(?P<v6>[^\]]+)\]|(?P<host>[\w.:-]+))", re.IGNORECASE)

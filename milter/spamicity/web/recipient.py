@@ -6,6 +6,7 @@ The token in the path says who they are. Another site cannot know it, so it also
 from aiohttp import web
 from msgspec.structs import replace
 
+from spamicity.languages import N_
 from spamicity.mail.authentication.origin import Origin
 from spamicity.mail.canonical import canonical
 from spamicity.quarantine.links import recipient_of
@@ -74,10 +75,11 @@ def handle_form(request: PageRequest, quarantine: Quarantine) -> web.Response:
 def _authenticate(request: PageRequest, quarantine: Quarantine) -> str:
     recipient = recipient_of(quarantine.index, request.settings.web, request.path_values["token"])
     if recipient is None:
-        advice = (
+        advice = N_(
             "It has expired, or is not whole. Use the link in your latest digest, or ask your postmaster."
         )
-        raise PageError(403, "This link does not work", advice)
+        raise PageError(403, N_("This link does not work"), advice)
+    request.use_language_of(recipient)
     return recipient
 
 
@@ -106,11 +108,14 @@ def _allow(quarantine: Quarantine, recipient: str, message: HeldMessage) -> None
     author, _ = _read_author(quarantine, message)
     if not (author and quarantine.settings.verifier):
         raise PageError(
-            409, "This sender cannot be allowed", "Nothing could prove that mail is really theirs."
+            409, N_("This sender cannot be allowed"), N_("Nothing could prove that mail is really theirs.")
         )
     if len(_allowlist(quarantine, recipient)) >= MAX_ALLOWED_SENDERS:
         raise PageError(
-            409, "Your list is full", f"You can allow {MAX_ALLOWED_SENDERS} senders. Remove one first."
+            409,
+            N_("Your list is full"),
+            N_("You can allow %(limit)s senders. Remove one first."),
+            limit=MAX_ALLOWED_SENDERS,
         )
     SenderRules(quarantine.index).add(SenderRule(recipient, author, is_allowed=True))
 

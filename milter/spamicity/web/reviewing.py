@@ -6,6 +6,7 @@ from math import ceil
 from typing import NamedTuple
 
 from spamicity.feedback.review import Result, review
+from spamicity.languages import N_
 from spamicity.quarantine.envelope import ID
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store.held import CopyState, Filter, HeldMessage
@@ -54,7 +55,12 @@ def review_selected(
     """Review `copies` of each message in the form, and count the messages by the notice to show."""
     ids = list(dict.fromkeys(filter(ID.fullmatch, request.fields.getall("id", []))))
     if len(ids) > PAGE_SIZE:
-        raise PageError(413, "Too many at once", f"Nothing was done. Choose up to {PAGE_SIZE} messages.")
+        raise PageError(
+            413,
+            N_("Too many at once"),
+            N_("Nothing was done. Choose up to %(limit)s messages."),
+            limit=PAGE_SIZE,
+        )
     notices: Counter[str] = Counter()
     for message in quarantine.index.get_many(ids):
         if recipients := copies(message):
@@ -69,5 +75,5 @@ def review_selected(
 def requested_state(request: PageRequest) -> CopyState:
     """Return the state that the pressed button asks for."""
     if not (state := _STATES.get(request.text("action"))):
-        raise PageError(400, "No such action", "Nothing was done.")
+        raise PageError(400, N_("No such action"), N_("Nothing was done."))
     return state

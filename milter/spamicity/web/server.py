@@ -12,12 +12,13 @@ from ipaddress import ip_address
 from aiohttp import web
 from multidict import MultiDict
 
+from spamicity.languages import N_
+from spamicity.languages.choice import english
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.settings.schema import Settings
 from spamicity.store.engine import Unavailable
 from spamicity.util import log
 from spamicity.util.errors import describe
-from spamicity.util.templates import render
 from spamicity.util.threads import WatchedExecutor
 from spamicity.web import postmaster, recipient, signin, trends, verdicts
 from spamicity.web.request import LOCK_TIMEOUT, PageError, PageRequest, View
@@ -84,7 +85,7 @@ def _application(settings: Settings, threads: Executor, action_threads: Executor
         application.add_routes([add(root + path, _handler(settings, pool, view))])
     if root:
         application.router.add_get(root, _handler(settings, threads, signin.show_form))
-    application.router.add_get(root + "/style.css", _serve_stylesheet)
+    application.router.add_get(root + "/style.css", partial(_serve_stylesheet, settings))
     application.on_response_prepare.append(_add_headers)
     return application
 
@@ -96,7 +97,10 @@ def _handler(
         is_post = http_request.method == "POST"
         fields = await _read_form(http_request) if is_post else MultiDict(http_request.query)
         path_values, client = http_request.match_info, _client_address(http_request)
-        request = PageRequest(settings, is_post, path_values, fields, http_request.cookies, client)
+        cookies, accepted = http_request.cookies, http_request.headers.get("Accept-Language", "")
+        request = PageRequest(
+            settings, is_post, path_values, fields, cookies, client, accepted, english(settings)
+        )
         return await asyncio.get_running_loop().run_in_executor(threads, _run_view, view, request)
 
     return handle
@@ -123,22 +127,24 @@ def _client_address(http_request: web.Request) -> str:
 
 
 def _run_view(view: View, request: PageRequest) -> web.Response:
+    if "token" in request.path_values:  # Until the link is checked, the site or the browser decides.
+        request.use_language_of("")
     try:
         with Quarantine(request.settings, LOCK_TIMEOUT) as quarantine:
             return view(request, quarantine)
     except PageError as raised:
         error = raised
     except NotHeld:
-        error = PageError(404, "No such message", "It may have been deleted.")
+        error = PageError(404, N_("No such message"), N_("It may have been deleted."))
     except Exception as failure:
         log.warning(f"the web page failed: {describe(failure)}")
         status = 503 if isinstance(failure, Unavailable) else 500
-        error = PageError(status, "This did not work", "No mail is lost. Try again in a minute.")
-    return request.render("error", error.status, error=error)
+        error = PageError(status, N_("This did not work"), N_("No mail is lost. Try again in a minute."))
+    return request.render_error(error)
 
 
-async def _serve_stylesheet(http_request: web.Request) -> web.Response:
-    return web.Response(text=render("web/pages/style.css"), content_type="text/css")
+async def _serve_stylesheet(settings: Settings, http_request: web.Request) -> web.Response:
+    return web.Response(text=english(settings).render("web/pages/style.css"), content_type="text/css")
 
 
 async def _add_headers(http_request: web.Request, response: web.StreamResponse) -> None:

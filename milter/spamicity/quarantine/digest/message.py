@@ -4,17 +4,18 @@ import re
 import socket
 import time
 from email import policy
+from email.headerregistry import Address
 from email.message import EmailMessage
 from email.utils import formatdate
 from uuid import uuid4
 
 from msgspec import Struct
 
+from spamicity.languages.choice import language_for
 from spamicity.quarantine.digest import MESSAGE_ID_START
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
 from spamicity.store.held import HeldMessage
-from spamicity.util.templates import counted, render
 
 _PLAIN_ADDRESS = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
 _PLAIN_DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
@@ -37,11 +38,15 @@ def sender_for(settings: Settings, recipient: str) -> str:
 
 def compose(settings: Settings, digest: Digest, link: str | None) -> bytes:
     sender = sender_for(settings, digest.recipient)
+    language = language_for(settings, digest.recipient)
     mail = EmailMessage(policy.SMTP.clone(cte_type="7bit"))
-    mail["From"] = f"Quarantine <{sender}>"
+    mail["From"] = Address(language.gettext("Quarantine"), *sender.rsplit("@", 1))
     # An address that may need quoting is replaced by an empty group (RFC 5322, 3.4).
     mail["To"] = digest.recipient if _PLAIN_ADDRESS.fullmatch(digest.recipient) else "You:;"
-    mail["Subject"] = f"{counted(len(digest.messages) + digest.unlisted, 'message')} held for you"
+    count = len(digest.messages) + digest.unlisted
+    mail["Subject"] = language.ngettext(
+        "%(num)s message held for you", "%(num)s messages held for you", count
+    )
     mail["Date"] = formatdate(localtime=True)
     mail["Message-ID"] = f"{MESSAGE_ID_START}{uuid4().hex[:16]}@{sender.rpartition('@')[2]}>"
     mail["Auto-Submitted"] = "auto-generated"  # Autoresponders must not answer it (RFC 3834, 2).
@@ -54,8 +59,11 @@ def compose(settings: Settings, digest: Digest, link: str | None) -> bytes:
         "keep_days": settings.quarantine.keep_days,
         "defang": _defang,
     }
-    mail.set_content(render("quarantine/digest/message.txt", **values), cte="quoted-printable")
-    mail.add_alternative(render("quarantine/digest/message.html", **values), "html", cte="quoted-printable")
+    mail.set_content(language.render("quarantine/digest/message.txt", **values), cte="quoted-printable")
+    mail.add_alternative(
+        language.render("quarantine/digest/message.html", **values), "html", cte="quoted-printable"
+    )
+    mail["Content-Language"] = language.tag
     return mail.as_bytes()
 
 
