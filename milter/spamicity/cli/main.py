@@ -22,7 +22,7 @@ COMMANDS = {
     "train": "learn from ham and spam",
     "score": "score messages",
     "explain": "show what made a message's score",
-    "why": "explain a past verdict, by queue id",
+    "why": "explain past verdicts, by id, sender or recipient",
     "resolve": "show who gets an address's mail, and who reviews it",
     "senders": "allow, block, list or remove senders",
     "filter": "add our headers, from standard input to standard output",

@@ -1,13 +1,15 @@
 """This module stores past verdicts, each with the clues that it had when it was made."""
 
+import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, pairwise
 from random import getrandbits
 
 from msgspec import Struct, msgpack
 from msgspec.structs import astuple
 
+from spamicity.mail.address import address_key
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT, Database, escape_like, placeholders
@@ -19,6 +21,8 @@ MAX_ID = 2**63 - 1
 _RANDOM_BITS = 10  # They keep hosts apart within a microsecond. With more, ids would overflow this century.
 _IDS_PER_SECOND = 1_000_000 << _RANDOM_BITS
 _EXPIRY_BATCH_SIZE = 10_000
+_MAX_HOLDING_SECONDS = 600  # A verdict is recorded within this time of when its held id was made.
+_FIRST_PERIOD_SECONDS = 3600
 _SEARCHED_TEXT = "LOWER(sender || ' ' || recipients || ' ' || subject || ' ' || client)"
 
 
@@ -38,6 +42,8 @@ class Record(Struct, frozen=True, gc=False):
     stage: str
     note: str
     packed_clues: bytes
+    message_id: str = ""  # This is the header's whole value.
+    held_id: str = ""
 
     @property
     def time(self) -> float:
@@ -55,6 +61,11 @@ def new_id() -> int:
 
 def id_at(seconds: float) -> int:
     return int(seconds * _IDS_PER_SECOND)
+
+
+def split_recipients(recipients: str) -> list[str]:
+    """Return the addresses in a record's `recipients`. A quoted local part may have spaces."""
+    return re.findall(r'(?:"(?:[^"\\]|\\.)*"|\S)+', recipients)
 
 
 class History(Database):
@@ -76,17 +87,42 @@ class History(Database):
         limit: int,
         *,
         queue_id: str | None = None,
+        held_id: str | None = None,
+        message_id: str | None = None,
+        sender: str | None = None,
+        recipient_lists: Sequence[str] = (),
         action: str = "",
         text: str = "",
         first_id: int = 0,
         last_id: int = MAX_ID,
     ) -> list[Record]:
-        """Return the newest verdicts that match. No index finds `text`, so narrow the range of ids for it."""
+        """Return the newest verdicts that match. `sender` is an address or a domain.
+
+        Each index would slow every message, so only queue ids have one. The other searches read the range
+        of ids from its end until they have enough.
+        """
+        if held_id is not None:
+            held_at = int(held_id.partition(".")[0])
+            first_id = max(first_id, min(MAX_ID, id_at(held_at - _MAX_HOLDING_SECONDS)))
+            last_id = min(last_id, id_at(held_at + _MAX_HOLDING_SECONDS))
         tests: dict[str, Sequence[object]] = {
             "id BETWEEN ? AND ?": [max(first_id, self._oldest_id()), last_id]
         }
         if queue_id is not None:
             tests["queue_id IN (?, ?)"] = [queue_id, queue_id.upper()]
+        if held_id is not None:
+            tests["held_id = ?"] = [held_id]
+        if message_id is not None:
+            # A comment may follow the closing bracket, and some senders write no brackets.
+            bare = message_id.strip("<>")
+            tests["(message_id = ? OR SUBSTR(message_id, 1, LENGTH(?)) = ?)"] = [bare, *[f"<{bare}>"] * 2]
+        if sender is not None:
+            start = "" if "@" in sender.lstrip("@") else "%@"
+            names = {escape_like(each.lstrip("@")) for each in (sender.lower(), address_key(sender))}
+            is_from = " OR ".join(["LOWER(sender) LIKE ? ESCAPE '!'"] * len(names))
+            tests[f"({is_from})"] = [start + name for name in names]
+        if recipient_lists:
+            tests[f"recipients IN ({placeholders(len(recipient_lists))})"] = recipient_lists
         if action:
             tests["action = ?"] = [action]
         if text:
@@ -96,6 +132,19 @@ class History(Database):
             tests[f"({has_text})"] = [f"%{escape_like(each)}%" for each in spellings]
         query = f"SELECT * FROM verdicts WHERE {' AND '.join(tests)} ORDER BY id DESC LIMIT ?"
         return [Record(*row) for row in self.run(query, [*chain(*tests.values()), limit])]
+
+    def periods(self) -> Iterator[tuple[int, int]]:
+        """Yield ranges of ids that cover the history, newest first. Each is longer than the one before."""
+        last_id, seconds = MAX_ID, _FIRST_PERIOD_SECONDS
+        while last_id >= self._oldest_id():
+            first_id = id_at(time.time() - seconds)
+            yield first_id, last_id
+            last_id, seconds = first_id - 1, 4 * seconds
+
+    def recipient_lists(self, first_id: int = 0, last_id: int = MAX_ID) -> list[str]:
+        """Return each value that `recipients` has in a range of ids."""
+        query = "SELECT DISTINCT recipients FROM verdicts WHERE id BETWEEN ? AND ?"
+        return self.column(query, [first_id, last_id])
 
     def id_before(self, id: int, skip: int) -> int:
         """Return the id of the verdict before `id`, after skipping some, or 0 if there is none."""

@@ -99,5 +99,9 @@ HISTORY.migrations[1] = [
         action TEXT NOT NULL, stage TEXT NOT NULL, note TEXT NOT NULL, clues BLOB NOT NULL)""",
     "CREATE INDEX verdicts_by_queue_id ON verdicts (queue_id)",
 ]
+HISTORY.migrations[2] = [
+    "ALTER TABLE verdicts ADD COLUMN message_id TEXT NOT NULL DEFAULT ''",
+    "ALTER TABLE verdicts ADD COLUMN held_id TEXT NOT NULL DEFAULT ''",
+]
 
 AREAS = (LEDGER, HELD, HISTORY)
