@@ -7,11 +7,13 @@ examples:
   spamicity undo --by mallory@example.com --since 2027-01-31
 """
 
+import sys
 from argparse import ArgumentParser, Namespace
 
 from spamicity.cli.options import parse_time
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import learn_reviews
+from spamicity.feedback.taste import undo_taste
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.load import load_settings
 from spamicity.store.database import LOCK_TIMEOUT, exists
@@ -41,6 +43,8 @@ def run(args: Namespace) -> None:
         learn_reports(settings)  # What is still on its way must be taken back too.
         with Quarantine(settings) as quarantine:
             learn_reviews(quarantine, LOCK_TIMEOUT)
+            if count := undo_taste(quarantine.index, settings, args.by, args.since):
+                print(f"Reports taken out of personal taste: {count}.", file=sys.stderr)
         with open_trainer(settings) as trainer:
             found = trainer.undo(selection)
     elif exists(settings, LEDGER):

@@ -13,12 +13,14 @@ from msgspec import DecodeError, Struct, field, msgpack
 from spamicity.classifier.lessons import Trust
 from spamicity.feedback.auto_learning import was_tagged
 from spamicity.feedback.quota import ReporterQuota
+from spamicity.feedback.taste import record_spooled_taste, taste_report
 from spamicity.mail.canonical import MAX_HEADER_BYTES, canonical, identity
 from spamicity.mailboxes.content import EmptyMessage
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT
 from spamicity.store.ledger import Ledger
+from spamicity.store.taste import TasteReport
 from spamicity.training.trainer import LabelledMessage, Outcome, open_trainer
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError
@@ -36,6 +38,7 @@ class _Report(Struct):
 
     message: LabelledMessage = field(name="teaching")  # Spooled reports have it under that name.
     follows_our_tag: bool = field(name="echo")  # A mail client's rule may have moved what we tagged.
+    taste: TasteReport | None = None
 
 
 def spool_report(
@@ -56,8 +59,9 @@ def spool_report(
         raise SpoolFull(f"{MAX_WAITING} reports are waiting for the database already")
     name = f"{time.time_ns():020}-{os.urandom(4).hex()}"
     labelled = LabelledMessage(content, is_spam, Trust.REPORTED, source, reporter.strip())
+    taste = taste_report(settings, file, labelled, follows_our_tag)
     with files.write_durably(folder / f"{name}.report", folder / f"{name}.draft") as draft:
-        draft.write(msgpack.encode(_Report(labelled, follows_our_tag)))
+        draft.write(msgpack.encode(_Report(labelled, follows_our_tag, taste)))
 
 
 def list_spooled_reports(settings: Settings) -> list[Path]:
@@ -71,6 +75,7 @@ def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Cou
         return Counter()
     with files.lock_file(settings.state_dir / "reports.lock"):
         paths = list_spooled_reports(settings)
+        record_spooled_taste(settings, paths, lock_timeout)
         with open_trainer(settings, lock_timeout) as trainer:
             quota = ReporterQuota(trainer, settings)
             outcomes = trainer.learn(filter(quota.admit, _read_reports(paths, trainer.ledger)))

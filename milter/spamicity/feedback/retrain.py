@@ -17,6 +17,7 @@ from spamicity.feedback.folders.scan import FolderScan
 from spamicity.feedback.folders.spool import Rereading, Spool, fill_spools
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import Result, learn_reviews, review_filed
+from spamicity.feedback.taste import record_filed_taste
 from spamicity.feedback.validation import Validation
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
@@ -69,6 +70,8 @@ def retrain(
         rereading = Rereading(set_aside=force, tagged_before=auto_learn_cutoff(settings))
         reader = FolderReader(access, ledger, settings, rereading)
         for number, spool in enumerate(fill_spools(reader.read(), ledger, settings)):
+            if not dry_run:
+                record_filed_taste(quarantine.index, settings, spool)
             attempt = partial(_try_candidate, quarantine, spool, rereading, dry_run, force)
             candidate = _choose_candidate(attempt, done, expire=number == 0)
             if not dry_run:

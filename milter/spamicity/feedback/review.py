@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from spamicity.classifier.lessons import Trust
 from spamicity.feedback.quota import ReporterQuota
+from spamicity.feedback.taste import record_reviewed_taste
 from spamicity.mail.address import address_key
 from spamicity.mail.canonical import canonical
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
@@ -78,6 +79,7 @@ def try_learn_reviews(quarantine: Quarantine) -> Counter[Outcome]:
 def learn_reviews(quarantine: Quarantine, lock_timeout: float) -> Counter[Outcome]:
     if not quarantine.index.untaught_reviews():
         return Counter()
+    record_reviewed_taste(quarantine)
     with open_trainer(quarantine.settings, lock_timeout) as trainer:
         reviews = quarantine.index.untaught_reviews()  # Another host may have learned them meanwhile.
         quota = ReporterQuota(trainer, quarantine.settings)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from spamicity.feedback.auto_learning import was_tagged
 from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record, Rereading
+from spamicity.feedback.taste import sender_of
 from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.local import open_mailbox
@@ -104,10 +105,11 @@ class FolderReader:
         try:
             with mailbox.fetch(key) as source:
                 with source.open() as file:
-                    tagged = was_tagged(file.read(MAX_HEADER_BYTES))
+                    tagged = was_tagged(start := file.read(MAX_HEADER_BYTES))
                 content = read_canonical(source, self._settings.site)
             if isinstance(content, bytes):
-                return FiledMessage(folder, key, content, tagged)
+                sender = sender_of(start, self._settings) if tagged is (not folder.is_spam) else None
+                return FiledMessage(folder, key, content, tagged, sender)
             raise content
         except SpamicityError as error:
             if not isinstance(error, EmptyMessage):

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
 
+from spamicity.mail.senders import Sender
 from spamicity.mailboxes.mailbox import Folder
 from spamicity.settings.schema import Settings
 from spamicity.store.ledger import Ledger
@@ -33,6 +34,7 @@ class FiledMessage(NamedTuple):
     key: int
     content: bytes  # The canonical form.
     tagged: bool | None  # None if it has no verdict of ours.
+    sender: Sender | None = None  # It is known only if the folder is against our verdict.
 
 
 class BookmarkEdit(NamedTuple):
