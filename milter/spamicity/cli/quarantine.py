@@ -11,18 +11,19 @@ import shutil
 import sys
 from argparse import ArgumentParser, Namespace
 
-from msgspec.structs import asdict
+from msgspec.structs import asdict, replace
 
 from spamicity.cli.options import local_time, login_name, parse_time, print_json
-from spamicity.mail.address import address_key, normal_domain
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.settings.load import load_settings
-from spamicity.store.held import CopyState, Filter
+from spamicity.store.copies import Copy
+from spamicity.store.held import REVIEWERS, CopyState, Filter
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 from spamicity.util.text import printable
 
 _DEFAULT_LIMIT = 100
+_MAX_LINE_LENGTH = 2000
 
 
 def configure(parser: ArgumentParser) -> None:
@@ -78,7 +79,7 @@ def run(args: Namespace) -> int:
 
 def _add_filters(parser: ArgumentParser) -> None:
     parser.add_argument(
-        "--to", metavar="ADDRESS", help="only this recipient's copy; @DOMAIN for a whole domain"
+        "--to", metavar="ADDRESS", help="only this person's copy, or those of an alias or @DOMAIN"
     )
     parser.add_argument("--from", dest="sender", metavar="TEXT", help="part of the sender")
     parser.add_argument("--search", metavar="TEXT", help="part of the sender, subject or queue id")
@@ -88,13 +89,16 @@ def _add_filters(parser: ArgumentParser) -> None:
     parser.add_argument("--until", type=parse_time, metavar="WHEN")
 
 
-def _filter(args: Namespace, state: CopyState | None) -> Filter:
-    return Filter(state, args.to, args.sender, args.search, args.since, args.until)
+def _filter(quarantine: Quarantine, args: Namespace, state: CopyState | None) -> Filter:
+    wanted = quarantine.filter_for(args.to)
+    return replace(
+        wanted, state=state, sender=args.sender, search=args.search, since=args.since, until=args.until
+    )
 
 
 def _list(quarantine: Quarantine, args: Namespace) -> None:
     state = None if args.state == "any" else CopyState(args.state)
-    wanted = _filter(args, state)
+    wanted = _filter(quarantine, args, state)
     limit = max(0, args.limit) if args.limit is not None else None if args.json else _DEFAULT_LIMIT
     messages = quarantine.index.find(wanted, limit)
     if args.json:
@@ -128,8 +132,8 @@ def _show(quarantine: Quarantine, args: Namespace) -> None:
     print(f"{message.id}, held {local_time(message.held_at)} with score {message.score:.3f}")
     print(f"queue id {message.queue_id}")
     print(f"from <{message.sender}>")
-    for recipient, state in message.copies.items():
-        print(f"to <{recipient}>: {state}")
+    for copy in quarantine.copies(message.id):
+        print(printable(f"to <{copy.recipient}>: {copy.state}{_describe_route(copy)}", _MAX_LINE_LENGTH))
     print("", *(f"{name}: {value}" for name, value in preview.headers), "", preview.text, sep="\n")
     print(
         *(f"attachment: {name}" for name in preview.attachments),
@@ -138,17 +142,29 @@ def _show(quarantine: Quarantine, args: Namespace) -> None:
     )
 
 
+def _describe_route(copy: Copy) -> str:
+    addresses = [route.address for route in copy.routes]
+    text = "" if addresses == [copy.recipient] else f"; it came to {', '.join(addresses)}"
+    if copy.owner == REVIEWERS:
+        members = ", ".join(member for route in copy.routes for member in route.members or ())
+        return f"{text}; the reviewers decide{members and ' for '}{members}"
+    return text if copy.owner else f"{text}; its owner is not known yet"
+
+
 def _review(quarantine: Quarantine, args: Namespace) -> int:
     from spamicity.feedback.review import Result, review, try_learn_reviews
 
     if bool(args.ids) == args.all:
         raise SpamicityError("give either ids or --all")
-    ids = args.ids or [message.id for message in quarantine.index.find(_filter(args, CopyState.HELD))]
+    ids = args.ids or [
+        message.id for message in quarantine.index.find(_filter(quarantine, args, CopyState.HELD))
+    ]
+    reviewer = login_name().partition("@")[0]  # A name with a domain would be capped, as a person's is.
     failed = False
     for id in ids:
         try:
-            recipients = _recipients(quarantine, id, args.to)
-            for done in review(quarantine, id, recipients, args.new_state, login_name()):
+            recipients = _recipients(quarantine, id, args.to, args.all)
+            for done in review(quarantine, id, recipients, args.new_state, reviewer):
                 if done.result is Result.FAILED:
                     log.warning(done.problem)
                     failed = True
@@ -161,12 +177,12 @@ def _review(quarantine: Quarantine, args: Namespace) -> int:
     return failed
 
 
-def _recipients(quarantine: Quarantine, id: str, to: str | None) -> list[str]:
+def _recipients(quarantine: Quarantine, id: str, to: str | None, only_held: bool) -> list[str]:
     """Return the recipients that `--to` selects. Without it the list is empty, which stands for all."""
-    if to and to.startswith("@"):
-        domain = f"@{normal_domain(to[1:])}"
-        return [each for each in quarantine.message(id).copies if address_key(each).endswith(domain)] or [to]
-    return [] if to is None else [printable(to)]
+    if to is None:
+        return []
+    wanted = replace(quarantine.filter_for(to), state=CopyState.HELD if only_held else None)
+    return quarantine.index.matching_recipients(quarantine.message(id).id, wanted) or [printable(to)]
 
 
 def _digest(quarantine: Quarantine, args: Namespace) -> int:

@@ -11,20 +11,22 @@ import sys
 from argparse import ArgumentParser, Namespace
 
 from spamicity.cli.options import parse_time
+from spamicity.feedback.reporters import stored_names
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import learn_reviews
 from spamicity.feedback.taste import undo_taste
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.load import load_settings
+from spamicity.settings.schema import Settings
 from spamicity.store.database import LOCK_TIMEOUT, exists
 from spamicity.store.ledger import Ledger, Selection
 from spamicity.store.schema import LEDGER
-from spamicity.training.trainer import open_trainer, reporter_key
+from spamicity.training.trainer import open_trainer
 from spamicity.util.errors import SpamicityError
 
 
 def configure(parser: ArgumentParser) -> None:
-    parser.add_argument("--by", metavar="WHO", help="the reporter, as a dry run lists them")
+    parser.add_argument("--by", metavar="WHO", help="any address or login of the reporter")
     parser.add_argument(
         "--since", type=parse_time, metavar="WHEN", help="a date, a time, or an age such as 3d"
     )
@@ -37,7 +39,6 @@ def run(args: Namespace) -> None:
         raise SpamicityError(
             "say what to undo: --by WHO, --since WHEN, or both; --dry-run lists the reporters"
         )
-    selection = Selection(args.by and reporter_key(args.by).strip(), args.since)
     found = []
     if not args.dry_run:
         learn_reports(settings)  # What is still on its way must be taken back too.
@@ -45,11 +46,12 @@ def run(args: Namespace) -> None:
             learn_reviews(quarantine, LOCK_TIMEOUT)
             if count := undo_taste(quarantine.index, settings, args.by, args.since):
                 print(f"Reports taken out of personal taste: {count}.", file=sys.stderr)
+        selection = _selection(settings, args)
         with open_trainer(settings) as trainer:
             found = trainer.undo(selection)
     elif exists(settings, LEDGER):
         with Ledger(settings) as ledger:
-            found = ledger.count_by_reporter(selection)
+            found = ledger.count_by_reporter(_selection(settings, args))
     for counts in found:
         print(f"{counts.ham:>7} ham {counts.spam:>7} spam  {counts.reporter}")
     total = sum(counts.ham + counts.spam for counts in found)
@@ -57,3 +59,10 @@ def run(args: Namespace) -> None:
         print(f"{total} would be undone." if args.dry_run else f"{total} undone.")
     else:
         print("No lessons match. `undo --dry-run` lists the reporters.")
+
+
+def _selection(settings: Settings, args: Namespace) -> Selection:
+    if args.by is None:
+        return Selection(since=args.since)
+    with Ledger(settings) as ledger:
+        return Selection(stored_names(ledger, settings, args.by), args.since)

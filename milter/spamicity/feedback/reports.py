@@ -4,11 +4,13 @@ import os
 import time
 from collections import Counter
 from collections.abc import Iterator
+from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
 from typing import IO
 
 from msgspec import DecodeError, Struct, field, msgpack
+from msgspec.structs import replace
 
 from spamicity.classifier.lessons import Trust
 from spamicity.feedback.auto_learning import was_tagged
@@ -16,6 +18,8 @@ from spamicity.feedback.quota import ReporterQuota
 from spamicity.feedback.taste import record_spooled_taste, taste_report
 from spamicity.mail.canonical import MAX_HEADER_BYTES, canonical, identity
 from spamicity.mailboxes.content import EmptyMessage
+from spamicity.people.names import resolve_names
+from spamicity.people.resolution import Resolution
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT
@@ -76,9 +80,10 @@ def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Cou
     with files.lock_file(settings.state_dir / "reports.lock"):
         paths = list_spooled_reports(settings)
         record_spooled_taste(settings, paths, lock_timeout)
+        people = resolve_names(settings, _read_reporters(paths))
         with open_trainer(settings, lock_timeout) as trainer:
             quota = ReporterQuota(trainer, settings)
-            outcomes = trainer.learn(filter(quota.admit, _read_reports(paths, trainer.ledger)))
+            outcomes = trainer.learn(filter(quota.admit, _read_reports(paths, people, trainer.ledger)))
         quota.warn()
         for path in paths:
             path.unlink()
@@ -88,7 +93,15 @@ def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Cou
     return outcomes
 
 
-def _read_reports(paths: list[Path], ledger: Ledger) -> Iterator[LabelledMessage]:
+def _read_reporters(paths: list[Path]) -> Iterator[str]:
+    for path in paths:
+        with suppress(DecodeError):
+            yield msgpack.decode(path.read_bytes(), type=_Report).message.reporter
+
+
+def _read_reports(
+    paths: list[Path], people: dict[str, Resolution], ledger: Ledger
+) -> Iterator[LabelledMessage]:
     seen: set[bytes] = set()
     for path in paths:
         try:
@@ -96,6 +109,7 @@ def _read_reports(paths: list[Path], ledger: Ledger) -> Iterator[LabelledMessage
         except DecodeError as error:
             log.warning(f"{path}: a damaged report is dropped ({error})")
             continue
+        report.message = replace(report.message, reporter=people[report.message.reporter].name)
         key = identity(report.message.content)
         # A move that follows our tag is no evidence, unless it reverses an earlier move out of Junk.
         if not report.follows_our_tag or key in seen or ledger.entries_of([key]):

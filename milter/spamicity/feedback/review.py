@@ -1,7 +1,7 @@
 """This module reviews held mail: a released message is learned as ham, and a confirmed one as spam."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from enum import StrEnum
 from typing import NamedTuple
 
@@ -10,6 +10,7 @@ from spamicity.feedback.quota import ReporterQuota
 from spamicity.feedback.taste import record_reviewed_taste
 from spamicity.mail.address import address_key
 from spamicity.mail.canonical import canonical
+from spamicity.people.names import resolve_names
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.quarantine.reconcile import FOLDER_REVIEWER, reconcile
 from spamicity.quarantine.release import release
@@ -77,22 +78,26 @@ def try_learn_reviews(quarantine: Quarantine) -> Counter[Outcome]:
 
 
 def learn_reviews(quarantine: Quarantine, lock_timeout: float) -> Counter[Outcome]:
-    if not quarantine.index.untaught_reviews():
+    if not (reviews := quarantine.index.untaught_reviews()):
         return Counter()
     record_reviewed_taste(quarantine)
+    # A link of format 1 named any address, and not always the one that its person goes by.
+    people = resolve_names(quarantine.settings, (row[3] for row in reviews if _is_by_link(row)))
+    names = {reviewer: person.name for reviewer, person in people.items()}
     with open_trainer(quarantine.settings, lock_timeout) as trainer:
         reviews = quarantine.index.untaught_reviews()  # Another host may have learned them meanwhile.
         quota = ReporterQuota(trainer, quarantine.settings)
-        outcomes = trainer.learn(_read_reviewed(quarantine, reviews, quota))
+        outcomes = trainer.learn(_read_reviewed(quarantine, reviews, names, quota))
     quota.warn()
     quarantine.index.mark_taught(reviews)
     return outcomes
 
 
 def _read_reviewed(
-    quarantine: Quarantine, reviews: Sequence[Row], quota: ReporterQuota
+    quarantine: Quarantine, reviews: Sequence[Row], names: Mapping[str, str], quota: ReporterQuota
 ) -> Iterator[LabelledMessage]:
-    for id, recipient, state, reviewer in reviews:
+    for row in reviews:
+        id, _, state, reviewer = row
         try:
             is_spam = state == CopyState.CONFIRMED
             if is_spam and quarantine.message(id).recipients(CopyState.RELEASED):
@@ -102,9 +107,17 @@ def _read_reviewed(
         except (NotHeld, OSError) as error:
             log.warning(f"{id} was not learned: {describe(error)}")
             continue
-        message = LabelledMessage(content, is_spam, Trust.REPORTED, "quarantine", reviewer)
-        if reviewer != recipient or quota.admit(message):  # Only the postmaster reviews others' mail.
+        message = LabelledMessage(
+            content, is_spam, Trust.REPORTED, "quarantine", names.get(reviewer, reviewer)
+        )
+        if not _is_by_link(row) or quota.admit(message):
             yield message
+
+
+def _is_by_link(review: Row) -> bool:
+    """Tell a person's review from the postmaster's, who goes by a login name and has no cap."""
+    _, recipient, _, reviewer = review
+    return bool(reviewer == recipient or "@" in reviewer)
 
 
 def _release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> Review:
@@ -117,7 +130,7 @@ def _release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> 
 
 def _confirm(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> Review:
     with quarantine.index.writing():
-        if quarantine.message(id).copies[recipient] is CopyState.RELEASED:
+        if quarantine.copy(id, recipient).state is CopyState.RELEASED:
             return Review(id, recipient, Result.ALREADY_RELEASED)
         quarantine.index.review(id, recipient, CopyState.CONFIRMED, reviewer)
     quarantine.move_to_subfolder(id)

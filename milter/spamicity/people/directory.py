@@ -1,5 +1,6 @@
 """The directory says who gets an address's mail, by the MTA's tables and the `people` setting."""
 
+import threading
 import time
 from collections.abc import Callable, Iterable
 from functools import partial
@@ -26,19 +27,21 @@ _MAX_MEMBERS_IN_A_SCAN = 3
 
 
 class Directory:
-    """Resolves addresses, and keeps the answers. Only `known_path_of` may be called from a second thread."""
+    """A directory resolves addresses, and keeps the answers. Threads may share one."""
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._named = person_by_address(settings.people)
         self._state: _State | None = None
+        self._lock = threading.RLock()  # `known_path_of` never takes it, so a scan never waits.
 
     def resolve(self, address: str) -> Resolution:
         return self.resolve_many([address])[address]
 
     def resolve_many(self, addresses: Iterable[str]) -> dict[str, Resolution]:
         """Resolve them all, with one query to each table for each level of aliases."""
-        return self._current().resolve_many(addresses, MAX_MEMBERS)
+        with self._lock:
+            return self._current().resolve_many(addresses, MAX_MEMBERS)
 
     def name_of(self, address: str) -> str:
         """Return the name under which this address's mail, rules and lessons are kept.
@@ -49,6 +52,11 @@ class Directory:
         if resolution.is_temporary:
             raise SpamicityError(resolution.problem)
         return resolution.name
+
+    def named_person(self, name: str) -> str | None:
+        """Return the person to whom the `people` setting gives this address, if any."""
+        person = (address := parse_address(name)) and self._named.get(address)
+        return str(person) if person else None
 
     def reviewers(self) -> Resolution:
         """Return the people who review mail that is no person's, or that its person was not told of."""
@@ -68,6 +76,11 @@ class Directory:
         return self._current().new_source().spell(address) if address and "xn--" in name else name
 
     @property
+    def own_domains(self) -> list[str]:
+        """These are the domains that the site goes by, the likeliest first."""
+        return self._current().own_domains
+
+    @property
     def problems(self) -> list[str]:
         """Why some tables cannot be read."""
         return self._current().problems
@@ -82,17 +95,19 @@ class Directory:
 
     def refresh(self) -> None:
         """Read the tables again if they have changed, and ask them what `known_path_of` did not know."""
-        state = self._current()
-        wanted, state.wanted = state.wanted, set()
-        state.resolve_many(list(wanted), _MAX_MEMBERS_IN_A_SCAN)
+        with self._lock:
+            state = self._current()
+            wanted, state.wanted = state.wanted, set()
+            state.resolve_many(list(wanted), _MAX_MEMBERS_IN_A_SCAN)
 
     def _current(self) -> "_State":
-        if not self._state or self._state.is_stale():
-            state = _State(self._settings, self._named)
-            if self._state:  # Mail that is being scanned must not find the answers gone.
-                state.resolve_many(list(self._state.asked_for), _MAX_MEMBERS_IN_A_SCAN)
-            self._state = state
-        return self._state
+        with self._lock:
+            if not self._state or self._state.is_stale():
+                state = _State(self._settings, self._named)
+                if self._state:  # Mail that is being scanned must not find the answers gone.
+                    state.resolve_many(list(self._state.asked_for), _MAX_MEMBERS_IN_A_SCAN)
+                self._state = state
+            return self._state
 
 
 class _State:

@@ -1,6 +1,5 @@
-"""This module says whose name a login or an address is, for code that may run in any thread."""
+"""This module says whose name a login or an address is, by the directory that a process's threads share."""
 
-import threading
 from collections.abc import Iterable
 
 from spamicity.mail.address import address_key
@@ -8,17 +7,31 @@ from spamicity.people.directory import Directory
 from spamicity.people.resolution import Resolution
 from spamicity.settings.schema import Settings
 
-_lock = threading.Lock()
-_directories: list[tuple[Settings, Directory]] = []  # One is kept, as its first use runs the MTA's programs.
+_shared: tuple[Settings, Directory] | None = None
+
+
+def shared_directory(settings: Settings) -> Directory:
+    """Return this process's directory. It is kept, because a new one must run the MTA's programs."""
+    global _shared
+    if not (shared := _shared) or shared[0] is not settings:
+        shared = _shared = settings, Directory(settings)
+    return shared[1]
 
 
 def resolve_names(settings: Settings, names: Iterable[str]) -> dict[str, Resolution]:
-    """Resolve logins and addresses. Call it outside database transactions."""
+    """Resolve logins and addresses. Call it outside database transactions.
+
+    While a table cannot be read, an address's name is itself without the extension, so learning goes on.
+    """
     keys = {name: address_key(name.strip()) for name in names}
     if not keys:
         return {}
-    with _lock:
-        if not _directories or _directories[0][0] is not settings:
-            _directories[:] = [(settings, Directory(settings))]
-        resolved = _directories[0][1].resolve_many(keys.values())
-    return {name: resolved[key] for name, key in keys.items()}
+    directory = shared_directory(settings)
+    found = directory.resolve_many(keys.values())
+    # A virtual user may log in without their domain. Only a mailbox of that very name is taken for theirs.
+    logins = [key for key, each in found.items() if "@" not in key and not each.people]
+    for domain in reversed(directory.own_domains if logins else []):
+        for address, guess in directory.resolve_many(f"{login}@{domain}" for login in logins).items():
+            if guess.people == (address,):
+                found[address.partition("@")[0]] = guess
+    return {name: found[key] for name, key in keys.items()}

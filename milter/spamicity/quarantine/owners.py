@@ -31,7 +31,6 @@ class _Share(NamedTuple):
     name: str
     source: Copy
     route: Route
-    alias: str = ""
 
 
 def resolve_copies(index: HeldIndex, directory: Directory) -> str:
@@ -64,7 +63,7 @@ def _by_owner(unresolved: list[Copy], known: Mapping[str, Resolution]) -> list[C
             names = chain([name, shares[0].route.address], numbered)
             name = next(each for each in names if each not in taken)
             taken.add(name)
-        copies.append(_merge(owner, name, shares))
+        copies.append(_merge(owner, name, shares, known))
     return copies
 
 
@@ -89,15 +88,16 @@ def _find_shares(unresolved: list[Copy], known: Mapping[str, Resolution]) -> Ite
             yield _Share(name, name, copy, Route(address, None if reach(name) else ()))
         elif not resolution.people:
             # A list's extensions are commands, so each is a destination of its own.
-            yield _Share(REVIEWERS, name, copy, Route(address, None if reach(f"<{address}>") else ()))
+            if reach(f"<{address}>"):
+                yield _Share(REVIEWERS, name, copy, Route(address))
         else:
             for person in resolution.people:
-                yield _Share(person, person, copy, Route(address, reach(person)), name)
+                yield _Share(person, person, copy, Route(address, reach(person)))
             if others := tuple(each for each in resolution.others if reach(f"<{each}>")):
-                yield _Share(REVIEWERS, name, copy, Route(address, others), name)
+                yield _Share(REVIEWERS, name, copy, Route(address, others))
 
 
-def _merge(owner: str, name: str, shares: list[_Share]) -> Copy:
+def _merge(owner: str, name: str, shares: list[_Share], known: Mapping[str, Resolution]) -> Copy:
     sources = [share.source for share in shares]
     return replace(
         min(sources, key=lambda copy: _PRECEDENCE.index(copy.state)),
@@ -105,5 +105,5 @@ def _merge(owner: str, name: str, shares: list[_Share]) -> Copy:
         digested_at=max((copy.digested_at for copy in sources if copy.digested_at), default=None),
         owner=owner,
         routes=tuple(share.route for share in shares),
-        aliases=tuple(dict.fromkeys(share.alias for share in shares if share.alias)),
+        aliases=tuple(dict.fromkeys(step for copy in sources for step in known[copy.recipient].path)),
     )

@@ -7,16 +7,17 @@ from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO, Self
 
+from spamicity.mail.address import MAX_LENGTH, address_key, normal_domain
 from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mail.headers import Headers
-from spamicity.people.directory import Directory
+from spamicity.people.names import shared_directory
 from spamicity.quarantine.envelope import Envelope, read_envelope
 from spamicity.quarantine.maildir import Maildir, Subfolder
 from spamicity.quarantine.owners import resolve_copies
 from spamicity.settings.schema import Settings
 from spamicity.store.copies import Copy, read_copies
 from spamicity.store.database import LOCK_TIMEOUT
-from spamicity.store.held import CopyState, HeldIndex, HeldMessage
+from spamicity.store.held import CopyState, Filter, HeldIndex, HeldMessage
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
 from spamicity.util.text import printable, readable
@@ -36,7 +37,7 @@ class Quarantine:
         self.settings = settings
         self.maildir = Maildir(settings.state_dir)
         self.index = HeldIndex(settings, lock_timeout)
-        self.directory = Directory(settings)
+        self.directory = shared_directory(settings)
         self.problem = ""  # This says why `resolve_copies` left some copies without an owner.
 
     def __enter__(self) -> Self:
@@ -59,6 +60,19 @@ class Quarantine:
         if found := self.index.get_many([printable(id).strip().lower()]):
             return found[0]
         raise NotHeld(f"no held message has the id {id}; see `quarantine list`")
+
+    def filter_for(self, to: str | None) -> Filter:
+        """Return a filter for the mail of a person, by any address of theirs, or of an alias or @domain."""
+        if to is None:
+            return Filter()
+        to = printable(to, MAX_LENGTH).strip().lower()
+        if to.startswith("@"):
+            return Filter(recipient=f"@{normal_domain(to[1:]) or to[1:]}")
+        key = address_key(to)
+        found = self.directory.resolve(key)
+        if found.is_one_person or found.is_temporary:
+            return Filter(recipient=key, person=found.name)
+        return Filter(recipient=key, alias=found.path[-1])
 
     def copies(self, id: str) -> list[Copy]:
         return read_copies(self.index, [id]).get(id, [])

@@ -1,17 +1,15 @@
-"""This module delivers a held message to one recipient, through the MTA's listener that has no milter."""
+"""This module delivers one copy of a held message, through the MTA's listener that has no milter."""
 
-from collections.abc import Iterator
 from contextlib import suppress
 
 from spamicity.mail.canonical import canonical
 from spamicity.mail.received import client_of
 from spamicity.mail.rewrite import rewrite_message
 from spamicity.protocols.smtp_client import Refused, submit
-from spamicity.protocols.transaction import Recipient
-from spamicity.quarantine.envelope import Envelope
+from spamicity.quarantine.destinations import find_destinations, routes_after
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.quarantine.release_signature import RELEASE_HEADER, release_signature
-from spamicity.store.copies import Copy
+from spamicity.store.copies import Copy, save_routes
 from spamicity.store.engine import StoreError
 from spamicity.store.held import CopyState
 from spamicity.store.ledger import Ledger
@@ -36,8 +34,7 @@ def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> b
             pass  # A database that cannot record the release must show that before the mail goes out.
         _deliver(quarantine, copy)
         try:
-            with quarantine.index.writing():
-                quarantine.index.review(id, recipient, CopyState.RELEASED, reviewer)
+            _record(quarantine, copy, reviewer)
         except StoreError as error:
             raise ReleaseFailed(
                 f"{id} was delivered to {recipient}, but is still listed as held: {error}"
@@ -47,8 +44,21 @@ def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> b
     return True
 
 
+def _record(quarantine: Quarantine, copy: Copy, reviewer: str) -> None:
+    with quarantine.index.writing():
+        names = [copy.recipient]
+        if (
+            copy.owner is None
+        ):  # It went to everyone behind the address, who may have their own copies by now.
+            now = quarantine.copies(copy.id)
+            names = [c.recipient for c in now if any(route.address == copy.recipient for route in c.routes)]
+        for name in names:
+            quarantine.index.review(copy.id, name, CopyState.RELEASED, reviewer)
+
+
 def _deliver(quarantine: Quarantine, copy: Copy) -> None:
-    server = quarantine.settings.release.smtp
+    """Submit the copy to each destination apart, as the release signature names one recipient."""
+    server, routes, problems = quarantine.settings.release.smtp, copy.routes, []
     with Ledger(quarantine.settings) as ledger:
         key = ledger.state().key
     with quarantine.open(copy.id) as (envelope, file):
@@ -56,22 +66,24 @@ def _deliver(quarantine: Quarantine, copy: Copy) -> None:
         client = client_of(file.readline())
         file.seek(start)
         content = canonical(file, quarantine.settings.site)
-        for recipient in _destinations(quarantine, envelope, copy):
+        destinations = list(find_destinations(quarantine.directory, envelope, copy))
+        for destination in destinations:
+            recipient, options = destination.recipient, envelope.options
+            if destination.member and not recipient.path.isascii() and b"SMTPUTF8" not in options:
+                options = [*options, b"SMTPUTF8"]
             file.seek(start)
             signature = release_signature(key, content, recipient.key)
             # A sender's own `X-Spam-Flag` would file the released message as junk.
             blocks = rewrite_message(file, [(RELEASE_HEADER, signature)], remove_forged=True)
             try:
-                submit(server, client, envelope.sender, envelope.options, [recipient], blocks)
+                submit(server, client, envelope.sender, options, [recipient], blocks)
             except (OSError, Refused) as error:
-                raise ReleaseFailed(
-                    f"{copy.id} is still held for {copy.recipient}: {server.host_port}: {describe(error)}"
-                ) from None
-
-
-def _destinations(quarantine: Quarantine, envelope: Envelope, copy: Copy) -> Iterator[Recipient]:
-    for route in copy.routes:
-        if route.members is None:
-            yield envelope.recipient(route.address)
-        for member in route.members or ():
-            yield Recipient(quarantine.directory.spell(member).encode())
+                problems.append(f"{recipient.key}: {server.host_port}: {describe(error)}")
+                if isinstance(error, OSError):
+                    break
+            else:
+                if len(destinations) > 1:
+                    routes = routes_after(routes, destination)
+                    save_routes(quarantine.index, copy, routes)
+    if problems:
+        raise ReleaseFailed(f"{copy.id} is still held for {problems[0]}")

@@ -35,7 +35,7 @@ class Copy(Struct, frozen=True):
     taught: int
     owner: str | None  # This is a person's name, REVIEWERS, or None until it is resolved.
     routes: tuple[Route, ...]
-    aliases: tuple[str, ...] = ()  # These shared aliases led to it. They are stored only to be searched.
+    aliases: tuple[str, ...] = ()  # The mail came through these. They are stored only to be searched.
 
 
 _decode_routes = msgspec.json.Decoder(tuple[Route, ...]).decode
@@ -58,6 +58,11 @@ def unresolved_addresses(index: HeldIndex) -> list[str]:
 
 def unresolved_ids(index: HeldIndex) -> list[str]:
     return index.column("SELECT DISTINCT id FROM held_copies WHERE owner IS NULL")
+
+
+def save_routes(index: HeldIndex, copy: Copy, routes: Sequence[Route]) -> None:
+    query = "UPDATE held_copies SET routes = ? WHERE id = ? AND recipient = ?"
+    index.run(query, [msgspec.json.encode(routes).decode(), copy.id, copy.recipient])
 
 
 def replace_copies(index: HeldIndex, copies: Sequence[Copy]) -> None:

@@ -11,12 +11,10 @@ from typing import IO
 
 from msgspec import Struct
 
-from spamicity.mail.address import MAX_LENGTH, address_key, normal_domain
 from spamicity.settings.schema import Settings
 from spamicity.store.database import LOCK_TIMEOUT, Database, escape_like, placeholders
 from spamicity.store.engine import Row
 from spamicity.store.schema import HELD
-from spamicity.util.text import printable
 
 REVIEWERS = ""  # This is the owner of a copy that is no person's.
 
@@ -57,12 +55,15 @@ class Filter(Struct, frozen=True):
     """A filter selects held messages. A field that is None matches every message."""
 
     state: CopyState | None = CopyState.HELD
-    recipient: str | None = None  # This is an address, or "@domain".
+    recipient: str | None = None  # This is an address's key, or "@domain". See `Quarantine.filter_for`.
     sender: str | None = None  # This matches part of the envelope sender or the From header.
     search: str | None = None  # This matches part of the sender, subject or queue id.
     since: float | None = None
     until: float | None = None
     owner: str | None = None  # This is exactly a person's name, or REVIEWERS.
+    is_reviewer: bool = False  # If set, `owner` also matches the reviewers' copies and the escalated ones.
+    person: str | None = None  # `recipient` is this person's address, so their copies match too.
+    alias: str | None = None  # `recipient` leads to this alias, so its members' copies of its mail match too.
 
 
 class HeldIndex(Database):
@@ -121,6 +122,12 @@ class HeldIndex(Database):
     def count(self, wanted: Filter) -> int:
         condition, parameters = _condition(wanted)
         return int(self.run(f"SELECT COUNT(*) FROM held WHERE {condition}", parameters)[0][0])
+
+    def matching_recipients(self, id: str, wanted: Filter) -> list[str]:
+        """Return the recipients of those copies of one message that match."""
+        condition, parameters = _copy_condition(wanted)
+        query = f"SELECT recipient FROM held_copies WHERE id = ? AND {condition} ORDER BY recipient"
+        return self.column(query, [id, *parameters])
 
     def ids(self) -> set[str]:
         return set(self.column("SELECT id FROM held"))
@@ -252,15 +259,6 @@ class HeldIndex(Database):
 
 def _condition(wanted: Filter) -> tuple[str, list[object]]:
     """Return the WHERE clause for a filter, and its parameters."""
-    recipient = printable(wanted.recipient or "", MAX_LENGTH).lower()
-    is_domain = recipient.startswith("@")
-    recipient = f"@{normal_domain(recipient[1:]) or recipient[1:]}" if is_domain else address_key(recipient)
-    of_copy = {
-        "state = ?": wanted.state and str(wanted.state),
-        "recipient LIKE ? ESCAPE '!'": f"%{escape_like(recipient)}" if is_domain else None,
-        "recipient = ?": recipient if wanted.recipient is not None and not is_domain else None,
-        "owner = ?": wanted.owner,
-    }
     has_text = "search_text LIKE ? ESCAPE '!'"  # Its lines are the senders, the subject and the queue id.
     of_message = [
         (has_text, wanted.search and f"%{escape_like(wanted.search.casefold())}%"),
@@ -268,12 +266,30 @@ def _condition(wanted: Filter) -> tuple[str, list[object]]:
         ("held_at >= ?", wanted.since),
         ("held_at < ?", wanted.until),
     ]
-    copy = {test: value for test, value in of_copy.items() if value is not None}
     message = [(test, value) for test, value in of_message if value]
+    of_copy, parameters = _copy_condition(wanted)
     # One person has few copies, so start from those. Otherwise start from the newest messages.
-    is_narrow = "recipient = ?" in copy or "owner = ?" in copy
+    is_narrow = wanted.owner is not None or not (wanted.recipient or "@").startswith("@")
     copies = "id IN (SELECT id FROM held_copies WHERE {})" if is_narrow else (
         "EXISTS (SELECT 1 FROM held_copies WHERE held_copies.id = held.id AND {})"
     )  # fmt: skip
-    tests = [*(test for test, _ in message), copies.format(" AND ".join(copy) or "TRUE")]
-    return " AND ".join(tests), [*(value for _, value in message), *copy.values()]
+    tests = [*(test for test, _ in message), copies.format(of_copy)]
+    return " AND ".join(tests), [*(value for _, value in message), *parameters]
+
+
+def _copy_condition(wanted: Filter) -> tuple[str, list[object]]:
+    """Return the part of a filter that a row of `held_copies` must match, and its parameters."""
+    came_through = "aliases LIKE ? ESCAPE '!'"  # Each address there stands in angle brackets.
+    tests: dict[str, list[object]] = {"state = ?": [str(wanted.state)]} if wanted.state else {}
+    if (to := wanted.recipient) is not None:
+        if to.startswith("@"):
+            domain = escape_like(to)
+            tests[f"(recipient LIKE ? ESCAPE '!' OR {came_through})"] = [f"%{domain}", f"%{domain}>%"]
+        elif wanted.alias:
+            tests[f"(recipient = ? OR {came_through})"] = [to, f"%<{escape_like(wanted.alias)}>%"]
+        else:
+            tests["recipient IN (?, ?)"] = [to, wanted.person or to]
+    if wanted.owner is not None:
+        others = f" OR owner = '{REVIEWERS}' OR is_escalated = 1" if wanted.is_reviewer else ""
+        tests[f"(owner = ?{others})"] = [wanted.owner]
+    return " AND ".join(tests) or "TRUE", [value for values in tests.values() for value in values]

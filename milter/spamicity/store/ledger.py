@@ -39,7 +39,7 @@ _ENTRIES = f"SELECT {_COLUMNS} FROM lessons WHERE retired_by IS NULL"
 class Selection(NamedTuple):
     """A selection picks the entries that match all of its given fields."""
 
-    reporter: str | None = None
+    reporter: str | tuple[str, ...] | None = None  # One person may have lessons under several names.
     since: float | None = None
     batch: int | None = None
 
@@ -161,6 +161,12 @@ class Ledger(Database):
         query = "SELECT is_spam FROM lessons WHERE identity = ? AND reporter = ? ORDER BY seq DESC LIMIT 1"
         return next((bool(is_spam) for (is_spam,) in self.run(query, [identity, reporter])), None)
 
+    def reporters(self) -> dict[str, bool]:
+        """Return each reporter, and whether it is an address or a login that the postmaster never used."""
+        query = """SELECT reporter, MAX(CASE WHEN source IN ('train', 'quarantine') THEN 1 ELSE 0 END)
+            FROM lessons GROUP BY reporter"""
+        return {reporter: "@" in reporter or not is_own for reporter, is_own in self.run(query)}
+
     def count_by_reporter(self, selection: Selection) -> list[ReporterCounts]:
         """The busiest reporter comes first."""
         condition, parameters = _where(selection)
@@ -269,9 +275,12 @@ class Ledger(Database):
 
 
 def _where(selection: Selection) -> tuple[str, list[object]]:
-    tests = zip(("reporter = ?", "learned_at >= ?", "batch = ?"), selection, strict=True)
-    given = {test: value for test, value in tests if value is not None}
-    return " AND ".join(given) or "TRUE", list(given.values())
+    tests = {"learned_at >= ?": selection.since, "batch = ?": selection.batch}
+    given: dict[str, Sequence[object]] = {test: [value] for test, value in tests.items() if value is not None}
+    if selection.reporter is not None:
+        names = [selection.reporter] if isinstance(selection.reporter, str) else selection.reporter
+        given[f"reporter IN ({placeholders(len(names))})"] = names
+    return " AND ".join(given) or "TRUE", [value for values in given.values() for value in values]
 
 
 def _entries(rows: Iterable[Row]) -> list[Entry]:

@@ -1,4 +1,4 @@
-"""These views let a recipient review their own held mail.
+"""These views let a recipient review their own held mail, and a reviewer also what falls to them.
 
 The token in the path says who they are. Another site cannot know it, so it also guards against CSRF.
 """
@@ -15,7 +15,13 @@ from spamicity.quarantine.quarantine import NotHeld, Quarantine
 from spamicity.store.held import CopyState, Filter, HeldMessage
 from spamicity.store.sender_rules import SenderRule, SenderRules
 from spamicity.web.request import PageError, PageRequest
-from spamicity.web.reviewing import find_page, listed_state, requested_state, review_selected
+from spamicity.web.reviewing import (
+    find_page,
+    listed_state,
+    requested_state,
+    review_selected,
+    shown_recipients,
+)
 
 MAX_ALLOWED_SENDERS = 1000
 _MAX_ADDRESS_LENGTH = 254  # A path has at most 256 octets, with its angle brackets (RFC 5321, 4.5.3.1.3).
@@ -24,22 +30,24 @@ _HIDDEN_HEADERS = ("To", "Cc")  # They would show who else got the message.
 
 def list_messages(request: PageRequest, quarantine: Quarantine) -> web.Response:
     recipient = _authenticate(request, quarantine)
-    state = listed_state(request)
-    listing = find_page(request, quarantine, Filter(state, owner=recipient))
+    state, wanted = listed_state(request), _filter(request, quarantine, recipient)
+    listing = find_page(request, quarantine, wanted)
+    shown = {each.id: shown_recipients(request, quarantine, wanted, each.id) for each in listing.messages}
     return request.render(
         "recipient",
         recipient=recipient,
         home=_home(request),
         query={"state": request.text("state") and state},
         state=state,
-        listing=listing._replace(messages=[_own_copy(message, recipient) for message in listing.messages]),
+        listing=listing._replace(messages=[replace(message, copies={}) for message in listing.messages]),
+        recipients={id: names for id, names in shown.items() if names != [recipient]},
         allowlist=_allowlist(quarantine, recipient),
     )
 
 
 def show_message(request: PageRequest, quarantine: Quarantine) -> web.Response:
     recipient = _authenticate(request, quarantine)
-    message = _own_copy(quarantine.message(request.path_values["id"]), recipient)
+    message = _visible_part(quarantine, request.path_values["id"], _filter(request, quarantine, recipient))
     preview = read_preview(quarantine, message.id)
     headers = [(name, value) for name, value in preview.headers if name not in _HIDDEN_HEADERS]
     author, is_verified = _read_author(quarantine, message)
@@ -60,21 +68,19 @@ def handle_form(request: PageRequest, quarantine: Quarantine) -> web.Response:
     if action == "disallow":
         SenderRules(quarantine.index).remove(recipient, request.text("sender"))
         return request.redirect(_home(request), disallowed=1)
+    wanted = _filter(request, quarantine, recipient)
     if action == "allow":
-        _allow(quarantine, recipient, _own_copy(quarantine.message(request.text("id")), recipient))
-
-    def own_copy(message: HeldMessage) -> list[str]:
-        return [recipient] if recipient in message.copies else []
-
+        wanted = Filter(None, owner=recipient)  # An allowlist is personal, even a reviewer's.
+        _allow(quarantine, recipient, _visible_part(quarantine, request.text("id"), wanted))
     state = CopyState.RELEASED if action == "allow" else requested_state(request)
-    notices = review_selected(request, quarantine, state, own_copy, recipient)
+    notices = review_selected(request, quarantine, state, wanted, recipient)
     query = {name: request.text(name) for name in ("state", "page")}
     return request.redirect(_home(request), **query, **notices, allowed=int(action == "allow"))
 
 
 def _authenticate(request: PageRequest, quarantine: Quarantine) -> str:
     recipient = recipient_of(quarantine.index, request.settings.web, request.path_values["token"])
-    if recipient is None:
+    if not recipient:
         advice = N_(
             "It has expired, or is not whole. Use the link in your latest digest, or ask your postmaster."
         )
@@ -87,11 +93,19 @@ def _home(request: PageRequest) -> str:
     return f"/mail/{request.path_values['token']}"
 
 
-def _own_copy(message: HeldMessage, recipient: str) -> HeldMessage:
-    """Return the message without its other recipients, so that no template can show them."""
-    if recipient not in message.copies:
+def _filter(request: PageRequest, quarantine: Quarantine, recipient: str) -> Filter:
+    """Return the filter for what this person's link may show."""
+    is_reviewer = recipient in quarantine.directory.reviewers().people
+    return Filter(listed_state(request), owner=recipient, is_reviewer=is_reviewer)
+
+
+def _visible_part(quarantine: Quarantine, id: str, wanted: Filter) -> HeldMessage:
+    """Return the message without other people's copies, so that no template can show them."""
+    message = quarantine.message(id)
+    names = quarantine.index.matching_recipients(message.id, replace(wanted, state=None))
+    if not (copies := {name: state for name, state in message.copies.items() if name in names}):
         raise NotHeld(message.id)
-    return replace(message, copies={recipient: message.copies[recipient]})
+    return replace(message, copies=copies)
 
 
 def _read_author(quarantine: Quarantine, message: HeldMessage) -> tuple[str | None, bool]:

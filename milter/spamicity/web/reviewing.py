@@ -1,9 +1,10 @@
 """This module lists and reviews held mail, for both the recipient's and the postmaster's views."""
 
 from collections import Counter
-from collections.abc import Callable
 from math import ceil
 from typing import NamedTuple
+
+from msgspec.structs import replace
 
 from spamicity.feedback.review import Result, review
 from spamicity.languages import N_
@@ -45,14 +46,27 @@ def listed_state(request: PageRequest) -> CopyState:
     return {str(state): state for state in CopyState}.get(request.text("state"), CopyState.HELD)
 
 
+def shown_recipients(request: PageRequest, quarantine: Quarantine, wanted: Filter, id: str) -> list[str]:
+    """Return the recipients whom a list shows for a message. Its buttons act on the same ones."""
+
+    def matching(state: CopyState | None) -> list[str]:
+        return quarantine.index.matching_recipients(id, replace(wanted, state=state))
+
+    if wanted.owner and not wanted.is_reviewer:
+        return matching(None)  # A person has one copy, so it is meant whatever else the form says.
+    if only := request.fields.get("only"):
+        return [only] if only in matching(None) else []
+    return matching(wanted.state) or matching(CopyState.RELEASED)
+
+
 def review_selected(
     request: PageRequest,
     quarantine: Quarantine,
     state: CopyState,
-    copies: Callable[[HeldMessage], list[str]],
+    wanted: Filter,
     reviewer: str,
 ) -> Counter[str]:
-    """Review `copies` of each message in the form, and count the messages by the notice to show."""
+    """Review the shown copies of each message in the form, and count the messages by the notice to show."""
     ids = list(dict.fromkeys(filter(ID.fullmatch, request.fields.getall("id", []))))
     if len(ids) > PAGE_SIZE:
         raise PageError(
@@ -63,7 +77,7 @@ def review_selected(
         )
     notices: Counter[str] = Counter()
     for message in quarantine.index.get_many(ids):
-        if recipients := copies(message):
+        if recipients := shown_recipients(request, quarantine, wanted, message.id):
             reviews = review(quarantine, message.id, recipients, state, reviewer)
             for done in reviews:
                 if done.result is Result.FAILED:

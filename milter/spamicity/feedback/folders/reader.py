@@ -12,6 +12,7 @@ from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.local import open_mailbox
 from spamicity.mailboxes.mailbox import Folder, Mailbox
 from spamicity.mailboxes.opener import Opener, OpenerLost, start_opener
+from spamicity.people.names import resolve_names
 from spamicity.settings.feedback import ImapAccount, Retrain
 from spamicity.settings.schema import Settings
 from spamicity.store.engine import StoreError
@@ -89,6 +90,7 @@ class FolderReader:
             return
         limit = len(due)
         if folder.has_quota:
+            folder = folder._replace(owner=resolve_names(self._settings, [folder.owner])[folder.owner].name)
             due.reverse()
             limit = _MAX_DAILY_QUOTAS_READ * self._settings.reports.per_day
         yield BookmarkEdit(folder, gone, skipped=due[limit:])
