@@ -56,7 +56,10 @@ def test_only_what_an_accepted_digest_listed_can_be_purged(stored, mta):
     assert "Purged 0" in stored.run("quarantine", "purge", "--days", 0)
 
     mta.data_refusal, mta.refused_recipients[ANN] = None, "550 No such user"
-    assert f"{ANN}: refused with 550 No such user" in stored.fails("quarantine", "digest")
+    done = stored.attempt("quarantine", "digest")
+    refusal, nobody = done.err.splitlines()
+    assert done.returncode == 1 and f"{ANN}: refused with 550 No such user" in refusal
+    assert "no reviewer can be told" in nobody and "digest.reviewer" in nobody
     assert "will list 1 more" in digest_part(mta.wait().raw)
     stored.run("quarantine", "purge", "--days", 0)
     assert {each["subject"] for each in stored.held()} == {"over the limit", "refused"}
@@ -93,7 +96,8 @@ def test_the_settings_give_the_link_the_sender_and_the_domains(site, mta):
     site.configure(web={"url": "https://mail.example.com/spam/"}, digest=digest)
     hold(site, "hello", [ANN, BOB])
     site.run("quarantine", "digest")
-    [delivery] = mta.messages
+    delivery, reviewers = mta.messages
+    assert reviewers.recipients == ["postmaster@example.com"] and BOB in digest_part(reviewers.raw)
     assert (delivery.sender, delivery.recipients) == ("help@example.com", [ANN])
     assert link_in(delivery.raw).startswith("https://mail.example.com/spam/mail/")
     assert f'href="{link_in(delivery.raw)}"' in digest_part(delivery.raw, "html")

@@ -11,6 +11,7 @@ from hosts import all_rows, rows
 from installation import Installation
 from spamicity.admin.backup.commands import backup, restore
 from spamicity.store.database import Database
+from spamicity.store.digests import Digests
 from spamicity.store.engine import NewerFormat, StoreError
 from spamicity.store.held import HeldIndex
 from spamicity.store.ledger import Ledger
@@ -122,7 +123,7 @@ def test_an_older_release_neither_opens_nor_goes_on_writing(stored, register, mo
         HeldIndex(stored.settings).close()
         monkeypatch.undo()
         with pytest.raises(NewerFormat, match="newer Spamicity"):
-            connected_before.record_digest("ann@example.com", [], "")
+            Digests(connected_before).set_frequency("ann@example.com", "never")
     with pytest.raises(NewerFormat, match="newer Spamicity"):
         HeldIndex(stored.settings)
 

@@ -222,7 +222,7 @@ def test_digests_stay_inside_without_smtpd_delay_reject(site, sink):
         follow(step(site.run("init", "--postfix", postfix.config_dir), "main.cf"))
         wait_for(lambda: is_listening(site.release_port))
         hold(site, "an invoice", [CUSTOMER])
-        assert "refused with 554" in site.fails("quarantine", "digest")
+        assert "refused with 554" in site.attempt("quarantine", "digest").err
 
 
 def test_a_release_listener_that_hangs_holds_up_no_page_and_no_other_review(stored):

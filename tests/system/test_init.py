@@ -80,7 +80,8 @@ def keeps_digests_from_outsiders_and_still_relays_releases(site, sink):
     ours, outsider = "ann@example.com", "customer@example.net"
     wait_for(lambda: is_listening(site.release_port))
     id = hold(site, "an invoice", [ours, outsider])
-    assert f"no digest went to {outsider}: refused with 554" in site.fails("quarantine", "digest")
+    done = site.attempt("quarantine", "digest")
+    assert done.returncode == 1 and f"no digest went to {outsider}: refused with 554" in done.err
     assert sink.wait().recipients == [ours]
     assert "Purged 0" in site.run("quarantine", "purge", "--days", 0)
     site.run("quarantine", "release", id, "--to", outsider)

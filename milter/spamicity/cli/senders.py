@@ -49,7 +49,7 @@ def configure(parser: ArgumentParser) -> None:
 def run(args: Namespace) -> None:
     settings = load_settings(args.config)
     try:
-        scope = SITE if args.scope is None else _scope(args.scope, settings)
+        scope = SITE if args.scope is None else parse_scope(args.scope, settings)
         patterns = [] if args.action == "list" else [normal_sender_pattern(each) for each in args.patterns]
     except ValueError as error:
         raise SpamicityError(str(error)) from None
@@ -67,17 +67,17 @@ def run(args: Namespace) -> None:
                         _check_allowable(settings, pattern)
                     rules.add(SenderRule(scope, pattern, args.action == "allow"))
     done = {"allow": "allowed", "block": "blocked", "remove": "removed"}[args.action]
-    print(*(f"{pattern}: {done} for {_name(scope)}" for pattern in patterns), sep="\n")
+    print(*(f"{pattern}: {done} for {scope_name(scope)}" for pattern in patterns), sep="\n")
 
 
-def _scope(text: str, settings: Settings) -> str:
+def parse_scope(text: str, settings: Settings) -> str:
     name = normal_pattern(text)
     if "." not in name:
         raise ValueError(f"--for takes a whole address or a domain, not {text!r}; leave it out for the site")
     return Directory(settings).name_of(name) if "@" in name else f"@{name}"
 
 
-def _name(scope: str) -> str:
+def scope_name(scope: str) -> str:
     return "the site" if scope == SITE else printable(scope.removeprefix("@"))
 
 
@@ -99,7 +99,7 @@ def _remove(settings: Settings, rules: SenderRules, scope: str, pattern: str) ->
         is_in_file = any(rule[:2] == (scope, pattern) for rule, _ in rules_in_settings(settings))
         advice = "it is under `policies` in the settings file" if is_in_file else "see `senders list`"
         raise SpamicityError(
-            f"nothing was removed, as no command added {pattern} for {_name(scope)}; {advice}"
+            f"nothing was removed, as no command added {pattern} for {scope_name(scope)}; {advice}"
         )
 
 
@@ -112,6 +112,6 @@ def _list(settings: Settings, rules: SenderRules, scope: str | None, as_json: bo
             print_json({"action": action, "pattern": rule.pattern, "for": rule.scope, "source": source})
         else:
             note = " (in the settings file)" if source == "settings" else ""
-            print(f"{action}  {printable(rule.pattern)}  for {_name(rule.scope)}{note}")
+            print(f"{action}  {printable(rule.pattern)}  for {scope_name(rule.scope)}{note}")
     if not (found or as_json):
         print("No sender is allowed or blocked.", file=sys.stderr)

@@ -14,7 +14,7 @@ from spamicity.settings.values import SocketAddress
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 
-NAMES = ("milter", "spamd", "reports", "web", "metrics")
+NAMES = ("milter", "spamd", "reports", "bounces", "web", "metrics")
 BACKLOG = 4096
 
 Sockets = dict[str, socket.socket]

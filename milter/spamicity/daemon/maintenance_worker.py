@@ -22,7 +22,7 @@ from spamicity.training import replica
 from spamicity.training.replica import warn_of_mismatch
 from spamicity.util.errors import SpamicityError
 
-SERVICES = ("reports", "web", "metrics")
+SERVICES = ("reports", "bounces", "web", "metrics")
 
 
 async def run_maintenance(config: WorkerConfig) -> None:
@@ -67,6 +67,10 @@ def _service(
         return serve_metrics(config, tasks)
     if name == "web":
         return config.serve_web(config.settings, config.sockets[name])
+    if name == "bounces":
+        from spamicity.daemon.servers import bounces
+
+        return bounces.serve(config.settings, config.sockets[name])
     from spamicity.daemon.servers import lmtp
 
     return lmtp.serve(config.settings, config.sockets[name])

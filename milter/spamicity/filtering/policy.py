@@ -6,11 +6,11 @@ from itertools import chain
 from spamicity.classifier.costs import Action
 from spamicity.filtering.decision import Decision
 from spamicity.filtering.scan import Scan
-from spamicity.filtering.sender_lists import Claims, SenderLists, rules_in_settings, scope_of
+from spamicity.filtering.sender_lists import Claims, SenderLists, rules_in_settings
 from spamicity.protocols.transaction import Mail, Recipient
 from spamicity.settings.policy import by_normal_name, costs_of
 from spamicity.settings.schema import Settings
-from spamicity.store.sender_rules import SITE, SenderRule
+from spamicity.store.sender_rules import SITE, SenderRule, scope_of
 
 # Given a recipient's address, it returns the addresses that all of its mail goes through, up to the person.
 PathFinder = Callable[[str], Iterable[str]]

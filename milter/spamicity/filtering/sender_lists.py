@@ -16,7 +16,7 @@ from spamicity.mail.sender_patterns import (
 from spamicity.settings.policy import by_normal_name
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import networks
-from spamicity.store.sender_rules import SITE, SenderRule
+from spamicity.store.sender_rules import SenderRule, scope_of
 
 if TYPE_CHECKING:
     from spamicity.mail.authentication.origin import Origin
@@ -102,11 +102,6 @@ class SenderLists:
         if (is_list or origin.author) and is_within(origin.client, self._allowed[pattern]):
             return None
         return origin.missing_list_proof if is_list else origin.missing_proof
-
-
-def scope_of(policy_name: str) -> str:
-    """Return the scope of the sender rules that a policy in the settings has."""
-    return SITE if policy_name == "default" else policy_name if "@" in policy_name else f"@{policy_name}"
 
 
 def rules_in_settings(settings: Settings) -> Iterator[tuple[SenderRule, tuple[Network, ...]]]:

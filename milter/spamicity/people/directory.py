@@ -71,9 +71,10 @@ class Directory:
 
     def spell(self, name: str) -> str:
         """Return a person's name as an address that the MTA takes."""
-        address = parse_address(name)
+        if not ("xn--" in name and (address := parse_address(name))):
+            return name
         self.resolve(name)  # This asks the tables about its domain.
-        return self._current().new_source().spell(address) if address and "xn--" in name else name
+        return self._current().new_source().spell(address)
 
     @property
     def own_domains(self) -> list[str]:

@@ -31,6 +31,10 @@ class Refused(SpamicityError):
     """The server did not take the message."""
 
 
+class RefusedPermanently(Refused):
+    """The server answered with a 5xx code, so trying again will not help."""
+
+
 class SmtpClient:
     """This is one SMTP or LMTP session. Its methods raise Refused, or OSError if the connection fails."""
 
@@ -90,7 +94,7 @@ class SmtpClient:
         self._smtp.send(line + b"\r\n")
         code, text = self._smtp.getreply()
         if code // 100 != wanted_class:
-            raise Refused(f"refused with {code} {readable(text)}")
+            raise (RefusedPermanently if code >= 500 else Refused)(f"refused with {code} {readable(text)}")
 
 
 @contextmanager

@@ -50,6 +50,15 @@ class Spamd(Listener, frozen=True):
     """If true, any client of this socket may train the model with TELL (`spamc -L`)."""
 
 
+class Bounces(Listener, frozen=True):
+    """The `bounces` section, for the socket that takes the bounces of digests."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.listen and self.listen.path:
+            raise ValueError("listen must be a TCP address, such as inet:127.0.0.1:7834")
+
+
 class Web(Listener, frozen=True):
     """The `web` section, for the page on which held mail is reviewed."""
 

@@ -1,6 +1,7 @@
 """These settings say who the recipients are, and what differs by recipient or domain."""
 
 import re
+from typing import Literal
 
 from msgspec import UNSET, Struct, UnsetType, field
 from msgspec.structs import asdict
@@ -9,6 +10,8 @@ from spamicity.classifier.costs import Cost, Costs
 from spamicity.mail.address import MailAddress, normal_domain, parse_address
 from spamicity.mail.sender_patterns import normal_sender_pattern
 from spamicity.settings.values import LanguageTag, Section, Subnet
+
+Frequency = Literal["daily", "weekly", "never"]
 
 
 def normal_pattern(pattern: str) -> str:
@@ -54,6 +57,8 @@ class Policy(Section, frozen=True):
     """These costs replace those of the domain and the site. The keys are those of `costs`."""
     opt_out: bool | None = None
     """If true, the recipient's mail is never tagged or held."""
+    digest: Frequency | None = None
+    """Digests come this often. It replaces the choice of the domain and of `digest.frequency`."""
     allow: tuple[str | Allowed, ...] = ()
     """This is the allowlist. Each entry is an address, a domain with its subdomains, `list:LIST-ID` or a
     client's network. Its mail passes, if `verifier` or the entry's `networks` proves the sender.

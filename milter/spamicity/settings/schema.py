@@ -15,9 +15,9 @@ from spamicity.classifier.thresholds import Stages
 from spamicity.mail.address import parse_address
 from spamicity.mail.canonical import Site
 from spamicity.settings.feedback import Reports, Retrain
-from spamicity.settings.listeners import Listener, Milter, Spamd, Web
+from spamicity.settings.listeners import Bounces, Listener, Milter, Spamd, Web
 from spamicity.settings.mta import MtaSettings, Verifier
-from spamicity.settings.policy import Policy, by_normal_name, costs_of, person_by_address
+from spamicity.settings.policy import Frequency, Policy, by_normal_name, costs_of, person_by_address
 from spamicity.settings.values import Days, LanguageTag, Section, SocketAddress, Subnet, networks
 
 _DOMAIN = r"[\w-]+(?:\.[\w-]+)*"
@@ -46,6 +46,8 @@ class Release(Section, frozen=True):
 class DigestSettings(Section, frozen=True):
     """The `digest` section, for the mail that lists a person's held messages."""
 
+    frequency: Frequency = "daily"
+    """People get digests this often, unless they or their domain have chosen otherwise."""
     sender: str | None = None
     """Digests come from this address, and name it as the one to ask. If null, it is postmaster at the
     recipient's domain.
@@ -55,7 +57,7 @@ class DigestSettings(Section, frozen=True):
     told of. If null, it is whoever gets the postmaster's mail.
     """
     domains: tuple[str, ...] = ()
-    """Only recipients in these domains get a digest. If the list is empty, the MTA decides."""
+    """Only people in these domains get a digest. If the list is empty, the MTA decides."""
     most_listed: Annotated[int, Meta(ge=1, le=5000)] = 500
     """One digest lists at most this many messages, and the rest wait for the next."""
 
@@ -144,6 +146,10 @@ class Settings(Section, frozen=True):
     """
     overrides_dir: Path | None = None
     """This folder holds your own [texts, languages and templates](languages.md)."""
+    bounces: Bounces = Bounces()
+    """The MTA delivers the bounces of digests to this LMTP socket. While it is off, a digest counts as told
+    once the MTA has taken it.
+    """
     web: Web = Web()
     """Recipients and the postmaster review held mail on this web page."""
     metrics: Listener = Listener()

@@ -1,6 +1,6 @@
 """This module is the quarantine's index, with a row for each held message and for each recipient's copy.
 
-The same area records digests, the recipients' allowlists and the web page's secrets.
+The same area records digests, sender rules and the web page's secrets.
 """
 
 import os
@@ -12,16 +12,16 @@ from typing import IO
 from msgspec import Struct
 
 from spamicity.settings.schema import Settings
+from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT, Database, escape_like, placeholders
 from spamicity.store.engine import Row
 from spamicity.store.schema import HELD
 
 REVIEWERS = ""  # This is the owner of a copy that is no person's.
 
-_COLUMNS = "id, held_at, queue_id, sender, author, subject, score, size"
-_UNDIGESTED = "state = 'held' AND digested_at IS NULL"
-# Digests within this time come from one run of the cron job on several hosts, whatever was held between.
-_DIGEST_RUN_SECONDS = 15 * 60
+COLUMNS = "id, held_at, queue_id, sender, author, subject, score, size"
+# An MTA gives up on a message after five days, and its bounce may then take a while too.
+MAX_BOUNCE_DAYS = 7
 _PIECE_BYTES = 1024 * 1024
 
 
@@ -109,14 +109,14 @@ class HeldIndex(Database):
         self.run("DELETE FROM held_contents")
 
     def get_many(self, ids: Sequence[str]) -> list[HeldMessage]:
-        rows = self.run_for(f"SELECT {_COLUMNS} FROM held WHERE id IN ({{}})", ids)
+        rows = self.run_for(f"SELECT {COLUMNS} FROM held WHERE id IN ({{}})", ids)
         found = {message.id: message for message in self._with_copies(rows)}
         return [found[id] for id in ids if id in found]
 
     def find(self, wanted: Filter, limit: int | None = None, offset: int = 0) -> list[HeldMessage]:
         """Return the messages that match, newest first."""
         condition, parameters = _condition(wanted)
-        query = f"SELECT {_COLUMNS} FROM held WHERE {condition} ORDER BY held_at DESC LIMIT ? OFFSET ?"
+        query = f"SELECT {COLUMNS} FROM held WHERE {condition} ORDER BY held_at DESC LIMIT ? OFFSET ?"
         return self._with_copies(self.run(query, [*parameters, 2**62 if limit is None else limit, offset]))
 
     def count(self, wanted: Filter) -> int:
@@ -178,34 +178,6 @@ class HeldIndex(Database):
         """Keep these messages out of `auto_learn_candidates`. A later review is still taught."""
         self.run_for("UPDATE held_copies SET taught = 1 WHERE state = 'held' AND id IN ({})", ids)
 
-    def count_undigested(self, held_before: float) -> int:
-        query = f"SELECT COUNT(DISTINCT id) FROM held_copies WHERE {_UNDIGESTED} AND held_at < ?"
-        return int(self.column(query, [held_before])[0])
-
-    def undigested_recipients(self) -> list[str]:
-        return self.column(
-            f"SELECT DISTINCT recipient FROM held_copies WHERE {_UNDIGESTED} ORDER BY recipient"
-        )
-
-    def undigested_ids(self, recipient: str) -> list[str]:
-        """Return the recipient's held messages that no digest has listed, lowest score first."""
-        query = f"SELECT id FROM held_copies JOIN held USING (id) WHERE recipient = ? AND {_UNDIGESTED}"
-        return self.column(f"{query} ORDER BY score, id", [recipient])
-
-    def other_host_sent_digest(self, recipient: str, host: str) -> bool:
-        """Tell whether a host other than `host` has just sent the recipient a digest."""
-        query = "SELECT 1 FROM digests WHERE recipient = ? AND host <> ? AND sent_at > ?"
-        return bool(self.run(query, [recipient, host, time.time() - _DIGEST_RUN_SECONDS]))
-
-    def record_digest(self, recipient: str, ids: Sequence[str], host: str) -> None:
-        now = time.time()
-        with self.writing():
-            query = "UPDATE held_copies SET digested_at = ? WHERE id = ? AND recipient = ?"
-            self.run_many(query, [(now, id, recipient) for id in ids])
-            query = "DELETE FROM digests WHERE recipient = ? OR sent_at < ?"
-            self.run(query, [recipient, now - _DIGEST_RUN_SECONDS])
-            self.run("INSERT INTO digests VALUES (?, ?, ?)", [recipient, now, host])
-
     def purge(self, seen_before: float, unseen_too: bool, keep: Collection[str]) -> list[str]:
         """Remove the messages whose every copy was reviewed or digested before a time, and return their ids.
 
@@ -214,12 +186,18 @@ class HeldIndex(Database):
         seen_at = f"COALESCE(reviewed_at, digested_at, {'held_at' if unseen_too else 'NULL'})"
         query = f"SELECT id FROM held_copies GROUP BY id HAVING COUNT({seen_at}) = COUNT(*)"
         with self.writing():
+            keep = {*keep, *(() if unseen_too else self._ids_awaiting_bounces())}
             ids = [
                 id for id in self.column(f"{query} AND MAX({seen_at}) <= ?", [seen_before]) if id not in keep
             ]
             self.remove(ids)
             self.run_many("INSERT INTO held_purged VALUES (?) ON CONFLICT DO NOTHING", [(id,) for id in ids])
         return ids
+
+    def _ids_awaiting_bounces(self) -> list[str]:
+        query = """SELECT DISTINCT id FROM digest_entries JOIN held_copies USING (id, recipient)
+            WHERE state = 'held' AND sent_at > ?"""
+        return self.column(query, [time.time() - MAX_BOUNCE_DAYS * DAY])
 
     def purged_ids(self) -> set[str]:
         return set(self.column("SELECT id FROM held_purged"))
@@ -236,7 +214,7 @@ class HeldIndex(Database):
         self.run_for("DELETE FROM held_purged WHERE id IN ({})", ids)
 
     def remove(self, ids: Sequence[str]) -> None:
-        for table in "held", "held_copies", "held_contents":
+        for table in "held", "held_copies", "held_contents", "digest_entries":
             self.run_for(f"DELETE FROM {table} WHERE id IN ({{}})", ids)
 
     def secret(self, name: str) -> bytes:

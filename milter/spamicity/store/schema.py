@@ -63,6 +63,12 @@ HELD.migrations[1] = [
 HELD.migrations[2] = [
     # A person's copy is escalated if they could not be told of it. The reviewers then see it too.
     "ALTER TABLE held_copies ADD COLUMN is_escalated INTEGER NOT NULL DEFAULT 0",
+    # An entry says that the digest with this token lists a copy. It is kept so that a bounce can undo that.
+    """CREATE TABLE digest_entries (
+        token TEXT NOT NULL, id TEXT NOT NULL, recipient TEXT NOT NULL, sent_at REAL,
+        PRIMARY KEY (id, recipient, token))""",
+    "CREATE INDEX digest_entries_by_token ON digest_entries (token)",
+    "CREATE TABLE digest_choices (scope TEXT PRIMARY KEY, frequency TEXT NOT NULL)",
     # A rule of format 1 is under an address, until `is_resolved` says that it has moved to its person.
     """CREATE TABLE sender_rules (
         scope TEXT NOT NULL, pattern TEXT NOT NULL, is_allowed INTEGER NOT NULL, added_at REAL NOT NULL,

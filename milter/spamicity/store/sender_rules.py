@@ -8,6 +8,11 @@ from spamicity.store.database import Database
 SITE = "@"  # A rule's scope is a person's name, "@domain", or this for everyone.
 
 
+def scope_of(policy_name: str) -> str:
+    """Return the scope of the rules and choices that a policy in the settings has."""
+    return SITE if policy_name == "default" else policy_name if "@" in policy_name else f"@{policy_name}"
+
+
 class SenderRule(NamedTuple):
     """One entry of an allowlist or a blocklist."""
 

@@ -3,15 +3,20 @@
 The token in the path says who they are. Another site cannot know it, so it also guards against CSRF.
 """
 
+from typing import get_args
+
 from aiohttp import web
 from msgspec.structs import replace
 
 from spamicity.languages import N_
 from spamicity.mail.authentication.origin import Origin
 from spamicity.mail.canonical import canonical
+from spamicity.quarantine.digest.frequency import Frequencies
 from spamicity.quarantine.links import recipient_of
 from spamicity.quarantine.preview import read_preview
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
+from spamicity.settings.policy import Frequency
+from spamicity.store.digests import Digests
 from spamicity.store.held import CopyState, Filter, HeldMessage
 from spamicity.store.sender_rules import SenderRule, SenderRules
 from spamicity.web.request import PageError, PageRequest
@@ -42,6 +47,7 @@ def list_messages(request: PageRequest, quarantine: Quarantine) -> web.Response:
         listing=listing._replace(messages=[replace(message, copies={}) for message in listing.messages]),
         recipients={id: names for id, names in shown.items() if names != [recipient]},
         allowlist=_allowlist(quarantine, recipient),
+        frequency=Frequencies(request.settings, Digests(quarantine.index)).of(recipient),
     )
 
 
@@ -65,6 +71,10 @@ def show_message(request: PageRequest, quarantine: Quarantine) -> web.Response:
 
 def handle_form(request: PageRequest, quarantine: Quarantine) -> web.Response:
     recipient, action = _authenticate(request, quarantine), request.text("action")
+    for frequency in get_args(Frequency):
+        if action == frequency:
+            Digests(quarantine.index).set_frequency(recipient, frequency)
+            return request.redirect(_home(request))
     if action == "disallow":
         SenderRules(quarantine.index).remove(recipient, request.text("sender"))
         return request.redirect(_home(request), disallowed=1)

@@ -7,6 +7,7 @@ from spamicity.admin.doctor.findings import CheckContext, Finding, fine, warning
 from spamicity.classifier.thresholds import Stage
 from spamicity.settings.values import DAY
 from spamicity.store.database import exists
+from spamicity.store.digests import Digests
 from spamicity.store.held import HeldIndex
 from spamicity.store.schema import HELD
 
@@ -58,7 +59,7 @@ def feedback(context: CheckContext) -> Iterator[Finding]:
 
 
 def unreviewed_mail(context: CheckContext) -> Iterator[Finding]:
-    if unseen := _count_older_than(context, HeldIndex.count_undigested, _UNSEEN_DAYS):
+    if unseen := _count_older_than(context, lambda index, at: Digests(index).count_untold(at), _UNSEEN_DAYS):
         yield warning(
             f"{unseen} messages have been held for over {_UNSEEN_DAYS} days, and nobody was told",
             "review them with `spamicity quarantine list`, or send `spamicity quarantine digest` daily",

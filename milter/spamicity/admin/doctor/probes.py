@@ -13,7 +13,7 @@ from spamicity.protocols.milter_client import connect, submit
 from spamicity.protocols.smtp_client import Refused, smtp_session
 from spamicity.protocols.transaction import PROBE_ID, Recipient
 from spamicity.quarantine.digest import HELO_NAME
-from spamicity.quarantine.digest.sending import send_envelope
+from spamicity.quarantine.digest.mailer import send_envelope
 from spamicity.settings.values import SocketAddress
 from spamicity.util.errors import SpamicityError, describe
 

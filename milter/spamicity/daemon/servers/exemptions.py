@@ -11,6 +11,7 @@ from spamicity.mail.headers import Headers
 from spamicity.mail.received import is_public, is_within, real_client
 from spamicity.mail.rewrite import raw_headers
 from spamicity.protocols.transaction import Mail, Recipient
+from spamicity.quarantine.digest.bounces import is_return_path
 from spamicity.quarantine.release_signature import RELEASE_HEADER, release_signature
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import networks
@@ -61,6 +62,11 @@ def is_released(headers: Headers, scan: Scan, recipients: list[Recipient]) -> bo
     return hmac.compare_digest(
         claimed, release_signature(scan.scanner.model.key, scan.content, recipients[0].key)
     )
+
+
+def is_digest_bounce(scan: Scan, recipients: list[Recipient]) -> bool:
+    """Return whether it goes only to the return path of one of our digests, and so to no person."""
+    return len(recipients) == 1 and is_return_path(scan.scanner.model.key, recipients[0].key)
 
 
 def _is_loopback(client: bytes) -> bool:

@@ -106,7 +106,7 @@ class _Connection(LMTP):
         self.envelope = Envelope()
         await self.push("354 End data with <CR><LF>.<CR><LF>")
         with SpooledTemporaryFile(_MAX_BYTES_IN_MEMORY, dir=str(self._settings.state_dir)) as message:
-            if await _receive(self._reader, message) > MAX_REPORT_BYTES:
+            if await receive_data(self._reader, message, MAX_REPORT_BYTES) > MAX_REPORT_BYTES:
                 reply = f"552 5.3.4 A report may have at most {MAX_REPORT_BYTES >> 20} MiB"
             else:
                 message.seek(0)
@@ -189,8 +189,8 @@ class _Handler:
         return f"450 4.7.1 {problem}"  # Postfix keeps the mail while the settings are put right.
 
 
-async def _receive(reader: asyncio.StreamReader, file: IO[bytes]) -> int:
-    """Copy DATA (RFC 5321, 4.5.2) to `file`, up to MAX_REPORT_BYTES, and return its whole size.
+async def receive_data(reader: asyncio.StreamReader, file: IO[bytes], max_bytes: int) -> int:
+    """Copy DATA (RFC 5321, 4.5.2) to `file`, up to `max_bytes`, and return its whole size.
 
     It reads to the end even if the disk is full, or the rest of the message would be taken for commands.
     """
@@ -207,7 +207,7 @@ async def _receive(reader: asyncio.StreamReader, file: IO[bytes]) -> int:
             piece = piece.removeprefix(b".")
         at_line_start = piece.endswith(b"\r\n")
         size += len(piece)
-        if size <= MAX_REPORT_BYTES and not failure:
+        if size <= max_bytes and not failure:
             try:
                 file.write(piece)
             except OSError as error:

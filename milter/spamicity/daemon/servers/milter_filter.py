@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from spamicity.daemon.context import Context
 from spamicity.daemon.servers.delivery import Deferred, Delivery
-from spamicity.daemon.servers.exemptions import Exemptions, is_released
+from spamicity.daemon.servers.exemptions import Exemptions, is_digest_bounce, is_released
 from spamicity.daemon.servers.spool import FileSpool, open_content
 from spamicity.filtering.deadline import MAX_INLINE_SIZE
 from spamicity.filtering.decision import UNSCANNED, Decision, group_by_action
@@ -60,6 +60,8 @@ class MailFilter:
             return self._fail_open(mail, result.error)
         if headers and is_released(headers, scan, mail.recipients):
             return self._skip(mail, "released")
+        if not mail.sender and is_digest_bounce(scan, mail.recipients):
+            return self._skip(mail, "digest-bounce")
         if self._settings.shadow or mail.queue_id == _PROBE_ID:
             return self._only_observe(mail, scan, result.decisions)
         may_submit = not route.obstacles and not 0 < setup.size_limit < mail.size + _RELEASE_OVERHEAD

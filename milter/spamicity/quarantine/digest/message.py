@@ -12,6 +12,7 @@ from uuid import uuid4
 from msgspec import Struct
 
 from spamicity.languages.choice import language_for
+from spamicity.mail.address import parse_address
 from spamicity.quarantine.digest import MESSAGE_ID_START
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
@@ -27,12 +28,13 @@ class Digest(Struct, frozen=True):
     recipient: str
     messages: list[HeldMessage]  # The likeliest false positives come first.
     unlisted: int  # This many more wait for the next digest.
+    # A reviewer's digest says, by each message's id, whom it is held for.
+    held_for: dict[str, list[str]] = {}
 
 
 def sender_for(settings: Settings, recipient: str) -> str:
-    _, at, domain = recipient.rpartition("@")
-    if not (at and _PLAIN_DOMAIN.fullmatch(domain)):
-        domain = socket.gethostname()
+    address = parse_address(recipient)
+    domain = address.domain if address and _PLAIN_DOMAIN.fullmatch(address.domain) else socket.gethostname()
     return settings.digest.sender or f"postmaster@{domain}"
 
 
@@ -44,8 +46,10 @@ def compose(settings: Settings, digest: Digest, link: str | None) -> bytes:
     # An address that may need quoting is replaced by an empty group (RFC 5322, 3.4).
     mail["To"] = digest.recipient if _PLAIN_ADDRESS.fullmatch(digest.recipient) else "You:;"
     count = len(digest.messages) + digest.unlisted
-    mail["Subject"] = language.ngettext(
-        "%(num)s message held for you", "%(num)s messages held for you", count
+    mail["Subject"] = (
+        language.ngettext("%(num)s message held for you", "%(num)s messages held for you", count)
+        if count
+        else language.gettext("Your held mail")
     )
     mail["Date"] = formatdate(localtime=True)
     mail["Message-ID"] = f"{MESSAGE_ID_START}{uuid4().hex[:16]}@{sender.rpartition('@')[2]}>"
@@ -59,10 +63,9 @@ def compose(settings: Settings, digest: Digest, link: str | None) -> bytes:
         "keep_days": settings.quarantine.keep_days,
         "defang": _defang,
     }
-    mail.set_content(language.render("quarantine/digest/message.txt", **values), cte="quoted-printable")
-    mail.add_alternative(
-        language.render("quarantine/digest/message.html", **values), "html", cte="quoted-printable"
-    )
+    # In base64, a spam's subject cannot match the MTA's body checks and get the whole digest refused.
+    mail.set_content(language.render("quarantine/digest/message.txt", **values), cte="base64")
+    mail.add_alternative(language.render("quarantine/digest/message.html", **values), "html", cte="base64")
     mail["Content-Language"] = language.tag
     return mail.as_bytes()
 
