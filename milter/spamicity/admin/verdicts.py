@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from spamicity.mail.address import address_key
-from spamicity.people.directory import Directory
+from spamicity.people.names import shared_directory
 from spamicity.quarantine.envelope import ID
 from spamicity.settings.schema import Settings
 from spamicity.store.database import exists
@@ -19,7 +19,7 @@ class VerdictSearch:
 
     def __init__(self, settings: Settings, history: History, limit: int) -> None:
         self._settings, self._history, self._limit = settings, history, limit
-        self._directory = Directory(settings)
+        self._directory = shared_directory(settings)
 
     def by_anything(self, text: str) -> list[Record]:
         """Take a held id, a queue id, a Message-ID, or the address of a sender or a recipient."""

@@ -4,6 +4,7 @@ examples:
   spamicity quarantine list --to sales@example.com --since 2d
   spamicity quarantine release 1798885563.4f2a9c01b7de
   spamicity quarantine confirm --all --from offers.example
+  spamicity quarantine delete --all --to sales@example.com
   spamicity quarantine digest
   spamicity quarantine frequency weekly --for ann@example.com
   spamicity quarantine link ann@example.com
@@ -78,10 +79,19 @@ def configure(parser: ArgumentParser) -> None:
     link.add_argument("person", metavar="PERSON", help="any address of theirs")
     link.add_argument("--print", action="store_true", help="show the link, and send nothing")
 
-    purge = actions.add_parser("purge", help="delete old mail that was reviewed or listed in a digest")
+    delete = actions.add_parser("delete", help="delete it on every host, and learn nothing")
+    delete.set_defaults(handler=_delete)
+    delete.add_argument("ids", nargs="*", metavar="ID")
+    delete.add_argument("--all", action="store_true", help="every copy that the filters match")
+    _add_filters(delete)
+    delete.add_argument(
+        "--state", choices=[*map(str, CopyState), "any"], help="default: held with --all, or else any"
+    )
+
+    purge = actions.add_parser("purge", help="delete old mail; deliver it tagged if nobody was told of it")
     purge.set_defaults(handler=_purge)
     purge.add_argument("--days", type=float, metavar="N", help="in place of quarantine.keep_days")
-    purge.add_argument("--unseen", action="store_true", help="also old mail that nobody was told of")
+    purge.add_argument("--unseen", action="store_true", help="also delete old mail that nobody was told of")
     purge.add_argument("-q", "--quiet", action="store_true", help="print only problems, for cron")
 
     reindex = actions.add_parser("reindex", help="bring the index in line with the folder")
@@ -250,15 +260,48 @@ def _link(quarantine: Quarantine, args: Namespace) -> None:
         print(f"Sent a new link to {person}.")
 
 
+def _delete(quarantine: Quarantine, args: Namespace) -> None:
+    from spamicity.quarantine.purge import delete
+    from spamicity.util.templates import counted
+
+    if bool(args.ids) == args.all:
+        raise SpamicityError("give either ids or --all")
+    if args.ids and any(each is not None for each in (args.sender, args.search, args.since, args.until)):
+        raise SpamicityError("--from, --search, --since and --until go with --all")
+    if "" in (args.to, args.sender, args.search):  # A script's unset variable must not select everything.
+        raise SpamicityError("--to, --from and --search cannot be empty")
+    state = args.state or ("held" if args.all else "any")
+    wanted = _filter(quarantine, args, None if state == "any" else CopyState(state))
+    copies = []
+    for message in map(quarantine.message, args.ids) if args.ids else quarantine.index.find(wanted):
+        chosen = quarantine.index.matching_recipients(message.id, wanted)
+        if args.ids and not chosen:
+            raise NotHeld(f"nothing was deleted, as {message.id} has no such copy; see `quarantine show`")
+        copies += [(message.id, recipient) for recipient in chosen]
+    delete(quarantine, copies)
+    messages = counted(len({id for id, _ in copies}), "message")
+    print(f"Deleted {len(set(copies)):,} {'copy' if len(set(copies)) == 1 else 'copies'} of {messages}.")
+
+
 def _purge(quarantine: Quarantine, args: Namespace) -> int:
+    from spamicity.quarantine.limits import size_problems
+    from spamicity.quarantine.notice import notify_reviewers
+    from spamicity.quarantine.overdue import deliver_overdue
     from spamicity.quarantine.purge import purge
+    from spamicity.store.held_limits import read_usage
 
     unreleased = _review_moved_mail(quarantine)
     days = quarantine.settings.quarantine.keep_days if args.days is None else args.days
     count = purge(quarantine, days, args.unseen, keep=unreleased)
     if not args.quiet:
         print(f"Purged {count} messages.")
-    return bool(unreleased)
+    delivered, undelivered = deliver_overdue(quarantine, keep=unreleased)
+    full = size_problems(read_usage(quarantine.index), quarantine.settings.quarantine)
+    problems = [each for each in (delivered, undelivered, *full) if each]
+    for problem in problems:
+        log.warning(str(problem))
+    notify_reviewers(quarantine, problems)
+    return bool(unreleased or undelivered)
 
 
 def _reindex(quarantine: Quarantine, args: Namespace) -> int:

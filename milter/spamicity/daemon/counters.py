@@ -6,6 +6,7 @@ from bisect import bisect_left
 from typing import NamedTuple
 
 from spamicity.classifier.costs import Action
+from spamicity.daemon.room import SharedUsage
 
 MAX_PROCESSES = 512
 SCAN_SECONDS = (0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.01, 0.05, 0.25, 1.0)  # These end the buckets.
@@ -16,6 +17,7 @@ NAMES = (
     "skipped",  # These were passed as authenticated, trusted or released.
     "partial_scans",
     "hold_failures",
+    "tagged_for_room",
     "bad_connections",
     "history_dropped",
     "worker_restarts",
@@ -46,6 +48,7 @@ class Counters:
     def __init__(self) -> None:
         self._cells = memoryview(mmap.mmap(-1, 8 * len(NAMES) * MAX_PROCESSES)).cast("d")
         self._row_start = 0
+        self.usage = SharedUsage()
 
     def use_row(self, row: int) -> None:
         """A row is never cleared, so totals outlive the worker that had it."""

@@ -5,6 +5,7 @@ from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 
 from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
+from spamicity.daemon.usage_watcher import UsageWatcher
 from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import learn_reviews
@@ -38,6 +39,7 @@ async def run_maintenance(config: WorkerConfig) -> None:
             partial(_resolve_copies, LazyConnection(partial(Quarantine, settings, LOCK_TIMEOUT))),
             1,
         ),
+        PeriodicTask("measuring the quarantine", UsageWatcher(settings, config.counters).refresh, 1),
         PeriodicTask("learning reports", partial(learn_reports, settings, LOCK_TIMEOUT), 1),
         PeriodicTask(
             "learning reviews",

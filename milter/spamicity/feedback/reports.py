@@ -3,7 +3,7 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from io import BytesIO
 from pathlib import Path
@@ -91,6 +91,20 @@ def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Cou
             if int(draft.name[:20]) / 1e9 < time.time() - DAY:
                 draft.unlink()
     return outcomes
+
+
+def drop_reports(settings: Settings, choose: Callable[[Iterable[str]], list[str]], is_dry_run: bool) -> int:
+    """Delete and count the spooled reports of those reporters that `choose` picks."""
+    with files.lock_file(settings.state_dir / "reports.lock"):
+        reporters = {}
+        for path in list_spooled_reports(settings):
+            with suppress(DecodeError):
+                reporters[path] = msgpack.decode(path.read_bytes(), type=_Report).message.reporter
+        chosen = choose(set(reporters.values()))
+        paths = [path for path, reporter in reporters.items() if reporter in chosen]
+        for path in [] if is_dry_run else paths:
+            path.unlink()
+    return len(paths)
 
 
 def _read_reporters(paths: list[Path]) -> Iterator[str]:

@@ -92,7 +92,11 @@ class Directory:
 
     def known_path_of(self, address: str) -> tuple[str, ...]:
         """Like `path_of`, but from memory alone. What is not known yet is left for `refresh` to ask."""
-        return self._state.known_path_of(address) if self._state else (address,)
+        return self._state.known_resolution_of(address).path if self._state else (address,)
+
+    def known_resolution_of(self, address: str) -> Resolution:
+        """Like `resolve`, but from memory alone, as `known_path_of` is."""
+        return self._state.known_resolution_of(address) if self._state else Resolution(address)
 
     def refresh(self) -> None:
         """Read the tables again if they have changed, and ask them what `known_path_of` did not know."""
@@ -136,12 +140,12 @@ class _State:
         is_old = time.monotonic() - self._read_at > (_RETRY_AFTER if self.problems else MAX_AGE)
         return is_old or stamps_of(self._stamps) != self._stamps
 
-    def known_path_of(self, name: str) -> tuple[str, ...]:
+    def known_resolution_of(self, name: str) -> Resolution:
         questions: set[Question] = set()
         resolution = self._resolve(name, questions, _MAX_MEMBERS_IN_A_SCAN)
         if questions and len(self.wanted) < MAX_WANTED:
             self.wanted.add(name)
-        return resolution.path
+        return resolution
 
     def resolve_many(self, addresses: Iterable[str], max_members: int) -> dict[str, Resolution]:
         waiting = list(dict.fromkeys(addresses))

@@ -1,11 +1,13 @@
-"""This module deletes held mail once people have had time to see it."""
+"""This module deletes held mail on request, and once people have had time to see it."""
 
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from pathlib import Path
 
-from spamicity.quarantine.quarantine import FILES_PER_TRANSACTION, Quarantine
+from spamicity.quarantine.quarantine import FILES_PER_TRANSACTION, NotHeld, Quarantine
 from spamicity.settings.values import DAY
+from spamicity.store.held_limits import delete_copies
 
 _SWEEP_SECONDS = 3
 
@@ -15,6 +17,22 @@ def purge(quarantine: Quarantine, keep_days: float, unseen_too: bool, keep: Coll
     ids = quarantine.index.purge(time.time() - keep_days * DAY, unseen_too, keep)
     _remove_local_files(quarantine, set(ids))
     return len(ids)
+
+
+def delete(quarantine: Quarantine, copies: Sequence[tuple[str, str]]) -> None:
+    """Delete copies, given by id and recipient. A message's file goes with its last copy, on every host."""
+    for start in range(0, len(copies), FILES_PER_TRANSACTION):
+        delete_copies(quarantine.index, copies[start : start + FILES_PER_TRANSACTION])
+    tidy_files(quarantine, {id for id, _ in copies})
+
+
+def tidy_files(quarantine: Quarantine, ids: set[str]) -> None:
+    """After copies of these messages were deleted, remove or refile their files."""
+    purged = quarantine.index.purged_among(list(ids))
+    _remove_local_files(quarantine, purged)
+    for id in ids - purged:
+        with suppress(NotHeld):
+            quarantine.move_to_subfolder(id)
 
 
 class Sweeper:

@@ -1,10 +1,11 @@
 """This module delivers one copy of a held message, through the MTA's listener that has no milter."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 
 from spamicity.mail.canonical import canonical
 from spamicity.mail.received import client_of
-from spamicity.mail.rewrite import rewrite_message
+from spamicity.mail.rewrite import Header, rewrite_message
 from spamicity.protocols.smtp_client import Refused, submit
 from spamicity.quarantine.destinations import find_destinations, routes_after
 from spamicity.quarantine.quarantine import NotHeld, Quarantine
@@ -32,7 +33,7 @@ def release(quarantine: Quarantine, id: str, recipient: str, reviewer: str) -> b
             return False
         with quarantine.index.writing():
             pass  # A database that cannot record the release must show that before the mail goes out.
-        _deliver(quarantine, copy)
+        deliver(quarantine, copy)
         try:
             _record(quarantine, copy, reviewer)
         except StoreError as error:
@@ -56,8 +57,13 @@ def _record(quarantine: Quarantine, copy: Copy, reviewer: str) -> None:
             quarantine.index.review(copy.id, name, CopyState.RELEASED, reviewer)
 
 
-def _deliver(quarantine: Quarantine, copy: Copy) -> None:
-    """Submit the copy to each destination apart, as the release signature names one recipient."""
+def deliver(
+    quarantine: Quarantine, copy: Copy, headers: Sequence[Header] = (), subject_tag: str | None = None
+) -> None:
+    """Submit the copy to each destination apart, as the release signature names one recipient.
+
+    The caller has the copy's lock, and records what became of it.
+    """
     server, routes, problems = quarantine.settings.release.smtp, copy.routes, []
     with Ledger(quarantine.settings) as ledger:
         key = ledger.state().key
@@ -74,7 +80,7 @@ def _deliver(quarantine: Quarantine, copy: Copy) -> None:
             file.seek(start)
             signature = release_signature(key, content, recipient.key)
             # A sender's own `X-Spam-Flag` would file the released message as junk.
-            blocks = rewrite_message(file, [(RELEASE_HEADER, signature)], remove_forged=True)
+            blocks = rewrite_message(file, [(RELEASE_HEADER, signature), *headers], True, subject_tag)
             try:
                 submit(server, client, envelope.sender, options, [recipient], blocks)
             except (OSError, Refused) as error:

@@ -30,6 +30,14 @@ class QuarantineSettings(Section, frozen=True):
     """`maildir` holds mail in `state_dir/quarantine`, and `hold` leaves it in the MTA's hold queue."""
     keep_days: Days = 30
     """`quarantine purge` deletes a message this many days after it was reviewed or listed in a digest."""
+    max_days: Days = 60
+    """If nobody is told of a copy in this many days, `quarantine purge` delivers it tagged."""
+    max_messages: Annotated[int, Meta(ge=1)] = 200_000
+    """While this many messages are in the quarantine, new spam is tagged instead of held."""
+    max_mib: Annotated[float, Meta(gt=0)] = 5000
+    """The same limit for their total size, in MiB."""
+    max_share: Annotated[float, Meta(gt=0, le=1)] = 0.1
+    """One person or shared alias may use this part of `max_messages` and of `max_mib`."""
 
 
 class Release(Section, frozen=True):

@@ -146,6 +146,26 @@ class History(Database):
         query = "SELECT DISTINCT recipients FROM verdicts WHERE id BETWEEN ? AND ?"
         return self.column(query, [first_id, last_id])
 
+    def all_to(self, recipient_lists: Sequence[str]) -> list[Record]:
+        """Return the verdicts with exactly these `recipients`, even those that are due to expire."""
+        return [
+            Record(*row)
+            for row in self.run_for("SELECT * FROM verdicts WHERE recipients IN ({})", recipient_lists)
+        ]
+
+    def replace(self, old: Sequence[Record], new: Sequence[Record]) -> None:
+        with self.writing():
+            self.run_for("DELETE FROM verdicts WHERE id IN ({})", [record.id for record in old])
+            self.add(new)
+
+    def unscanned_senders(self) -> list[str]:
+        """Return the senders of the mail that was not scanned, which is mostly the site's own."""
+        return self.column("SELECT DISTINCT sender FROM verdicts WHERE score IS NULL")
+
+    def remove_senders(self, senders: Sequence[str]) -> None:
+        query = "UPDATE verdicts SET sender = 'erased', client = 'unknown' WHERE score IS NULL"
+        self.run_for(f"{query} AND sender IN ({{}})", senders)
+
     def id_before(self, id: int, skip: int) -> int:
         """Return the id of the verdict before `id`, after skipping some, or 0 if there is none."""
         query = "SELECT id FROM verdicts WHERE id < ? ORDER BY id DESC LIMIT 1 OFFSET ?"

@@ -75,6 +75,10 @@ HELD.migrations[2] = [
         is_resolved INTEGER NOT NULL, PRIMARY KEY (scope, pattern))""",
     _copy_allowed_senders,
     "DROP TABLE allowed_senders",
+    # This says when the reviewers were last mailed about the quarantine's limits.
+    "CREATE TABLE notices (name TEXT PRIMARY KEY, sent_at REAL NOT NULL)",
+    # A person's link works only while it has their stamp. The name is hashed, as the row outlives `erase`.
+    "CREATE TABLE link_stamps (name_hash TEXT PRIMARY KEY, stamp TEXT NOT NULL)",
     """CREATE TABLE answers (
         message_hash INTEGER NOT NULL, person TEXT NOT NULL, answered_at REAL NOT NULL,
         PRIMARY KEY (message_hash, person))""",

@@ -19,6 +19,7 @@ from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT
 from spamicity.store.ledger import Bookmark, Entry, Ledger, ReporterCounts, Selection, new_generation
+from spamicity.store.lesson_erasure import delete_entries
 from spamicity.store.snapshot import Snapshot
 from spamicity.tokenizer import tokens
 from spamicity.training import replica
@@ -148,6 +149,12 @@ class Trainer:
         if unlearned := self._delete(selection):
             self.rebuild()
         return unlearned
+
+    def erase(self, seqs: Sequence[int], reporters: Sequence[str]) -> None:
+        """Unlearn these entries like `undo`, but keep no record of their reporters."""
+        if identities := delete_entries(self.ledger, seqs, reporters):
+            self._erase_contents(identities)
+            self.rebuild()
 
     def expire(self) -> int:
         """Unlearn the messages that are older than the settings allow, and return their number."""

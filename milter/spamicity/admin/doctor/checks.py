@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from spamicity.admin.doctor import host, learning, mta, probes
+from spamicity.admin.doctor import host, learning, mta, probes, quarantine
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical
 from spamicity.mta.listeners import Mta
 from spamicity.settings.load import load_settings, settings_path
@@ -28,6 +28,7 @@ CHECKS: dict[str, Callable[[CheckContext], Iterator[Finding]]] = {
     "age": learning.model_age,
     "feedback": learning.feedback,
     "unreviewed": learning.unreviewed_mail,
+    "limits": quarantine.limits,
     "disk": host.disk_space,
     "compiled": host.compiled_code,
 }

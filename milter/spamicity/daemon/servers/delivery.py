@@ -22,10 +22,12 @@ from spamicity.filtering.scan import Scan
 from spamicity.mail.received import client_of
 from spamicity.mail.rewrite import rewrite_message
 from spamicity.mail.subject import tagged
+from spamicity.people.resolution import CATCH_ALL_NAME
 from spamicity.protocols.smtp_client import received_field, submit
-from spamicity.protocols.transaction import Answer, Disposition, Mail
+from spamicity.protocols.transaction import Answer, Disposition, Mail, Recipient
 from spamicity.quarantine.envelope import Envelope, new_id
 from spamicity.quarantine.maildir import Maildir
+from spamicity.store.held_limits import EVERYONE
 from spamicity.util.errors import SpamicityError, describe
 from spamicity.util.threads import WatchedExecutor
 
@@ -46,7 +48,8 @@ class Delivery:
 
     def __init__(self, context: Context) -> None:
         self._recorder, self._retries = context.recorder, context.retries
-        self._settings = context.settings
+        self._settings, self._counters = context.settings, context.counters
+        self._directory = context.directory
         self._uses_maildir = context.settings.quarantine.method == "maildir"
         self._maildir = Maildir(context.settings.state_dir)
         # A release listener that hangs must not take the threads that hold and scan other mail.
@@ -60,6 +63,8 @@ class Delivery:
                 return Answer(Disposition.REJECT)
             may_hold = may_submit if self._uses_maildir else mail.may_hold
             decisions = [_possible(each, may_hold) for each in decisions]
+            if self._uses_maildir and may_hold:
+                decisions = self._within_limits(mail.recipients, decisions)
         groups = group_by_action(mail.recipients, decisions)
         is_held = groups[-1].action is _QUARANTINE
         if len(groups) == 1:
@@ -70,6 +75,35 @@ class Delivery:
         if may_submit and (self._uses_maildir or not is_held):
             return Deferred(partial(self._split, mail, scan, groups), self._submitters)
         return self._without_copies(mail, scan, groups, "no copy can be submitted")
+
+    def _within_limits(self, recipients: list[Recipient], decisions: list[Decision]) -> list[Decision]:
+        """Tag the copies for which the quarantine has no room."""
+        if not recipients or all(each.action is not _QUARANTINE for each in decisions):
+            return decisions
+        usage, limits = self._counters.usage, self._settings.quarantine
+        is_full = usage.fullness(EVERYONE, limits) >= 1
+        each_own = decisions if len(decisions) > 1 else decisions * len(recipients)
+        changed = [
+            replace(decision, action=_TAG, note="quarantine-full" if is_full else "share-full")
+            if decision.action is _QUARANTINE
+            and (is_full or any(usage.fullness(name, limits) >= 1 for name in self._shares_of(recipient)))
+            else decision
+            for recipient, decision in zip(recipients, each_own, strict=True)
+        ]
+        if changed == each_own:
+            return decisions
+        self._counters.add("tagged_for_room")
+        return changed
+
+    def _shares_of(self, recipient: Recipient) -> list[str]:
+        """Return the names whose shares of the quarantine this recipient's mail uses."""
+        resolution = self._directory.known_resolution_of(recipient.key)
+        if not resolution.is_temporary:
+            return [resolution.name]
+        # Each address of a flood to a catch-all is new, so the tables have not been asked about it yet.
+        domain = recipient.key.rpartition("@")[2]
+        catch_all = self._directory.known_resolution_of(f"{CATCH_ALL_NAME}@{domain}")
+        return [resolution.name, catch_all.name] if catch_all.people else [resolution.name]
 
     def _deliver(self, mail: Mail, scan: Scan, group: Group) -> Answer:
         """Let the MTA deliver the original, or keep it in its hold queue."""
@@ -136,6 +170,7 @@ class Delivery:
                 mail, f"delivered, as it could not be held: {describe(error)}", "hold_failures"
             )
             return False
+        self._counters.usage.add(chain.from_iterable(map(self._shares_of, group.recipients)), mail.size)
         self._recorder.record(mail, scan, group, envelope.id)
         return True
 

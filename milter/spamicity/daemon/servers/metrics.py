@@ -25,7 +25,9 @@ from spamicity.daemon.counters import SCAN_SECONDS
 from spamicity.daemon.model_reloader import ModelReloader
 from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.worker import WorkerConfig
+from spamicity.quarantine.limits import overdue_copies
 from spamicity.store.held import Filter, HeldIndex
+from spamicity.store.held_limits import EVERYONE
 from spamicity.store.ledger import Ledger
 
 _STORE_READ_SECONDS = 5
@@ -34,6 +36,7 @@ _COUNTERS = {
     "unscanned": "Messages passed unscanned because of a fault.",
     "partial_scans": "Messages judged by their start because their scan passed the deadline.",
     "hold_failures": "Messages delivered because they could not be held.",
+    "tagged_for_room": "Messages tagged because the quarantine, or a share of it, was full.",
     "bad_connections": "Connections closed or refused for what they sent.",
     "history_dropped": "Verdicts left out of the history while the database was away.",
     "worker_restarts": "Workers that ended unasked and were replaced.",
@@ -67,6 +70,7 @@ class Monitor(Collector):
         self._ledger = LazyConnection(partial(Ledger, settings, LOCK_TIMEOUT))
         self._index = LazyConnection(partial(HeldIndex, settings, LOCK_TIMEOUT))
         self._held: int | None = None
+        self._overdue = 0
         self._learned_at: float | None = None
         self.reader = PeriodicTask("reading figures for the metrics", self._read_store, _STORE_READ_SECONDS)
         self._tasks = [*tasks, self.reader]
@@ -130,7 +134,10 @@ class Monitor(Collector):
             yield _gauge("tokens", "Tokens in the model.", scanner.model.token_counts.size)
         if self._learned_at is not None:
             yield _gauge("model_age_seconds", "Time since the latest lesson.", time.time() - self._learned_at)
+        used = self._counters.usage.fullness(EVERYONE, self._settings.quarantine)
+        yield _gauge("quarantine_used_ratio", "The part of the quarantine's size limit that is used.", used)
         if self._held is not None:
+            yield _gauge("overdue_copies", "Held copies past the age limit, told to nobody.", self._overdue)
             yield _gauge("held_messages", "Messages that wait in the quarantine.", self._held)
 
     def _read_store(self) -> None:
@@ -139,6 +146,7 @@ class Monitor(Collector):
             self._learned_at = ledger.last_learned_at()
         with self._index as index:
             self._held = index.count(Filter())
+            self._overdue = len(overdue_copies(index, self._settings.quarantine))
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:
