@@ -59,7 +59,8 @@ def read_catalogue(path: Path) -> Catalogue:
 
 
 def _find_problem(message: Message) -> str:
-    given = _placeholders(_as_tuple(message.id)[-1])
+    # Entries are found by their msgid, so only that says which values there will be.
+    given = _placeholders(_as_tuple(message.id)[0]) | ({"num"} if message.pluralizable else set())
     for form in _as_tuple(message.string):
         used = _placeholders(form)
         if not form:

@@ -29,7 +29,8 @@ class Language:
         self._locale = Locale.parse("en_GB" if code == ENGLISH else code)
         skeletons = self._locale.datetime_skeletons
         self._time_pattern = parse_pattern(f"{skeletons['MMMd'].pattern} {skeletons['Hm'].pattern}")
-        self._translations: dict[str, Translation] = {}
+        self._texts: dict[str, Translation] = {}
+        self._plurals: dict[str, Translation] = {}
         for name in dict.fromkeys([ENGLISH, code.partition("_")[0], code]):
             for folder in filter(None, [SHIPPED, overrides]):
                 self._add_catalogue(folder / f"{name}.po")
@@ -88,16 +89,17 @@ class Language:
     def _add_catalogue(self, path: Path) -> None:
         if os.path.exists(path):
             translations, problems = read_catalogue(path)
-            self._translations |= translations
+            for text, translation in translations.items():
+                (self._plurals if translation.is_plural else self._texts)[text] = translation
             for problem in problems:
                 log.warning(f"overrides_dir: {problem}")
 
     def _translate(self, text: str) -> str:
-        found = self._translations.get(text)
-        return found.forms[0] if found and not found.is_plural else text
+        found = self._texts.get(text)
+        return found.forms[0] if found else text
 
     def _translate_plural(self, singular: str, plural: str, count: int) -> str:
-        if found := self._translations.get(singular):
+        if found := self._plurals.get(singular):
             text = found.forms[found.form_for(count)]
         else:
             text = singular if count == 1 else plural
