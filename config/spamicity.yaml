@@ -47,9 +47,14 @@ release:
 #  listen: unix:/run/spamicity/reports.sock
 
 # Users release their own held mail on this web page. Put it behind your HTTPS proxy, at `url`.
+# `init` turns it on, and writes the postmaster's password.
 #web:
 #  listen: inet:127.0.0.1:7832
 #  url: https://mail.example.com/quarantine
+#  password_file: /etc/spamicity/web-password
+
+# Digests and the recipient's pages are in en, de, fr or es. A policy can have a `language` of its own.
+#language: de
 
 # Only recipients in these domains get digests of their held mail. Set it if your MTA is neither Postfix nor Sendmail.
 #digest:

@@ -11,9 +11,10 @@ from pathlib import Path
 import pytest
 
 import spamicity
+from browser import hold
 from installation import FIXTURES, HOLD_SURE_SPAM, ROOT, fixture_mail, numbered, unseen
 from servers.postfix import Postfix
-from servers.process import free_port, is_listening, output_of, require, wait_for
+from servers.process import free_port, is_listening, output_of, require, running, wait_for
 from servers.sendmail import Sendmail
 from spamicity.admin.doctor.checks import CHECKS
 from spamicity.store.history import History
@@ -115,14 +116,69 @@ def test_settings(site):
     passes(site, "settings")
     site.configure(database="postgresql://me:secret@127.0.0.1/mail")
     assert "secret" not in str(names(site, "settings", "warning", "password", "chmod 640"))
-    site.configure(database=None, web={"listen": f"127.0.0.1:{free_port()}"})
-    names(site, "settings", "warning", "links in digests", "web.url")
-    site.configure(milter={"listen": None})
+    site.configure(database=None, milter={"listen": None})
     names(site, "settings", "warning", "both off", "set one")
     site.configure(wokers=2)
     names(site, "settings", "critical", "wokers", "did you mean `workers`")
     site.config.unlink()
     names(site, "settings", "critical", "No such file", "spamicity init")
+
+
+def test_links_need_a_page_that_others_can_reach(site):
+    site.train_on_fixtures()
+    passes(site, "links")
+    hold(site, "an invoice")
+    wait_for(site.held)
+    names(site, "links", "warning", "the web page is off", "web.listen")
+    site.configure(web={"listen": f"127.0.0.1:{free_port()}"})
+    names(site, "links", "warning", "links in digests", "web.url")
+    site.configure(web={"url": "http://localhost:7832"})
+    names(site, "links", "warning", "this host only", "web.url")
+    site.configure(web={"url": "https://mail.example.com"})  # Another host serves it.
+    passes(site, "links")
+
+
+def test_links_need_the_proxy_and_a_trusted_certificate(site):
+    nginx, folder, port, page_port = require("nginx"), site.folder, free_port(), free_port()
+    url = f"https://mail.example.com:{port}/quarantine"
+    site.configure(web={"listen": f"127.0.0.1:{page_port}", "url": url})
+    names(site, "links", "warning", "no proxy answers", "spamicity init")
+    request = "req -x509 -newkey rsa:2048 -nodes -subj /CN=mail.example.com -keyout key -out crt"
+    output_of("openssl", *request.split(), cwd=folder)
+    snippet = (ROOT / "config/nginx/spamicity.conf").read_text()
+    snippet = snippet.replace(":7832", f":{page_port}").replace("/var/log/nginx", str(folder))
+    (folder / "nginx.conf").write_text(
+        f"daemon off; pid {folder}/pid; error_log stderr; events {{}}"
+        f" http {{ access_log {folder}/access.log; server {{"
+        f" listen 127.0.0.1:{port} ssl; ssl_certificate crt; ssl_certificate_key key;\n{snippet} }} }}"
+    )
+    trusting = os.environ | {"SSL_CERT_FILE": str(folder / "crt")}
+    with running([nginx, "-c", folder / "nginx.conf"], lambda: is_listening(port), folder / "nginx.log"):
+        names(site, "links", "warning", "browsers will refuse", "trusted certificate")
+        names(site, "links", "warning", "not with our page", "start the daemon", env=trusting)
+        with site.serving():
+            assert [each["level"] for each in findings(site, "links", env=trusting)] == ["ok"]
+    assert not any("/quarantine" in log.read_text() for log in folder.glob("[aen]*.log"))
+
+
+def test_password(site):
+    path = site.folder / "password"
+    site.configure(web={"password_file": str(path)})
+    names(site, "password", "warning", "there is no", "spamicity init")
+    site.run("init")
+    passes(site, "password")
+    path.chmod(0o644)
+    follow(names(site, "password", "warning", "every user can read", "chmod 600"))
+    passes(site, "password")
+    path.write_text("short")
+    names(site, "password", "warning", "12 characters", "spamicity init")
+
+
+def test_languages(site):
+    site.configure(language="nl", overrides_dir=str(site.folder))
+    names(site, "languages", "warning", "nl has no catalogue; there are de, en, es, fr", "correct it")
+    (site.folder / "nl.po").write_text('msgid "Release"\nmsgstr "Vrijgeven"\n')
+    passes(site, "languages")
 
 
 def test_ownership(site):

@@ -29,7 +29,34 @@ def test_it_writes_settings_that_all_may_read_and_a_private_state_folder(blank):
     assert load_settings(blank.config).state_dir == state
     assert blank.config.stat().st_mode & 0o777 == 0o644
     assert state.stat().st_mode & 0o777 == 0o700
-    assert sorted(blank.folder.iterdir()) == [state, blank.config]
+    assert sorted(blank.folder.iterdir()) == [state, blank.config, blank.folder / "web-password"]
+
+
+def test_new_settings_have_the_page_on_with_a_password_that_only_the_daemon_reads(blank):
+    require("chown")
+    with Postfix() as postfix:
+        options = "--state-dir", blank.state_dir, "--user", "nobody", "--postfix", postfix.config_dir
+        output = blank.run("init", *options, umask=0)
+        host_name = postfix.command("postconf", "-h", "myhostname").strip()
+    web = blank.settings.web
+    assert (str(web.listen), web.url) == ("inet:127.0.0.1:7832", f"https://{host_name}/quarantine")
+    assert (web.password_file.owner(), web.password_file.stat().st_mode & 0o777) == ("nobody", 0o600)
+    password = web.read_password()
+    assert password.decode() not in output
+    assert step(output, web.url)[-1].endswith("nginx")
+    blank.run("init")
+    assert web.read_password() == password
+    web.password_file.unlink()
+    blank.run("init")
+    assert web.read_password() != password
+
+
+def test_the_pages_address_can_be_given_for_new_settings_only(blank):
+    assert "--url must be like" in blank.fails("init", "--url", "mail.example.com")
+    assert not blank.config.exists()
+    output = blank.run("init", "--state-dir", blank.state_dir, "--url", "https://example.com/held")
+    assert "pass https://example.com/held to inet:127.0.0.1:7832" in output
+    assert "set web.url there" in blank.fails("init", "--url", "https://example.net")
 
 
 def test_it_overwrites_nothing_and_prints_the_lines_for_the_settings_that_exist(trained):

@@ -7,6 +7,9 @@ from typing import Annotated
 from msgspec import Meta
 
 from spamicity.settings.values import Section, SocketAddress
+from spamicity.util.errors import describe
+
+MIN_PASSWORD_LENGTH = 12
 
 _URL = r"(?i:https?)://(?:[\w.-]+|\[[0-9a-fA-F:]+\])(?::\d+)?(?P<path>(?:/[\w~-][\w.~-]*)*)/?"
 
@@ -78,3 +81,18 @@ class Web(Listener, frozen=True):
     def root(self) -> str:
         """The path under which the page is served, without a final slash."""
         return url["path"] if self.url and (url := re.fullmatch(_URL, self.url)) else ""
+
+    def read_password(self) -> bytes:
+        """Return the postmaster's password. If there is no usable one, raise ValueError with the remedy."""
+        if not self.password_file:
+            raise ValueError("web.password_file is not set")
+        try:
+            password = self.password_file.read_text("utf-8-sig").strip()
+        except (OSError, UnicodeError) as error:
+            reason = describe(error) if isinstance(error, OSError) else "it is not UTF-8"
+            raise ValueError(f"web.password_file: {reason}") from None
+        if len(password) < MIN_PASSWORD_LENGTH or "\n" in password:
+            raise ValueError(
+                f"web.password_file must hold one line of {MIN_PASSWORD_LENGTH} characters or more"
+            )
+        return password.encode()

@@ -11,12 +11,9 @@ from itsdangerous import BadData, URLSafeTimedSerializer
 
 from spamicity.quarantine.links import signer
 from spamicity.quarantine.quarantine import Quarantine
-from spamicity.settings.listeners import Web
 from spamicity.util import log
-from spamicity.util.errors import describe
 from spamicity.web.request import PageError, PageRequest, View
 
-MIN_PASSWORD_LENGTH = 12
 MAX_ATTEMPTS_PER_CLIENT, MAX_ATTEMPTS, THROTTLE_MINUTES = 5, 100, 5
 
 _COOKIE = "spamicity"
@@ -70,7 +67,7 @@ def sign_in(throttle: Throttle, request: PageRequest, quarantine: Quarantine) ->
     if not throttle.admit(request.client):
         return request.render("signin", 429, problem=f"Too many attempts. Wait {THROTTLE_MINUTES} minutes.")
     try:
-        password = _read_password(request.settings.web)
+        password = request.settings.web.read_password()
     except ValueError as error:
         log.warning(f"nobody can sign in to the web page: {error}")
         return request.render("signin", 403, problem="No usable password is set. The daemon's log says why.")
@@ -96,24 +93,10 @@ def sign_out(request: PageRequest, quarantine: Quarantine) -> web.Response:
     return request.redirect("/")
 
 
-def _read_password(settings: Web) -> bytes:
-    """Return the password. If there is no usable one, raise ValueError with the remedy."""
-    if not settings.password_file:
-        raise ValueError("web.password_file is not set")
-    try:
-        password = settings.password_file.read_text("utf-8-sig").strip()
-    except (OSError, UnicodeError) as error:
-        reason = describe(error) if isinstance(error, OSError) else "it is not UTF-8"
-        raise ValueError(f"web.password_file: {reason}") from None
-    if len(password) < MIN_PASSWORD_LENGTH or "\n" in password:
-        raise ValueError(f"web.password_file must hold one line of {MIN_PASSWORD_LENGTH} characters or more")
-    return password.encode()
-
-
 def _read_session(request: PageRequest, quarantine: Quarantine) -> str:
     """Return the session's CSRF token, or an empty string if there is no session."""
     try:
-        sessions = _session_signer(quarantine, _read_password(request.settings.web))
+        sessions = _session_signer(quarantine, request.settings.web.read_password())
         return str(sessions.loads(request.cookies.get(_COOKIE, ""), max_age=_SESSION_SECONDS))
     except (BadData, ValueError):
         return ""

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from installation import unseen
-from servers.process import output_of, running
+from servers.process import free_port, output_of, running
 
 pytestmark = pytest.mark.install
 
@@ -51,7 +51,9 @@ def test_demo_init_and_serve_work(way, request, site, repository, offline, syste
     assert json.loads(spamicity("status", "--json"))["compiled"] is has_compiler
     assert ("not compiled" in spamicity("status")) is not has_compiler
 
-    site.config.write_text(site.config.read_text().replace("inet:127.0.0.1:7830", site.milter))
+    written = site.config.read_text().replace("inet:127.0.0.1:7830", site.milter)
+    site.config.write_text(written.replace(":7832", f":{free_port()}"))
+    assert (package / "languages/de.po").exists() and (package / "data/config/nginx/spamicity.conf").exists()
     samples = package / "data/fixtures"
     spamicity("train", "--ham", samples / "ham.mbox", "--spam", samples / "spam.mbox")
     with running(

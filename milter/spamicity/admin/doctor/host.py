@@ -15,7 +15,6 @@ from spamicity.util.users import account, user_name
 _MIB = 1 << 20
 _MIN_BYTES, _LOW_BYTES = 100 * _MIB, 1024 * _MIB
 _MIN_FILES = 1000
-_LOOPBACK = ("127.0.0.1", "::1", "localhost")
 _PASSWORD = re.compile(r"://[^/@]*:[^/@]*@|[?&]password=")
 
 
@@ -37,11 +36,6 @@ def settings_file(context: CheckContext) -> Iterator[Finding]:
         )
     elif not (settings.milter.listen or settings.spamd.listen):
         yield warning("milter.listen and spamd.listen are both off", "set one of them")
-    elif (web := settings.web.listen) and not settings.web.url and (web.path or web.host in _LOOPBACK):
-        yield warning(
-            "the links in digests cannot reach a page that listens on this host only",
-            "set web.url to the page's address",
-        )
     else:
         yield fine(f"{path} is valid" + ("; shadow mode is on" if settings.shadow else ""))
 

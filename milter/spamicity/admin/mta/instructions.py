@@ -7,9 +7,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from spamicity.admin.layout import DATA, SERVICE_USER, STATE_DIR
+from spamicity.admin.layout import DATA, SERVICE_USER, STATE_DIR, WEB_LISTEN, WEB_ROOT
 from spamicity.admin.mta.postfix import Postfix
 from spamicity.admin.mta.sendmail import Sendmail
+from spamicity.settings.listeners import Web
 from spamicity.settings.schema import Settings
 
 Step = tuple[str, list[str]]  # A step has a title, and the lines to run or to add.
@@ -51,6 +52,7 @@ def instructions(install: Installation, mta: Postfix | Sendmail) -> Iterator[Ste
     else:
         yield "Add the milter and the release listener to sendmail.mc, above its MAILER lines:", lines
         yield "Put them in force:", [mta.reload]
+    yield _web_step(install.settings.web, mta)
     dovecot = (DATA / "config/dovecot").resolve()
     yield f"Have Dovecot file tagged mail. For learning from Junk, see {dovecot}:", _SIEVE_RULE
     yield "Check the whole loop:", [f"{spamicity} doctor"]
@@ -74,6 +76,28 @@ def _socket_steps(install: Installation, mta: Postfix | Sendmail) -> Iterator[St
             lines.append(f"# A chrooted smtpd (Debian's) sees only sockets under {mta.queue}.")
     if lines:
         yield "Let the MTA reach the socket:", lines
+
+
+def _web_step(web: Web, mta: Postfix | Sendmail) -> Step:
+    if not (web.listen and web.url):
+        example = f"web: {{listen: '{web.listen or WEB_LISTEN}', url: https://mail.example.com{WEB_ROOT}}}"
+        return "So that people can release their own mail, set this, and run `init` again:", [example]
+    nginx = shlex.quote(str((DATA / "config/nginx").resolve()))
+    if (str(web.listen), web.root) != (WEB_LISTEN, WEB_ROOT):
+        return f"Have your HTTPS proxy pass {web.url} to {web.listen}. This is an example for nginx:", [
+            f"{nginx}/spamicity.conf"
+        ]
+    certificate, key = "/path/to/fullchain.pem", "/path/to/privkey.pem"
+    if isinstance(mta, Postfix):
+        certificate, key = (f'"$(postconf -xh smtpd_tls_{name}_file)"' for name in ("cert", "key"))
+    return f"Serve {web.url} with nginx, so that the links in digests work:", [
+        f"cp {nginx}/spamicity.conf /etc/nginx/snippets/",
+        "# If nginx has an HTTPS site already, include that snippet there, and skip the next three lines.",
+        f"cp {nginx}/spamicity-site.conf /etc/nginx/sites-enabled/",
+        f"ln -s {certificate} /etc/nginx/spamicity.crt",
+        f"ln -s {key} /etc/nginx/spamicity.key",
+        "systemctl reload-or-restart nginx",
+    ]
 
 
 def _systemd_commands(install: Installation) -> list[str]:
