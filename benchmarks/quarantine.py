@@ -65,7 +65,7 @@ def fill_history(settings, count):
         score = dice.gauss(-4, 12)
         label, action = ("ham", "pass") if score < 2.3 else ("spam", "tag" if score < 6.8 else "quarantine")
         envelope = f"Q{number}", "192.0.2.1", f"sender{number}@example.org", recipient(number)
-        verdict = score, 2.3, label, action, "mature", "", clues
+        verdict = score, 2.3, label, action, "mature", "", clues, f"<{number}@example.org>"
         return Record(id_at(moment(number, count)), *envelope, f"About your order number {number}", *verdict)
 
     with History(settings) as history:
@@ -97,6 +97,13 @@ def tasks(site, address, ids, verdict):
         ("`quarantine list`", command("list"), "WINNER"),
         ("`quarantine list --search`, oldest message", command("list", "--search", "bounce0@"), ids[0]),
         ("`quarantine release`", lambda: site.run("quarantine", "release", waiting.pop()), ": released"),
+        ("`why`, oldest Message-ID", lambda: site.run("why", "<7@example.org>"), "number 7\n"),
+        (
+            "`why --from`, oldest sender",
+            lambda: site.run("why", "--from", "sender7@example.org"),
+            "number 7\n",
+        ),
+        ("`why --to`", lambda: site.run("why", "--to", recipient(7)), "your order"),
         ("Recipient's list", lambda: ask(link), "WINNER"),
         ("Recipient's preview", lambda: ask(f"{link}/{ids[0]}"), "lottery"),
         ("Recipient's release, and next page", release(link), "Released 1"),

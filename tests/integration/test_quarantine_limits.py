@@ -82,17 +82,13 @@ def test_mail_held_during_a_measure_is_counted_and_bytes_are_a_limit_too():
     assert [usage.fullness(name, limits) for name in (EVERYONE, ANN)] == [0.75, 1]
 
 
-def test_mail_to_a_shared_alias_uses_the_alias_s_share(stored):
-    team, own = hold(stored, "team", [ANN, BOB]), hold(stored, "own", [ANN])
+def test_a_message_counts_once_for_the_site_and_once_for_each_person(stored):
+    stored.configure(people={ANN: ["sales@example.com"]})
+    ids = [hold(stored, "both", [ANN, "sales@example.com", BOB]), hold(stored, "own", ["ann+x@example.com"])]
     stored.run("quarantine", "reindex")
     with HeldIndex(stored.settings) as index:
-        index.run("UPDATE held_copies SET aliases = '<team@example.com>' WHERE id = ?", [team])
-        sizes = [each.size for each in index.get_many([team, own])]
-        assert read_usage(index) == {
-            EVERYONE: (2, sum(sizes)),
-            "team@example.com": (1, sizes[0]),
-            ANN: (1, sizes[1]),
-        }
+        sizes = [each.size for each in index.get_many(ids)]
+        assert read_usage(index) == {EVERYONE: (2, sum(sizes)), ANN: (2, sum(sizes)), BOB: (1, sizes[0])}
 
 
 def test_an_old_copy_that_nobody_was_told_of_is_delivered_tagged_once(stored, mta):

@@ -3,9 +3,11 @@
 import os
 import pwd
 import subprocess
+from itertools import count
 
 import pytest
 
+from browser import hold
 from installation import unseen
 from servers.postfix import Postfix
 from servers.process import output_of, require, wait_for
@@ -226,3 +228,36 @@ def test_policies_and_sender_rules_go_by_person_from_the_first_message(site, pos
         assert site.send(unseen("sure-spam"), recipients=["team@example.com"]).reply == "discard"
         wait_for(lambda: site.send(unseen("ham"), recipients=["bob_y@alias.example"]).reply == "discard")
         assert site.send(unseen("ham"), recipients=["dora@example.com"]).reply == "continue"
+
+
+def test_a_flood_to_an_alias_or_a_catch_all_fills_only_its_own_share(site, postfix):
+    site.train_on_fixtures().configure(quarantine={"max_messages": 20, "max_share": 0.1}, workers=1)
+    for number, address in enumerate(["team@example.com", "team+x@alias.example", *["a@catch.example"] * 2]):
+        hold(site, f"flood {number}", [address])
+    unseen_addresses = (f"new{number}@catch.example" for number in count())
+
+    def is_held(address):
+        return site.send(unseen("sure-spam"), recipients=[address]).reply == "discard"
+
+    with site.serving():
+        site.wait_for_log(f"used up for {BOB}, team@example.com, so")
+        assert not is_held("team@example.com")
+        assert is_held(ANN)
+        wait_for(lambda: not is_held(next(unseen_addresses)))
+        assert "note=quarantine-full" not in site.log
+
+
+def test_erasing_someone_who_is_gone_or_forwarded_leaves_the_others_alone(site, postfix):
+    hold(site, "shared", ["team@example.com"])
+    hold(site, "hers", ["shop@example.com", "ann_x@alias.example"])
+    hold(site, "dora's", ["dora@example.com"])
+    site.run("senders", "block", "offers.example", "--for", BOB)
+    site.run("quarantine", "reindex")
+    table(site.folder, "virtual", VIRTUAL.replace("dora@example.com d", "x@example.com d") + f"{ANN} {BOB}\n")
+    table(site.folder, "mailboxes", f"{BOB} OK\n")
+    hold(site, "forwarded", [ANN])
+    assert f"goes to {BOB}" in site.run("erase", ANN)
+    site.run("erase", "dora@example.com")
+    held = {each["subject"]: each["recipients"] for each in site.held()}
+    assert held == {"shared": [BOB, "team@example.com"], "forwarded": [BOB]}
+    assert "offers.example" in site.run("senders", "list", "--for", BOB)

@@ -96,7 +96,9 @@ class Directory:
 
     def known_resolution_of(self, address: str) -> Resolution:
         """Like `resolve`, but from memory alone, as `known_path_of` is."""
-        return self._state.known_resolution_of(address) if self._state else Resolution(address)
+        return (
+            self._state.known_resolution_of(address) if self._state else Resolution(address, path=(address,))
+        )
 
     def refresh(self) -> None:
         """Read the tables again if they have changed, and ask them what `known_path_of` did not know."""

@@ -19,17 +19,16 @@ class Usage(NamedTuple):
 def read_usage(index: HeldIndex) -> dict[str, Usage]:
     """Return the usage of each person and shared alias, and of EVERYONE.
 
-    Mail that came through a shared alias counts for the alias, so that a flood to it fills no member's share.
+    A copy that reached its person only as a member of a shared alias counts for the alias, so a flood to
+    that fills no member's share.
     """
-    named = "SELECT DISTINCT id, CASE WHEN aliases = '' THEN recipient ELSE aliases END AS names"
-    query = f"SELECT names, COUNT(*), SUM(size) FROM ({named} FROM held_copies) copies JOIN held USING (id)"
-    usage: dict[str, Usage] = {}
-    for names, messages, size in index.run(f"{query} GROUP BY names"):
-        for name in names[1:-1].split("><") if names.startswith("<") else [names]:
-            before = usage.get(name, Usage())
-            usage[name] = Usage(before.messages + messages, before.bytes + int(size))
-    [(messages, size)] = index.run("SELECT COUNT(*), COALESCE(SUM(size), 0) FROM held")
-    return usage | {EVERYONE: Usage(messages, int(size))}
+    query = "SELECT id, recipient, owner, aliases, size FROM held_copies JOIN held USING (id)"
+    sizes: dict[str, dict[str, int]] = {EVERYONE: {}}
+    for id, recipient, owner, aliases, size in index.engine.stream(query):
+        is_own = not aliases or f"<{owner}>" in aliases
+        name = recipient if is_own else aliases.rpartition("><")[2].strip("<>")
+        sizes[EVERYONE][id] = sizes.setdefault(name, {})[id] = size
+    return {name: Usage(len(each), sum(each.values())) for name, each in sizes.items()}
 
 
 def usage_version(index: HeldIndex) -> object:

@@ -80,13 +80,11 @@ class Delivery:
         """Tag the copies for which the quarantine has no room."""
         if not recipients or all(each.action is not _QUARANTINE for each in decisions):
             return decisions
-        usage, limits = self._counters.usage, self._settings.quarantine
-        is_full = usage.fullness(EVERYONE, limits) >= 1
+        is_full = self._counters.usage.fullness(EVERYONE, self._settings.quarantine) >= 1
         each_own = decisions if len(decisions) > 1 else decisions * len(recipients)
         changed = [
             replace(decision, action=_TAG, note="quarantine-full" if is_full else "share-full")
-            if decision.action is _QUARANTINE
-            and (is_full or any(usage.fullness(name, limits) >= 1 for name in self._shares_of(recipient)))
+            if decision.action is _QUARANTINE and (is_full or self._is_share_full(recipient))
             else decision
             for recipient, decision in zip(recipients, each_own, strict=True)
         ]
@@ -95,15 +93,13 @@ class Delivery:
         self._counters.add("tagged_for_room")
         return changed
 
-    def _shares_of(self, recipient: Recipient) -> list[str]:
-        """Return the names whose shares of the quarantine this recipient's mail uses."""
+    def _is_share_full(self, recipient: Recipient) -> bool:
         resolution = self._directory.known_resolution_of(recipient.key)
-        if not resolution.is_temporary:
-            return [resolution.name]
-        # Each address of a flood to a catch-all is new, so the tables have not been asked about it yet.
-        domain = recipient.key.rpartition("@")[2]
-        catch_all = self._directory.known_resolution_of(f"{CATCH_ALL_NAME}@{domain}")
-        return [resolution.name, catch_all.name] if catch_all.people else [resolution.name]
+        names = resolution.path
+        if resolution.is_temporary:
+            # Each address of a flood to a catch-all is new, so the tables have not been asked about it yet.
+            names += self._directory.known_path_of(f"{CATCH_ALL_NAME}@{recipient.key.rpartition('@')[2]}")
+        return any(self._counters.usage.fullness(name, self._settings.quarantine) >= 1 for name in names)
 
     def _deliver(self, mail: Mail, scan: Scan, group: Group) -> Answer:
         """Let the MTA deliver the original, or keep it in its hold queue."""
@@ -170,7 +166,8 @@ class Delivery:
                 mail, f"delivered, as it could not be held: {describe(error)}", "hold_failures"
             )
             return False
-        self._counters.usage.add(chain.from_iterable(map(self._shares_of, group.recipients)), mail.size)
+        shares = [self._directory.known_path_of(each.key)[-1] for each in group.recipients]
+        self._counters.usage.add(shares, mail.size)
         self._recorder.record(mail, scan, group, envelope.id)
         return True
 
