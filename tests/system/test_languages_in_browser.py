@@ -77,8 +77,10 @@ def test_with_no_language_set_a_recipients_page_follows_the_browser(site, browse
             (address, "en", "Postmaster"),
         ]:
             page.goto(url)
-            expect(page.get_by_role("heading")).to_have_text(title)
+            expect(page.get_by_role("heading").first).to_have_text(title)
             check(page, language)
+        refused = page.request.post(link, data="text", headers={"Accept-Language": "de"})
+        assert refused.status == 415 and "Das Formular" in refused.text()
 
 
 def test_broken_overrides_do_not_stop_a_digest(site):

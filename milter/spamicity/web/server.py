@@ -95,27 +95,31 @@ def _handler(
 ) -> Callable[[web.Request], Awaitable[web.Response]]:
     async def handle(http_request: web.Request) -> web.Response:
         is_post = http_request.method == "POST"
-        fields = await _read_form(http_request) if is_post else MultiDict(http_request.query)
+        try:
+            fields = await _read_form(http_request) if is_post else MultiDict(http_request.query)
+            answer = partial(_run_view, view)
+        except PageError as error:
+            fields, answer = MultiDict(), partial(_refuse, error)
         path_values, client = http_request.match_info, _client_address(http_request)
         cookies, accepted = http_request.cookies, http_request.headers.get("Accept-Language", "")
         request = PageRequest(
             settings, is_post, path_values, fields, cookies, client, accepted, english(settings)
         )
-        return await asyncio.get_running_loop().run_in_executor(threads, _run_view, view, request)
+        return await asyncio.get_running_loop().run_in_executor(threads, answer, request)
 
     return handle
 
 
 async def _read_form(http_request: web.Request) -> MultiDict[str]:
     if http_request.headers.get("Sec-Fetch-Site", "same-origin") not in ("same-origin", "none"):
-        raise web.HTTPForbidden(text="This form came from another site, so nothing was done.")
+        raise PageError(403, N_("This form came from another site"), N_("Nothing was done."))
     if http_request.content_type != "application/x-www-form-urlencoded":
-        raise web.HTTPUnsupportedMediaType(text="Only the page's own forms are taken.")
+        raise PageError(415, N_("The form could not be read"), N_("Nothing was done."))
     try:
         async with asyncio.timeout(_FORM_TIMEOUT):
             return MultiDict((name, str(value)) for name, value in (await http_request.post()).items())
     except (ValueError, LookupError, TimeoutError):
-        raise web.HTTPBadRequest(text="The form could not be read.") from None
+        raise PageError(400, N_("The form could not be read"), N_("Nothing was done.")) from None
 
 
 def _client_address(http_request: web.Request) -> str:
@@ -126,9 +130,18 @@ def _client_address(http_request: web.Request) -> str:
     return forwarded.strip()[:64] or http_request.remote or "local"
 
 
-def _run_view(view: View, request: PageRequest) -> web.Response:
+def _choose_language(request: PageRequest) -> None:
     if "token" in request.path_values:  # Until the link is checked, the site or the browser decides.
         request.use_language_of("")
+
+
+def _refuse(error: PageError, request: PageRequest) -> web.Response:
+    _choose_language(request)
+    return request.render_error(error)
+
+
+def _run_view(view: View, request: PageRequest) -> web.Response:
+    _choose_language(request)
     try:
         with Quarantine(request.settings, LOCK_TIMEOUT) as quarantine:
             return view(request, quarantine)
