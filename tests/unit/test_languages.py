@@ -150,7 +150,7 @@ def test_a_broken_override_is_named_and_the_shipped_text_is_used(tmp_path, name,
 
 
 def test_commands_and_scan_workers_start_without_babel():
-    modules = "cli.main", "cli.quarantine", "cli.serve", "cli.init", "daemon.scan_worker"
+    modules = "cli.main", "cli.quarantine", "cli.serve", "cli.init", "cli.doctor", "daemon.scan_worker"
     imports = "; ".join(f"import spamicity.{name}" for name in modules)
     loaded = subprocess.check_output(
         [sys.executable, "-c", f"{imports}; import sys; print(*sys.modules)"], text=True

@@ -11,7 +11,6 @@ from uuid import uuid4
 
 from msgspec import Struct
 
-from spamicity.languages.choice import language_for
 from spamicity.mail.address import parse_address
 from spamicity.quarantine.digest import MESSAGE_ID_START
 from spamicity.settings.schema import Settings
@@ -39,6 +38,8 @@ def sender_for(settings: Settings, recipient: str) -> str:
 
 
 def compose(settings: Settings, digest: Digest, link: str | None) -> bytes:
+    from spamicity.languages.choice import language_for  # Scan workers must not load Babel and Jinja.
+
     sender = sender_for(settings, digest.recipient)
     language = language_for(settings, digest.recipient)
     mail = EmailMessage(policy.SMTP.clone(cte_type="7bit"))
