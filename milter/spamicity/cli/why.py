@@ -5,7 +5,7 @@ WHAT is a queue id, a held message's id, a Message-ID, or the address of a sende
 examples:
   spamicity why 4Hx3bK0YzVz9sPq
   spamicity why 1798885563.4f2a9c01b7de
-  spamicity why '<20270104.1234@shop.example>'
+  spamicity why 20270104.1234@shop.example
   spamicity why --to ann@example.com --from shop.example
 """
 
