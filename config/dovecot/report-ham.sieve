@@ -1,12 +1,8 @@
 # A user has taken a message out of Junk.
 require ["copy", "environment", "imapsieve", "variables", "vnd.dovecot.pipe"];
 
-# Throwing it away, or filing it with other spam, is no sign that it was wanted.
-# Add the names that your users' mail clients give to these folders.
-if environment :matches "imap.mailbox" [
-  "*Trash*", "*Deleted*", "*Junk*", "*Spam*", "Bin", "*/Bin", "*.Bin",
-  "*Papierkorb*", "*Gel*schte*", "*Corbeille*", "*supprim*", "*Papelera*", "*eliminad*", "*Cestino*"
-] {
+# Only these folders show that it was wanted. Any other may be a trash folder, in whatever language.
+if not environment :is "imap.mailbox" ["INBOX", "Archive", "INBOX.Archive", "INBOX/Archive"] {
   stop;
 }
 

@@ -56,7 +56,7 @@ def share_python():
 
 
 @contextmanager
-def dovecot_for(site, users=None):
+def dovecot_for(site, users=None, config=""):
     scripts = shutil.copytree(ROOT / "config/dovecot", site.folder / "dovecot")
     places = {
         "/etc/dovecot/spamicity": str(scripts),
@@ -68,7 +68,7 @@ def dovecot_for(site, users=None):
         for shipped, private in places.items():
             text = text.replace(shipped, private)
         path.write_text(text)
-    with Dovecot(users, config=f"!include {scripts}/dovecot-{dovecot_version()}.conf") as dovecot:
+    with Dovecot(users, config=f"{config}\n!include {scripts}/dovecot-{dovecot_version()}.conf") as dovecot:
         for script in scripts.glob("*.sieve"):
             dovecot.compile_sieve(script)
         yield dovecot

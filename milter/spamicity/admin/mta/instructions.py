@@ -17,10 +17,6 @@ Step = tuple[str, list[str]]  # A step has a title, and the lines to run or to a
 
 _JOBS = ("retrain", "digest", "purge")
 _CRON_JOB = re.compile(r"^([\d*]\S* +(?:\S+ +){4})(\S+) +spamicity( .*)", re.MULTILINE)
-_SIEVE_RULE = [
-    'require ["fileinto", "mailbox"];',
-    'if header :is "X-Spam-Flag" "YES" { fileinto :create "Junk"; stop; }',
-]
 
 
 class Installation(NamedTuple):
@@ -54,7 +50,9 @@ def instructions(install: Installation, mta: Postfix | Sendmail) -> Iterator[Ste
         yield "Put them in force:", [mta.reload]
     yield _web_step(install.settings.web, mta)
     dovecot = (DATA / "config/dovecot").resolve()
-    yield f"Have Dovecot file tagged mail. For learning from Junk, see {dovecot}:", _SIEVE_RULE
+    script = (dovecot / "file-spam.sieve").read_text().splitlines()
+    rule = [line for line in script if line and not line.startswith("#")]
+    yield f"Have Dovecot file tagged mail. For learning from Junk, see {dovecot}:", rule
     yield "Check the whole loop:", [f"{spamicity} doctor"]
 
 
