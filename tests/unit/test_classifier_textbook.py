@@ -52,7 +52,7 @@ def test_odds_change_word_by_word():
     model = taught(UNSMOOTHED, ham, spam)
     odds = [exp(score(model, mail(text))) for text in ("viagra", "viagra is", "viagra is algorithm", "$")]
     assert odds == pytest.approx([20, 20, 1, 25])
-    assert Judge(model, Costs(), Stages(tag_after=1)).verdict(log(odds[2])).label == "unsure"
+    assert Judge(model, Costs(), Stages(tag_after=1)).verdict(log(odds[2]), "").label == "unsure"
 
 
 def test_likelihood_ratios_and_what_smoothing_is_for():

@@ -22,13 +22,13 @@ prose = st.lists(st.sampled_from(WORDS), max_size=400).map(" ".join)
 
 
 def verdict(model, raw):
-    return Judge(model, Costs(), Stages()).verdict(score(model, raw))
+    return Judge(model, Costs(), Stages()).verdict(score(model, raw), "")
 
 
 @given(st.sampled_from(["", unseen("sure-spam").decode() * 2]), prose, prose)
 def test_shares_add_up_to_the_score(opening, shown, hidden):
     raw = mail(f"{opening} {shown}<p hidden>{hidden}</p>", "text/html")
-    total, base, scale, shares = astuple(MODEL.weigh(hashes(MODEL, raw)))
+    total, base, scale, shares, _ = astuple(MODEL.weigh(hashes(MODEL, raw)))
     assert base + scale * sum(shares) == pytest.approx(total, abs=1e-9)
 
 
@@ -92,6 +92,6 @@ def test_a_young_model_earns_its_actions():
     for lessons, harshest in (29, Action.PASS), (30, Action.TAG), (100, Action.TAG), (300, Action.TAG):
         model.lessons = [lessons, lessons]
         judge = Judge(model, Costs(), Stages())
-        assert judge.verdict(100).action is harshest
+        assert judge.verdict(100, "").action is harshest
         required.append(judge.required)
     assert required[1] > required[2] > required[3] == Costs().thresholds()[Action.TAG]

@@ -58,7 +58,7 @@ def test_a_run_outside_the_tokens_is_refused(start, end):
 
 def test_headers_too_long_for_a_position_are_refused():
     with pytest.raises(AssertionError, match="too long"):
-        add_headers(TokenSet(7, 100), Headers(b"To: " + b"a" * MAX_TEXT_LENGTH))
+        add_headers(TokenSet(7, 100), Headers(b"To: " + b"a" * MAX_TEXT_LENGTH), False)
 
 
 def test_a_position_reaches_the_end_of_the_longest_text():

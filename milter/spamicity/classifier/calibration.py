@@ -15,16 +15,18 @@ TAG_AFTER = 30
 _MIN_TO_FIT = 10  # Of each class.
 _LINEAR_RANGE = 4.0  # A textbook score past this grows with a message's length more than with its evidence.
 _MIN_SLOPE = 0.001
+_TYPICAL_SPAM = 11.0  # It is assumed until there is enough filed spam to measure it on.
 
 
 class Calibration(Struct, frozen=True):
-    """A Calibration turns raw scores into log likelihood ratios, and records how held-out ham scored."""
+    """A Calibration turns raw scores into log likelihood ratios, and records how held-out mail scored."""
 
     fitted: bool = False  # If not, scores stay as they are.
     slope: float = 1.0
     offset: float = 0.0
     held_out_ham: int = 0
     ham_ceiling: float = 0.0  # The calibrated score that 99 in 100 of them stay under.
+    typical_spam: float = _TYPICAL_SPAM  # The median calibrated score of held-out spam.
 
     def scale(self, raw_score: float) -> float:
         """Return the factor for this raw score, and so for each of its contributions."""
@@ -44,7 +46,8 @@ def calibrate(settings: ModelSettings, recent: Sequence[Lesson]) -> Calibration:
     if settings.kind != "weighted" and min(len(ham), len(spam)) >= _MIN_TO_FIT:
         calibration = Calibration(True, *_platt([_squashed(s) for s in ham], [_squashed(s) for s in spam]))
     ceiling = calibration.apply(sorted(ham)[len(ham) * 99 // 100]) if ham else 0.0
-    return replace(calibration, held_out_ham=len(ham), ham_ceiling=ceiling)
+    typical = calibration.apply(sorted(spam)[len(spam) // 2]) if len(spam) >= _MIN_TO_FIT else _TYPICAL_SPAM
+    return replace(calibration, held_out_ham=len(ham), ham_ceiling=ceiling, typical_spam=typical)
 
 
 def _squashed(raw_score: float) -> float:

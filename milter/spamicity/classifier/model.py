@@ -8,11 +8,15 @@ from spamicity.classifier import weighted
 from spamicity.classifier.calibration import Calibration, prior_odds
 from spamicity.classifier.contributions import Contributions
 from spamicity.classifier.counts import TokenCounts
+from spamicity.classifier.familiarity import Familiarity
 from spamicity.classifier.lessons import Lesson, Trust
 from spamicity.classifier.model_settings import ModelSettings
 from spamicity.classifier.textbook import Textbook
 
 _LESSONS_PER_STALE_CHANGE = 50
+
+# These are the doubts, as the note of a verdict words them.
+ENCRYPTED, UNFAMILIAR = "encrypted", "unfamiliar"
 
 
 class Evidence(Struct, frozen=True, gc=False):
@@ -22,6 +26,7 @@ class Evidence(Struct, frozen=True, gc=False):
     base: float
     scale: float
     contributions: Contributions
+    doubt: str  # If the score is no ground to hold or reject the message, this says why.
 
 
 class Model:
@@ -43,16 +48,21 @@ class Model:
         copy.lessons, copy.pruned, copy.calibration = list(self.lessons), self.pruned, self.calibration
         return copy
 
-    def weigh(self, hashes: bytes, exact: bool = True) -> Evidence:
+    def weigh(self, hashes: bytes, exact: bool = True, is_encrypted: bool = False) -> Evidence:
         """Score a message. For a loop that also learns, `exact=False` is much faster (see `textbook`)."""
         counts = self.token_counts.gather(hashes)
+        familiarity, prior = Familiarity(hashes, counts), self.prior
         if self.settings.kind == "weighted":
-            weighing, prior = weighted.Weighing(hashes, counts), self.prior
-            return Evidence(prior + weighing.score, prior, 1.0, weighing.contributions)
-        ratio, absent, contributions = self.textbook(exact).weigh(counts)
-        scale = self.calibration.scale(ratio)
-        base = self.calibration.offset + self.prior
-        return Evidence(base + scale * ratio, base + scale * absent, scale, contributions)
+            weighing = weighted.Weighing(hashes, counts)
+            base, scale = prior - familiarity.discount(*self.lessons), 1.0
+            score, contributions = base + weighing.score, weighing.contributions
+        else:
+            ratio, absent, contributions = self.textbook(exact).weigh(counts)
+            scale, offset = self.calibration.scale(ratio), self.calibration.offset + prior
+            score, base = offset + scale * ratio, offset + scale * absent
+        is_familiar = score >= familiarity.min_score_to_hold(self.calibration.typical_spam + prior)
+        doubt = ENCRYPTED if is_encrypted else "" if is_familiar else UNFAMILIAR
+        return Evidence(score, base, scale, contributions, doubt)
 
     @property
     def prior(self) -> float:

@@ -62,7 +62,7 @@ def _lacking(model: Model, *wanted: int) -> str:
 
 
 UNSURE_BAND = 3.0  # Passed mail this close to the first threshold is marked unsure.
-_PASS = Action.PASS  # Looking up an enum's member is slow.
+_PASS, _TAG = Action.PASS, Action.TAG  # Looking up an enum's member is slow.
 
 
 class Verdict(Struct, frozen=True, gc=False):
@@ -73,6 +73,7 @@ class Verdict(Struct, frozen=True, gc=False):
     label: str  # ham, unsure or spam.
     action: Action
     stage: Stage
+    note: str = ""  # If a doubt made the action milder than the score's, this is the doubt.
 
     @property
     def probability(self) -> float:
@@ -101,13 +102,14 @@ class Judge:
             if stage is not Stage.LEARNING
         ]
 
-    def verdict(self, score: float) -> Verdict:
-        action = _PASS
+    def verdict(self, score: float, doubt: str) -> Verdict:
+        """`doubt` comes from the message's Evidence. With one, the message is tagged at most."""
+        action, note = _PASS, ""
         for threshold, harsher in self.thresholds:
             if score >= threshold:
-                action = harsher
+                action, note = (_TAG, doubt) if doubt and harsher > _TAG else (harsher, "")
                 break
         label = "unsure" if score >= self.required - UNSURE_BAND else "ham"
         if score >= self._spam_from:
             label = "spam"
-        return Verdict(score, self.required, label, action, self.stage_status.stage)
+        return Verdict(score, self.required, label, action, self.stage_status.stage, note)

@@ -9,6 +9,7 @@ examples:
 """
 
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -120,6 +121,9 @@ def _print_mistakes(results: Sequence[Result], settings: Settings, volumes: Sequ
         for mistake, rate, volume in mistakes:
             print(f"{action!s:12}{mistake:13}{_columns(rate, volume)}")
     print("\nEach action counts the harsher ones in.")
+    for note, doubted in sorted(Counter(result.note for result in results if result.note).items()):
+        ham = sum(result.note == note and not result.is_spam for result in results)
+        print(f"{ham} ham and {doubted - ham} spam were only tagged, as they were {note}.")
     if None in volumes:
         print("The mail's dates do not tell how much comes in a week: give --per-week N.")
     counted = rates(results, Action.TAG)

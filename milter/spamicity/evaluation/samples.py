@@ -22,7 +22,7 @@ from spamicity.store.database import exists
 from spamicity.store.ledger import Ledger
 from spamicity.store.schema import LEDGER
 from spamicity.training.replica import read_contents
-from spamicity.training.tokenizing import hash_tokens
+from spamicity.training.tokenizing import tokenize_lesson
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 from spamicity.util.parallel import ordered_map
@@ -40,6 +40,7 @@ class Sample(Struct, frozen=True, gc=False):
     identity: bytes
     sent_at: float | None
     buffer: bytes | memoryview  # It holds the token hashes.
+    is_encrypted: bool = False
 
     @property
     def hashes(self) -> bytes:
@@ -90,7 +91,8 @@ def _sample(model: Model, is_spam: bool, content: bytes, name: str = "") -> Samp
         date = parsedate_tz(head.value(b"date")[:100].decode("latin-1"))
         sent_at = float(mktime_tz(date)) if date else None
     name = name or ": ".join(decoded(head.value(field)[:200]) for field in (b"from", b"subject"))
-    return Sample(printable(name), is_spam, identity(content), sent_at, hash_tokens(model, content))
+    tokens = tokenize_lesson(model, content)
+    return Sample(printable(name), is_spam, identity(content), sent_at, tokens.hashes, tokens.is_encrypted)
 
 
 def _spool(samples: Iterable[Sample]) -> list[Sample]:

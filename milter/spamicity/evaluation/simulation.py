@@ -30,6 +30,7 @@ class Result(Struct, frozen=True, gc=False):
     score: float
     label: str
     action: Action
+    note: str = ""
 
 
 class Simulator:
@@ -51,12 +52,13 @@ class Simulator:
     def model(self) -> Model:
         return self._learner.model
 
-    def verdict(self, hashes: bytes) -> Verdict:
-        return self.judge.verdict(self.model.weigh(hashes).score)
+    def verdict(self, hashes: bytes, is_encrypted: bool = False) -> Verdict:
+        evidence = self.model.weigh(hashes, is_encrypted=is_encrypted)
+        return self.judge.verdict(evidence.score, evidence.doubt)
 
     def classify(self, sample: Sample) -> Result:
-        verdict = self.verdict(sample.hashes)
-        return Result(sample.name, sample.is_spam, verdict.score, verdict.label, verdict.action)
+        verdict = self.verdict(sample.hashes, sample.is_encrypted)
+        return Result(sample.name, sample.is_spam, verdict.score, verdict.label, verdict.action, verdict.note)
 
     def learn(self, samples: Sequence[Sample], trust: Trust = Trust.FILED) -> None:
         """Learn one batch, as one `train` command does."""

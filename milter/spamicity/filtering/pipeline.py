@@ -66,7 +66,7 @@ class Pipeline:
         try:
             scan = self._scan(message)
             if mail is None or (self.policies.are_uniform and scan.verdict.action <= _TAG):
-                return Result([Decision(scan.verdict.action, scan.verdict)], scan)
+                return Result([Decision(scan.verdict.action, scan.verdict, scan.verdict.note)], scan)
             return Result(self.policies.decide(scan, mail, milters_before), scan)
         except (KeyboardInterrupt, SystemExit):
             raise

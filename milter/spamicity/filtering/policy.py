@@ -77,10 +77,10 @@ class Policies:
         costs = next(
             (self._costs[each] for each in scopes or () if each in self._costs), self._settings.costs
         )
-        verdict = scan.scanner.judge_for(costs).verdict(scan.verdict.score)
+        verdict = scan.scanner.judge_for(costs).verdict(scan.verdict.score, scan.evidence.doubt)
         if next((self._opt_outs[each] for each in scopes or () if each in self._opt_outs), False):
             return Decision(Action.PASS, verdict, "opted-out")
-        action, note, missing_proof = verdict.action, "", ""
+        action, note, missing_proof = verdict.action, verdict.note, ""
         for scope in (SITE,) if scopes is None else scopes:
             if claims and (lists := self._lists.get(scope)):
                 match = lists.match(claims)

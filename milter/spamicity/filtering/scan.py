@@ -48,5 +48,5 @@ class Scanner:
     ) -> Scan:
         content = canonical(message, self._site)
         tokens = tokenize(self.model, content)
-        evidence = self.model.weigh(tokens.hashes)
-        return Scan(self.judge.verdict(evidence.score), content, tokens, evidence, self)
+        evidence = self.model.weigh(tokens.hashes, True, tokens.is_encrypted)
+        return Scan(self.judge.verdict(evidence.score, evidence.doubt), content, tokens, evidence, self)

@@ -9,6 +9,7 @@ from fast_mail_parser import ParseError
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spamicity.mail.encryption import PGP_DATA_TYPE, PGP_TYPE, SMIME_TYPES, names_ciphertext, signed_content
 from spamicity.mail.excerpt import PART_START
 from spamicity.mail.headers import HeaderNameTable, Headers
 from spamicity.mail.mime import MAX_PARTS, Node, decode_body, parse_tree
@@ -27,29 +28,46 @@ class Part(Struct, gc=False):
     filename: str
     text: str | None  # None unless the part is text.
     shown: bool  # False for an alternative that mail clients pass over.
+    is_encrypted: bool = False
 
 
-def read_parts(headers: Headers) -> list[Part]:
+def read_parts(headers: Headers, may_unwrap: bool = True) -> list[Part]:
+    """Return the leaves. Only a first part is unwrapped from S/MIME, and once, which limits the work."""
     parts: list[Part] = []
     try:
         # The parser's time goes mostly to headers, so it gets only those that it needs.
-        _collect(parse_tree(headers.only(_MIME), headers.message[headers.end + 1 :]), True, parts)
+        _collect(parse_tree(headers.only(_MIME), headers.message[headers.end + 1 :]), True, may_unwrap, parts)
     except ParseError:
         return _salvage(headers, headers.message[headers.end :])
     return parts
 
 
-def _collect(node: Node, shown: bool, parts: list[Part]) -> None:
+def _collect(node: Node, shown: bool, may_unwrap: bool, parts: list[Part]) -> None:
     headers = node.headers
     if node.children:
         chosen = _richest(node.children) if headers.media_type == "multipart/alternative" else None
         for child in node.children:
-            _collect(child, shown and (chosen is None or child is chosen), parts)
+            _collect(child, shown and (chosen is None or child is chosen), may_unwrap, parts)
     elif _is_text(headers.media_type):
         text = _as_text(decode_body(headers, node.body), headers.content_type)
         parts.append(Part(headers.media_type, headers.filename, text, shown))
+    elif headers.media_type in SMIME_TYPES:
+        parts += _smime_parts(node, shown, may_unwrap and not parts)
     else:
-        parts.append(Part(headers.media_type, headers.filename, None, shown))
+        # PGP's data is the second of two parts (RFC 3156, 4). Some servers change their parent's type.
+        is_data = headers.media_type == PGP_DATA_TYPE and bool(parts) and parts[-1].media_type == PGP_TYPE
+        is_encrypted = (is_data or headers.media_type == PGP_TYPE) and names_ciphertext(headers.filename)
+        parts.append(Part(headers.media_type, headers.filename, None, shown, is_encrypted))
+
+
+def _smime_parts(node: Node, shown: bool, may_unwrap: bool) -> list[Part]:
+    """Clients show signed content to anyone, so it is read like any other."""
+    headers = node.headers
+    content = signed_content(decode_body(headers, node.body))
+    if content and may_unwrap:
+        return [replace(part, shown=shown and part.shown) for part in read_parts(Headers(content), False)]
+    is_encrypted = content is None and names_ciphertext(headers.filename)
+    return [Part(headers.media_type, headers.filename, None, shown, is_encrypted)]
 
 
 def _richest(alternatives: list[Node]) -> Node | None:
@@ -97,7 +115,7 @@ def _salvage_part(headers: Headers, body: bytes) -> Part:
     if media_type.startswith("multipart/"):
         media_type = "text/html" if b"<html" in body.lower() else "text/plain"
     if not _is_text(media_type):
-        return Part(media_type, "", None, True)
+        return Part(media_type, "", None, True, media_type == PGP_TYPE or media_type in SMIME_TYPES)
     encoding = headers.value(b"content-transfer-encoding").lower()
     if encoding == b"base64":
         body = _lenient_base64(body)

@@ -5,6 +5,7 @@ from unicodedata import normalize
 
 from msgspec import Struct
 
+from spamicity.mail.encryption import ARMOR_START, without_armor
 from spamicity.mail.headers import Headers
 from spamicity.mail.parts import Part, read_parts
 
@@ -23,6 +24,7 @@ class Reading(Struct, gc=False):
     links: list[str]
     markup: list[dict[str, dict[str, str | None]]]
     parts: list[Part]
+    is_encrypted: bool  # Some or all of what the recipient sees is encrypted.
 
 
 def read(content: bytes) -> Reading:
@@ -33,9 +35,11 @@ def read(content: bytes) -> Reading:
     hidden: list[str] = []
     links: list[str] = []
     markup: list[dict[str, dict[str, str | None]]] = []
+    is_encrypted = False
     for part in parts:
         text = part.text
         if text is None:
+            is_encrypted |= part.is_encrypted and part.shown
             continue
         if part.media_type == "text/html":
             from spamicity.mail.html.text import read_html  # It is slow to import, so it waits for HTML.
@@ -45,9 +49,12 @@ def read(content: bytes) -> Reading:
             hidden.append(page.hidden)
             links += page.links
             markup.append(page.markup)
+        if ARMOR_START in text:
+            text, has_armor = without_armor(text)
+            is_encrypted |= has_armor and part.shown
         (visible if part.shown else hidden).append(text)
     text = _composed("\n".join(visible))
-    return Reading(headers, text, "\n".join(hidden), links + links_in(text), markup, parts)
+    return Reading(headers, text, "\n".join(hidden), links + links_in(text), markup, parts, is_encrypted)
 
 
 def links_in(text: str) -> list[str]:

@@ -42,11 +42,13 @@ _BY_NAME = {b"received": _HOP, b"content-transfer-encoding": _SKIP} | dict.fromk
 )
 _RULES = HeaderNameTable(_BY_NAME)
 _RULES_FOR_TEXT = HeaderNameTable(_BY_NAME | {b"content-type": _ORDER_ONLY})
+_RULES_FOR_ENCRYPTED = HeaderNameTable(_BY_NAME | {b"content-*": _SKIP})
 
 
-def add_headers(tokens: TokenSet, headers: Headers) -> None:
+def add_headers(tokens: TokenSet, headers: Headers, is_encrypted: bool) -> None:
     is_text = headers.value(b"content-type")[:5].lower() == b"text/"
-    rules: bytearray = headers.kinds(_RULES_FOR_TEXT if is_text else _RULES)
+    table = _RULES_FOR_ENCRYPTED if is_encrypted else _RULES_FOR_TEXT if is_text else _RULES
+    rules: bytearray = headers.kinds(table)
     encoded: bytearray = headers.encoded()
     message: bytes = headers.message
     raw: cython.p_uchar = message

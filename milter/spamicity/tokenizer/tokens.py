@@ -4,6 +4,7 @@ from itertools import islice
 
 import cython
 
+from spamicity.mail.parts import Part
 from spamicity.mail.reading import host_of, read
 from spamicity.tokenizer.header_tokens import add_headers
 from spamicity.tokenizer.tokenset import HEADERS, HIDDEN, TokenSet
@@ -32,15 +33,21 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     add_token(tokens, "", "(every message)")  # The model reads its totals from this first token's counts.
     subject = reading.headers.text(b"subject")
     text = reading.text.strip()
-    add_token(tokens, "length", f"under {1 << len(text).bit_length()}")
+    tokens.is_encrypted = reading.is_encrypted
+    # That we can read nothing of encrypted mail is no evidence, nor is the form of its wrapping.
+    is_opaque = reading.is_encrypted and not text and all(map(_is_text_or_encrypted, reading.parts))
+    if not is_opaque:
+        add_token(tokens, "length", f"under {1 << len(text).bit_length()}")
     add_words(tokens, "", subject, _MAX_FROM_SUBJECT, STEMS)
-    if not add_words(tokens, "", f"\n{text}\n", _MAX_FROM_TEXT, STEMS):
+    if not is_opaque and not add_words(tokens, "", f"\n{text}\n", _MAX_FROM_TEXT, STEMS):
         add_words(tokens, "", text[-_ENDING_LENGTH:], _MAX_FROM_ENDING, STEMS)
 
     tokens.start_section(HEADERS)  # Parts, links and markup count as headers too.
     add_words(tokens, "subject", f"\n{subject}\n", _MAX_FROM_SUBJECT, SIGNS)
-    add_headers(tokens, reading.headers)
+    add_headers(tokens, reading.headers, is_opaque)
     for part in reading.parts:
+        if part.is_encrypted:
+            continue
         add_token(tokens, "part", part.media_type)
         if part.filename:
             add_token(tokens, "attachment", part.filename.rpartition(".")[2])
@@ -62,8 +69,13 @@ def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozense
     """Return the tokens for the textbook models: the words of the subject and of the visible text."""
     reading = read(content)
     tokens = TokenSet(key, MAX_TOKENS, repeats, stop_words)
+    tokens.is_encrypted = reading.is_encrypted
     add_words(tokens, "", reading.headers.text(b"subject") + "\n" + reading.text, MAX_TOKENS, WORDS)
     return tokens
+
+
+def _is_text_or_encrypted(part: Part) -> bool:
+    return part.is_encrypted or part.text is not None
 
 
 @cython.cfunc

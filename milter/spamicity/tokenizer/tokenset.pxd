@@ -11,6 +11,7 @@ cdef class TokenSet:
     cdef unsigned long long* positions
     cdef list sources
     cdef str header_text
+    cdef public bint is_encrypted
     cdef object respeller
     cdef unsigned int _section
     cdef bint _keeps_repeats

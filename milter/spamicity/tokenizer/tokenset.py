@@ -44,6 +44,7 @@ class TokenSet:
         # A field's name, then its text, and so on. A number is the offset of a name in `header_text`.
         self.sources: list[str | int] = []
         self.header_text = ""
+        self.is_encrypted = False  # If so, the tokens do not cover all that the recipient sees.
         self.respeller: Respeller | None = None  # It is made for the first word that needs it.
         self._allocate(_FIRST_CAPACITY)
 

@@ -21,13 +21,17 @@ def tokenize_for(model: Model, content: bytes) -> TokenSet:
 
 
 def hash_tokens(model: Model, content: bytes) -> bytes:
-    """Return a lesson's token hashes, or none if the tokenizer fails."""
+    return tokenize_lesson(model, content).hashes
+
+
+def tokenize_lesson(model: Model, content: bytes) -> TokenSet:
+    """Return a lesson's tokens, or none if the tokenizer fails."""
     try:
         with panics_as_errors():
-            return tokenize_for(model, content).hashes
+            return tokenize_for(model, content)
     except Exception as error:  # One message must never make the whole ledger unreadable.
         log.warning(f"a lesson counts as empty, as reading it failed: {describe(error)}")
-        return b""
+        return TokenSet(model.key, 0)
 
 
 @cache
