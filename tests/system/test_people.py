@@ -1,6 +1,5 @@
 """Addresses resolve to the people whom the real MTA delivers their mail to."""
 
-import os
 import pwd
 import subprocess
 from itertools import count
@@ -9,8 +8,8 @@ import pytest
 
 from browser import hold
 from installation import unseen
-from servers.postfix import Postfix
-from servers.process import output_of, require, wait_for
+from servers.postfix import Postfix, table
+from servers.process import wait_for
 from servers.sendmail import Sendmail
 from spamicity.people.directory import Directory
 
@@ -38,13 +37,6 @@ kim@müller.example {ANN}
 MAILBOXES = "".join(f"{name}@example.com OK\n" for name in ("ann", "bob", "dora", "open", "list"))
 ALIASES = 'tickets: "|/bin/true"\nwebmaster: root\n'
 SRS = "srs0=ab=cd=a.example=x@catch.example"
-
-
-def table(folder, name, text, program="postmap"):
-    (folder / name).write_text(text)
-    os.utime(folder / name, (0, 0))
-    output_of(require(program), f"hash:{folder / name}")
-    return f"hash:{folder / name}"
 
 
 @pytest.fixture
@@ -179,6 +171,7 @@ def test_sendmails_tables(site, sink):
     virtual, aliases = site.folder / "virtusertable", site.folder / "aliases"
     virtual.write_text(
         "# Sales\nsales@shop.example\troot\n@shop.example\t%1%3@example.com\n@catch.example\tnobody\n"
+        "daemon@example.com\terror:nouser No such user\n"
     )
     aliases.write_text(
         'team: root,\n\tnobody, guest@outside.example\ncarol: carol@outside.example\nlist: "|/bin/true"\n'
@@ -204,6 +197,7 @@ MAILER(`local')"""
                 "guest@outside.example is outside the site",
             ),
         }
+        assert outcomes(site, "daemon@example.com")["daemon@example.com"][0] == ()
         for address in "list@example.com", "members@example.com":
             assert outcomes(site, address)[address] == ((), (), f"{address} is a list or a program")
         assert Directory(site.settings).reviewers().people == (root,)

@@ -8,7 +8,9 @@ from pathlib import Path
 
 from spamicity.mail.address import MailAddress, address_key, parse_address
 from spamicity.mta.find import find_calling_mta
+from spamicity.mta.listeners import Mta
 from spamicity.mta.postconf import PostfixConfig
+from spamicity.mta.sendmail_cf import SendmailConfig
 from spamicity.people import postfix, sendmail
 from spamicity.people.aliases import TableSource
 from spamicity.people.resolution import MAX_MEMBERS, Resolution, resolve
@@ -29,8 +31,9 @@ _MAX_MEMBERS_IN_A_SCAN = 3
 class Directory:
     """A directory resolves addresses, and keeps the answers. Threads may share one."""
 
-    def __init__(self, settings: Settings) -> None:
-        self._settings = settings
+    def __init__(self, settings: Settings, mta: Mta | None = None) -> None:
+        """Without `mta`, it goes by the one whose mail we filter."""
+        self._settings, self._mta = settings, mta
         self._named = person_by_address(settings.people)
         self._state: _State | None = None
         self._lock = threading.RLock()  # `known_path_of` never takes it, so a scan never waits.
@@ -86,6 +89,13 @@ class Directory:
         """Why some tables cannot be read."""
         return self._current().problems
 
+    def try_tables(self) -> list[str]:
+        """Ask every table a question, and return why some cannot be read."""
+        with self._lock:
+            state = self._current()
+            state.tables.ask_all(f"postmaster@{next(iter(state.own_domains), 'localhost')}")
+            return state.problems
+
     def path_of(self, address: str) -> tuple[str, ...]:
         """Return the addresses that all of this one's mail goes through, asking the tables if need be."""
         return self.resolve(address).path
@@ -110,7 +120,7 @@ class Directory:
     def _current(self) -> "_State":
         with self._lock:
             if not self._state or self._state.is_stale():
-                state = _State(self._settings, self._named)
+                state = _State(self._settings, self._named, self._mta)
                 if self._state:  # Mail that is being scanned must not find the answers gone.
                     state.resolve_many(list(self._state.asked_for), _MAX_MEMBERS_IN_A_SCAN)
                 self._state = state
@@ -120,23 +130,23 @@ class Directory:
 class _State:
     """The MTA's rules and tables as they were at one moment."""
 
-    def __init__(self, settings: Settings, named: dict[MailAddress, MailAddress]) -> None:
+    def __init__(self, settings: Settings, named: dict[MailAddress, MailAddress], mta: Mta | None) -> None:
         self._named, self._read_at = named, time.monotonic()
         self._known: dict[tuple[str, int], Resolution] = {}
         self.wanted: set[str] = set()
         self.asked_for: set[str] = set()  # These addresses took a query to resolve.
         self._failure, self._stamps = "", stamps_of([])
-        self._tables = Tables([], None)
-        self.new_source: Callable[[], TableSource] = partial(TableSource, self._tables)
+        self.tables = Tables([], None)
+        self.new_source: Callable[[], TableSource] = partial(TableSource, self.tables)
         self.own_domains = [domain.lstrip("@") for domain in settings.digest.domains]
         try:
-            self._read(settings)
+            self._read(mta or find_calling_mta(settings))
         except (SpamicityError, OSError) as error:
             self._failure = f"the MTA's configuration cannot be read: {describe(error)}"
 
     @property
     def problems(self) -> list[str]:
-        return [self._failure] if self._failure else self._tables.problems
+        return [self._failure] if self._failure else self.tables.problems
 
     def is_stale(self) -> bool:
         is_old = time.monotonic() - self._read_at > (_RETRY_AFTER if self.problems else MAX_AGE)
@@ -156,7 +166,7 @@ class _State:
             questions: set[Question] = set()
             done |= {each: self._resolve(each, questions, max_members) for each in waiting}
             waiting = [each for each in waiting if done[each].is_temporary] if questions else []
-            self._tables.ask(questions)
+            self.tables.ask(questions)
             if len(self.asked_for) < MAX_KNOWN:
                 self.asked_for.update(waiting)
         return done
@@ -181,19 +191,18 @@ class _State:
         self._known[name, max_members] = resolution
         return resolution
 
-    def _read(self, settings: Settings) -> None:
-        if not (mta := find_calling_mta(settings)):
-            return
-        self._stamps = stamps_of(mta.files())
+    def _read(self, mta: Mta | PostfixConfig | SendmailConfig | None) -> None:
         if isinstance(mta, PostfixConfig):
+            self._stamps = stamps_of(mta.files())
             rules = postfix.read_rules(mta)
             self._stamps |= stamps_of(postfix.table_files(rules))
-            self._tables = Tables(rules.table_names, mta.postmap)
-            self.new_source = partial(postfix.PostfixSource, rules, self._tables)
+            self.tables = Tables(rules.table_names, mta.postmap)
+            self.new_source = partial(postfix.PostfixSource, rules, self.tables)
             self.own_domains += [rules.values[name] for name in ("mydomain", "myorigin", "myhostname")]
-        else:
+        elif isinstance(mta, SendmailConfig):
+            self._stamps = stamps_of(mta.files())
             maps = sendmail.read_rules(mta)
             self._stamps |= stamps_of(map(Path, maps.table_names))
-            self._tables = Tables(maps.table_names, None)
-            self.new_source = partial(sendmail.SendmailSource, maps, self._tables)
+            self.tables = Tables(maps.table_names, None)
+            self.new_source = partial(sendmail.SendmailSource, maps, self.tables)
             self.own_domains += [maps.host.partition(".")[2], maps.host]

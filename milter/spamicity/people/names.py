@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from spamicity.mail.address import address_key
 from spamicity.people.directory import Directory
-from spamicity.people.resolution import Resolution
+from spamicity.people.resolution import CATCH_ALL_NAME, Resolution
 from spamicity.settings.schema import Settings
 
 _shared: tuple[Settings, Directory] | None = None
@@ -28,8 +28,13 @@ def resolve_names(settings: Settings, names: Iterable[str]) -> dict[str, Resolut
         return {}
     directory = shared_directory(settings)
     found = directory.resolve_many(keys.values())
+    logins = [key for key in found if "@" not in key]
+    for login in logins:
+        if any(step.startswith(f"{CATCH_ALL_NAME}@") for step in found[login].path):
+            found[login] = Resolution(
+                login, path=(login,)
+            )  # A catch-all takes any name, so it proves nothing.
     # A virtual user may log in without their domain. Only a mailbox of that very name is taken for theirs.
-    logins = [key for key, each in found.items() if "@" not in key and not each.people]
     for domain in reversed(directory.own_domains if logins else []):
         for address, guess in directory.resolve_many(f"{login}@{domain}" for login in logins).items():
             if guess.people == (address,):

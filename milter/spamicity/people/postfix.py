@@ -63,6 +63,7 @@ class PostfixSource(TableSource):
         self.delimiters = rules.values["recipient_delimiter"]
 
     def virtual_alias(self, address: MailAddress) -> Alias | None:
+        address = address._replace(domain=address.domain or self._origin)
         is_local = address.domain == self._origin or self._is_in("mydestination", address.domain)
         bare_names = [address.local, self._plain(address).local] if is_local else []
         if not (found := self._find_address("virtual_alias_maps", address, bare_names)):

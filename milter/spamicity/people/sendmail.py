@@ -33,7 +33,7 @@ def read_rules(sendmail: SendmailConfig) -> SendmailRules:
         host,
         sendmail.domains_in("w") | {host, "localhost"},
         sendmail.domains_in("VirtHost"),
-        sendmail.domains_in("R"),
+        sendmail.domains_in("R") | sendmail.domains_in("VirtHost"),
         sendmail.map_sources("virtuser"),
         sendmail.alias_files,
     )
@@ -47,24 +47,20 @@ class SendmailSource(TableSource):
         self._rules = rules
 
     def virtual_alias(self, address: MailAddress) -> Alias | None:
-        rules, domain = self._rules, address.domain
-        if domain not in rules.local_domains and domain not in rules.virtual_domains:
-            return None
-        user, plus, detail = address.local.partition("+")
-        names = [address.local, f"{user}++", f"{user}+*", user, "++", "+*", ""] if plus else [user, ""]
-        found = self._find(rules.virtual_tables, [f"{name}@{domain}" for name in names])
+        found, domain = self._find_virtual_user(address), address.domain
         if not found or found[1].startswith("error:"):
             return None
-        key, value = found
+        (key, value), (user, plus, detail) = found, address.local.partition("+")
         is_catch_all = key[0] in "@+" and "%1" not in value
         value = value.replace("%1", user).replace("%2", detail).replace("%3", plus + detail)
         return Alias(MailAddress(CATCH_ALL_NAME if is_catch_all else user, domain), parse_targets(value, ""))
 
     def deliver(self, address: MailAddress) -> Alias | Member:
         rules, plain = self._rules, address.without_extension(self.delimiters)
+        if (found := self._find_virtual_user(address)) and found[1].startswith("error:"):
+            return Member(Kind.UNKNOWN, plain)
         if address.domain and address.domain not in rules.local_domains:
-            if address.domain in rules.virtual_domains:
-                return Member(Kind.UNKNOWN, plain)
+            # A virtual domain's address that has no entry is relayed like any other.
             is_relayed = any(f".{address.domain}".endswith(f".{each}") for each in rules.relay_domains)
             return Member(Kind.PERSON, plain) if is_relayed else Member(Kind.OUTSIDER, address)
         name = self._local_name(plain.local)
@@ -73,9 +69,20 @@ class SendmailSource(TableSource):
             return step
         return Member(Kind.PERSON if self._find([PASSWD], [plain.local]) else Kind.UNKNOWN, name)
 
+    def _find_virtual_user(self, address: MailAddress) -> tuple[str, str] | None:
+        rules, domain = self._rules, address.domain
+        if domain not in rules.local_domains and domain not in rules.virtual_domains:
+            return None
+        user, plus, _ = address.local.partition("+")
+        names = [address.local, f"{user}++", f"{user}+*", user, "++", "+*", ""] if plus else [user, ""]
+        return self._find(rules.virtual_tables, [f"{name}@{domain}" for name in names])
+
     def _local_name(self, user: str) -> MailAddress:
         """A local user has an address in every local domain. Return the one that they go by."""
         name = MailAddress(user, self._rules.host.partition(".")[2])
         alias = self.virtual_alias(name)
-        is_theirs = name.domain in self._rules.local_domains and (not alias or alias.targets == [(user, "")])
+        has_entry = self._find_virtual_user(name)
+        is_theirs = name.domain in self._rules.local_domains and (
+            not has_entry or (alias and alias.targets == [(user, "")])
+        )
         return name if is_theirs else name._replace(domain=self._rules.host)

@@ -64,6 +64,10 @@ class Tables:
                 self._answers[table] = {}
             self._answers[table].update({key: found.get(key) for key in keys})
 
+    def ask_all(self, key: str) -> None:
+        """Ask each table that has not been read whole, since only a question shows whether it answers."""
+        self.ask({(table, key) for table in self._answers.keys() - self._complete - self._errors.keys()})
+
     def _list(self, table: str) -> None:
         if table == PASSWD:  # A directory service may know more users than it lists.
             self._answers[table].update((user.pw_name.lower(), "user") for user in pwd.getpwall())

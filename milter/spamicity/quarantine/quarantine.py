@@ -72,7 +72,9 @@ class Quarantine:
         found = self.directory.resolve(key)
         if found.is_one_person or found.is_temporary:
             return Filter(recipient=key, person=found.name)
-        return Filter(recipient=key, alias=found.path[-1])
+        # Without its extension, the list ann+club@ is a person, whose own mail is not meant.
+        alias = found.path[-1]
+        return Filter(recipient=key, alias=key if self.directory.resolve(alias).is_one_person else alias)
 
     def copies(self, id: str) -> list[Copy]:
         return read_copies(self.index, [id]).get(id, [])

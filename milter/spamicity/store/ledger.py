@@ -163,7 +163,7 @@ class Ledger(Database):
 
     def reporters(self) -> dict[str, bool]:
         """Return each reporter, and whether it is an address or a login that the postmaster never used."""
-        query = """SELECT reporter, MAX(CASE WHEN source IN ('train', 'quarantine') THEN 1 ELSE 0 END)
+        query = """SELECT reporter, MAX(CASE WHEN source IN ('train', 'api', 'quarantine') THEN 1 ELSE 0 END)
             FROM lessons GROUP BY reporter"""
         return {reporter: "@" in reporter or not is_own for reporter, is_own in self.run(query)}
 

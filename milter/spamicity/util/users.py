@@ -52,7 +52,8 @@ def drop_privileges(state_dir: Path) -> None:
         )
 
 
-def _become(uid: int, folder_gid: int) -> None:
+def switch_user(uid: int, folder_gid: int) -> None:
+    """Take on that user's ids and groups for good. Only root can."""
     try:
         user = pwd.getpwuid(uid)
         gid, groups, home = user.pw_gid, os.getgrouplist(user.pw_name, user.pw_gid), user.pw_dir
@@ -62,6 +63,10 @@ def _become(uid: int, folder_gid: int) -> None:
     os.setresgid(gid, gid, gid)
     os.setresuid(uid, uid, uid)
     os.environ["HOME"] = home  # PostgreSQL's client looks there for passwords and certificates.
+
+
+def _become(uid: int, folder_gid: int) -> None:
+    switch_user(uid, folder_gid)
     if hidden := [path for path in (os.__file__, __file__) if not os.access(path, os.R_OK)]:
         raise SpamicityError(
             f"{user_name(uid)} owns the state folder, but cannot read {hidden[0]}; "

@@ -63,6 +63,13 @@ smtpd_sasl_path = {auth_socket}
 """
 
 
+def table(folder, name, text, program="postmap"):
+    (folder / name).write_text(text)
+    os.utime(folder / name, (0, 0))
+    output_of(require(program), f"hash:{folder / name}")
+    return f"hash:{folder / name}"
+
+
 class Postfix(SmtpServer):
     """Mail to `smtp_port` passes `milter` ("inet:HOST:PORT" or "unix:PATH"); mail to `release_port` does not.
 

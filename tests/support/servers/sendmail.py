@@ -111,6 +111,7 @@ class Sendmail(SmtpServer):
                 virtual_users += f"{alias} {name}\n"
                 lists += f"{name}: {', '.join(members)}\n"
         output_of(MAKEMAP, "-C", self.config_path, "hash", self.folder / "virtusertable", input=virtual_users)
+        (self.folder / "virtusertable").write_text(virtual_users)
         (self.folder / "aliases").write_text(lists)
         output_of(*self._command, "-bi")
 

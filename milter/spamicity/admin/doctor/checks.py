@@ -3,7 +3,7 @@
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
 
-from spamicity.admin.doctor import host, learning, mta, page, probes, quarantine
+from spamicity.admin.doctor import host, learning, mta, page, people, probes, quarantine
 from spamicity.admin.doctor.findings import CheckContext, Finding, critical
 from spamicity.mta.listeners import Mta
 from spamicity.settings.load import load_settings, settings_path
@@ -27,6 +27,7 @@ CHECKS: dict[str, Callable[[CheckContext], Iterator[Finding]]] = {
     "links": page.links,
     "password": page.password,
     "languages": page.languages,
+    "people": people.people,
     "stage": learning.model_stage,
     "age": learning.model_age,
     "feedback": learning.feedback,
