@@ -13,6 +13,10 @@ milter:
 release:
   smtp: 127.0.0.1:7831
 
+# The MTA delivers the bounces of digests to this socket, so that their mail does not count as told.
+bounces:
+  listen: inet:127.0.0.1:7834
+
 # Try it out beside your present filter: one header is added, and nothing is tagged or held.
 #shadow: true
 
@@ -56,8 +60,11 @@ release:
 # Digests and the recipient's pages are in en, de, fr or es. A policy can have a `language` of its own.
 #language: de
 
-# Only recipients in these domains get digests of their held mail. Set it if your MTA is neither Postfix nor Sendmail.
+# The reviewer is told of mail for lists, and of mail whose digest failed. By default it is the postmaster.
+# Only people in `domains` get digests. Set it if your MTA is neither Postfix nor Sendmail.
 #digest:
+#  frequency: weekly
+#  reviewer: ann@example.com
 #  domains: [example.com]
 
 # Mail from these clients, like mail from users who logged in, is not scanned.

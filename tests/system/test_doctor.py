@@ -75,6 +75,10 @@ def postfix(site, sink):
 def test_a_sound_postfix_site_is_clean_and_left_as_it_was(trained, postfix, sink):
     # Even a test message that the settings would hold must not be.
     trained.configure(policies={"default": {"block": ["example.org"]}})
+    names(trained, "bounces", "warning", "counts as told", "bounces: {listen:", *postfix.option)
+    trained.configure(bounces={"listen": f"inet:127.0.0.1:{free_port()}"})
+    follow(names(trained, "bounces", "critical", "does not deliver", "transport_maps", *postfix.option))
+    names(trained, "bounces", "critical", "cannot be taken", "systemctl start", *postfix.option)
     with trained.serving():
         output = trained.run("doctor", env=os.environ | {"MAIL_CONFIG": str(postfix.config_dir)})
         assert trained.run("doctor", "--quiet", *postfix.option) == ""
@@ -87,9 +91,12 @@ def test_a_sound_postfix_site_is_clean_and_left_as_it_was(trained, postfix, sink
 
 
 def test_a_sound_sendmail_site_is_clean(trained, sink):
-    guard = f"include(`{ROOT}/config/sendmail-digests.m4')"
+    trained.configure(bounces={"listen": f"inet:127.0.0.1:{(port := free_port())}"})
+    mc = f"""include(`{ROOT}/config/sendmail-digests.m4')
+define(`SPAMICITY_BOUNCES', `[127.0.0.1] {port}')
+include(`{ROOT}/config/sendmail-bounces.m4')"""
     sendmail = Sendmail(
-        trained.milter, sink.port, release_port=trained.release_port, milter_flags="T=R:30s", mc=guard
+        trained.milter, sink.port, release_port=trained.release_port, milter_flags="T=R:30s", mc=mc
     )
     with trained.serving(), sendmail:
         output = trained.run("doctor", "--sendmail", sendmail.config_path)

@@ -107,6 +107,12 @@ class Mta(Protocol):
     def digest_guard(self, release: SocketAddress) -> str:
         """Return the one of the release lines that keeps digests within the MTA's own domains."""
 
+    def bounce_lines(self, ours: SocketAddress) -> list[str]:
+        """Return the lines that deliver the bounces of digests to our socket at that address."""
+
+    def routes_bounces_to(self, ours: SocketAddress) -> bool:
+        """Tell whether its configuration has those lines."""
+
 
 def incoming(listeners: list[SmtpListener]) -> list[SmtpListener]:
     """Return the listeners on port 25, or all of them if none is."""

@@ -22,6 +22,10 @@ from spamicity.util.errors import SpamicityError
 
 _DEFAULT_QUEUE = Path("/var/spool/postfix")
 
+# This file is our own entry in virtual_alias_maps. It names no person and no domain.
+BOUNCE_TABLE = "spamicity-bounces"
+
+_BOUNCE_ITEM = re.compile(rf"regexp:\S*/{BOUNCE_TABLE}(?![^\s,])")
 _OWN_ACTION = re.compile(r"default_action\s*=\s*(\w+)")
 _DOMAIN_LISTS = ("mydestination", "relay_domains", "virtual_alias_domains", "virtual_mailbox_domains")
 RESTRICTION_LISTS = [
@@ -122,6 +126,9 @@ class PostfixConfig:
         """Return the milters of mail from the `sendmail` command."""
         return self._parse_milters("", "non_smtpd_milters", chrooted=False)
 
+    def has_bounce_table(self) -> bool:
+        return bool(_BOUNCE_ITEM.search(" ".join(self._run_postconf("virtual_alias_maps"))))
+
     def overrides_milters(self, listener: SmtpListener) -> bool:
         return f"{listener.name}/smtpd_milters" in self._overrides
 
@@ -156,7 +163,8 @@ class PostfixConfig:
         return self.read_values(*names) if names else {}
 
     def read_values(self, *arguments: str) -> dict[str, str]:
-        pairs = (line.partition(" =") for line in self._run_postconf(*arguments))
+        """Leave out our bounce table, which would make the site's tables seem impossible to list."""
+        pairs = (_BOUNCE_ITEM.sub("", line).partition(" =") for line in self._run_postconf(*arguments))
         return {name: value.strip() for name, _, value in pairs}
 
     def _run_postconf(self, *arguments: str) -> list[str]:

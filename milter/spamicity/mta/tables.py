@@ -3,7 +3,8 @@
 import re
 from pathlib import Path
 
-LIST_ITEM = re.compile(r"(?:[^\s,{]|\{[^}]*\}+)+")
+# Braces may nest, as in inline:{ {a = b, c}, {d = e} }.
+LIST_ITEM = re.compile(r"(?:[^\s,{]|\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\})*\})+")
 
 _KEYED_TYPES = ("hash", "btree", "lmdb", "cdb", "dbm", "texthash", "cidr")
 _PATTERN_TYPES = ("regexp", "pcre")

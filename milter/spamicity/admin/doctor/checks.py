@@ -24,6 +24,7 @@ CHECKS: dict[str, Callable[[CheckContext], Iterator[Finding]]] = {
     "release": probes.release_listener,
     "holding": probes.holding,
     "digests": probes.digest_relaying,
+    "bounces": probes.bounce_route,
     "links": page.links,
     "password": page.password,
     "languages": page.languages,

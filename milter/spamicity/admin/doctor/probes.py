@@ -141,6 +141,32 @@ def digest_relaying(context: CheckContext) -> Iterator[Finding]:
     )
 
 
+def bounce_route(context: CheckContext) -> Iterator[Finding]:
+    settings, mta = context.settings, context.mta
+    if not settings.milter.listen or settings.quarantine.method == "hold":
+        return
+    if not (ours := settings.bounces.listen):
+        yield warning(
+            "a digest that bounces counts as told, so `purge` may delete mail that nobody saw",
+            f"add this to {context.config}:  bounces: {{listen: 'inet:127.0.0.1:7834'}}",
+            "reload the daemon, and run `doctor` again for the MTA's lines",
+        )
+        return
+    is_ours = any(each.answers_at(settings.release.smtp) for each in context.smtp_listeners)
+    if mta and is_ours and not mta.routes_bounces_to(ours):
+        text = f"{mta.name} does not deliver the bounces of digests to {ours}, so they are lost"
+        yield critical(text, *mta.bounce_lines(ours), mta.reload)
+        return
+    try:
+        with connect(reachable(ours), _TIMEOUT) as stream:
+            if b"Spamicity" not in stream.readline(500):
+                raise ConnectionError("the other end is not Spamicity")
+    except OSError as error:
+        yield critical(f"bounces cannot be taken: {ours}: {describe(error)}", _START)
+    else:
+        yield fine(f"{ours} takes the bounces of digests" + ("" if is_ours else "; their route is unknown"))
+
+
 def _probe_release(release: SocketAddress) -> str | None:
     """Offer an envelope but no message, and return the refusal if there is one."""
     try:

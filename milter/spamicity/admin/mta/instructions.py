@@ -43,10 +43,15 @@ def instructions(install: Installation, mta: Postfix | Sendmail) -> Iterator[Ste
     yield f"Without systemd, have {install.user} run `serve`, and put this in /etc/cron.d/spamicity:", cron
     ours, release = install.settings.milter.listen, install.settings.release.smtp
     lines = [*(mta.milter_lines(ours, release) if ours else []), *mta.release_lines(release)]
+    if bounces := install.settings.bounces.listen:
+        lines += mta.bounce_lines(bounces)
     if isinstance(mta, Postfix):
-        yield "Add the milter to main.cf, and the release listener to master.cf:", [*lines, mta.reload]
+        yield (
+            "Connect Postfix, in main.cf and master.cf:",
+            [*lines, mta.reload],
+        )
     else:
-        yield "Add the milter and the release listener to sendmail.mc, above its MAILER lines:", lines
+        yield "Add these lines to sendmail.mc, above its MAILER lines:", lines
         yield "Put them in force:", [mta.reload]
     yield _web_step(install.settings.web, mta)
     dovecot = (DATA / "config/dovecot").resolve()

@@ -6,9 +6,10 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from spamicity.mta.listeners import Obstacle, SmtpListener, incoming, milters_on, reachable
-from spamicity.mta.postconf import RESTRICTION_LISTS, ROUTING_PARAMETERS, PostfixConfig
+from spamicity.mta.postconf import BOUNCE_TABLE, RESTRICTION_LISTS, ROUTING_PARAMETERS, PostfixConfig
 from spamicity.mta.tables import LIST_ITEM, routing_action
 from spamicity.quarantine.digest import HELO_NAME
+from spamicity.quarantine.digest.bounces import RETURN_PATH_START, ROUTE_DOMAIN
 from spamicity.settings.values import SocketAddress
 from spamicity.util.errors import SpamicityError
 
@@ -86,6 +87,26 @@ class Postfix(PostfixConfig):
         options = {"smtpd_helo_restrictions": rule, "smtpd_delay_reject": "yes"}
         return self._override_command(f"{release.host_port}/inet", options)
 
+    def bounce_lines(self, ours: SocketAddress) -> list[str]:
+        """The alias also makes each return path a known address, so smtpd takes mail from it and for it."""
+        alias = f"/^{RETURN_PATH_START.replace('.', '[.]')}([0-9a-f]+)@/ $1@{ROUTE_DOMAIN}"
+        tables = {
+            "virtual_alias_maps": rf"regexp:\$config_directory/{BOUNCE_TABLE}",
+            "transport_maps": _bounce_transport(ours),
+        }
+        return [
+            f"echo '{alias}' > \"$({self._postconf} -h config_directory)/{BOUNCE_TABLE}\"",
+            *(
+                f'{self._postconf} -e "{name} = {table} $({self._postconf} -h {name})"'
+                for name, table in tables.items()
+            ),
+        ]
+
+    def routes_bounces_to(self, ours: SocketAddress) -> bool:
+        transports = LIST_ITEM.findall(self.read_values("transport_maps")["transport_maps"])
+        first = next((each for each in transports if ROUTE_DOMAIN in each), None)
+        return first == _bounce_transport(ours) and self.has_bounce_table()
+
     def spelling(self, address: SocketAddress) -> str:
         """Return it as main.cf should have it. A path relative to the queue also works in a chroot."""
         if address.path and Path(address.path).is_relative_to(self.queue):
@@ -122,6 +143,11 @@ class Postfix(PostfixConfig):
         return f"{self._postconf} -P " + " ".join(
             shlex.quote(f"{service}/{name}={value}") for name, value in options.items()
         )
+
+
+def _bounce_transport(ours: SocketAddress) -> str:
+    target = reachable(ours)
+    return f"inline:{{{ROUTE_DOMAIN}=lmtp:inet:[{target.host}]:{target.port}}}"
 
 
 def _source_address(host: str) -> str:

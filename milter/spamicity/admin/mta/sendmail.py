@@ -1,5 +1,6 @@
 """This module gives the lines that Spamicity needs in sendmail.mc."""
 
+import re
 from collections.abc import Collection, Iterator
 
 from spamicity.admin.layout import DATA
@@ -45,3 +46,18 @@ class Sendmail(SendmailConfig):
 
     def digest_guard(self, release: SocketAddress) -> str:
         return f"include(`{(DATA / 'config/sendmail-digests.m4').resolve()}')dnl"
+
+    def bounce_lines(self, ours: SocketAddress) -> list[str]:
+        return [
+            f"define(`SPAMICITY_BOUNCES', `{_bounce_target(ours)}')dnl",
+            f"include(`{(DATA / 'config/sendmail-bounces.m4').resolve()}')dnl",
+        ]
+
+    def routes_bounces_to(self, ours: SocketAddress) -> bool:
+        mailer = rf"^Mspamicity,.*A=TCP {re.escape(_bounce_target(ours))}$"
+        return bool(re.search(mailer, self._text, re.MULTILINE))
+
+
+def _bounce_target(ours: SocketAddress) -> str:
+    target = reachable(ours)
+    return f"[{'IPv6:' if ':' in target.host else ''}{target.host}] {target.port}"
