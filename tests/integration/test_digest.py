@@ -94,14 +94,12 @@ def test_a_person_domain_or_site_chooses_how_often(stored, mta):
     assert chosen == f"Digests for {carol}: daily\n"
     hold(stored, "first", [ANN, BOB, carol], 1)
     assert told(stored, mta) == {ANN: ["first"], carol: ["first"]}
-    age(stored, 6)
+    age(stored, 5)
     hold(stored, "second", [ANN, BOB, carol], 2)
     assert told(stored, mta) == {carol: ["second"]}
-    age(stored, 1)
-    assert told(stored, mta) == {ANN: ["second"]}
     age(stored, 2)
-    assert told(stored, mta) == {BOSS: ["first"]}
-    assert f"For:     {BOB}" in digest_part(mta.messages[0].raw)
+    assert told(stored, mta) == {ANN: ["second"], BOSS: ["first"]}
+    assert f"For:     {BOB}" in digest_part(mta.messages[1].raw)
     assert stored.run("quarantine", "frequency", "default", "--for", carol).endswith("never\n")
 
 

@@ -186,7 +186,8 @@ def test_a_full_mailbox_loses_no_mail(routed, sink):
     with Dovecot(users, QUOTA[dovecot_version()]) as dovecot:
         with dovecot.imap(ANN) as imap:
             assert (
-                imap.append("INBOX", None, None, b"Subject: big\r\n\r\n" + (b"x" * 98 + b"\r\n") * 505)[0] == "OK"
+                imap.append("INBOX", None, None, b"Subject: big\r\n\r\n" + (b"x" * 98 + b"\r\n") * 505)[0]
+                == "OK"
             )
         with postfix_for(routed, sink, lmtp_port=dovecot.lmtp_port), routed.serving():
             hold(routed, "for both", [ANN, BOB])

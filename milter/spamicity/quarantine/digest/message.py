@@ -3,10 +3,10 @@
 import re
 import socket
 import time
-from email import policy
-from email.headerregistry import Address
-from email.message import EmailMessage
-from email.utils import formatdate
+from email.mime.multipart import MIMEMultipart
+from email.mime.text import MIMEText
+from email.policy import compat32
+from email.utils import formataddr, formatdate
 from uuid import uuid4
 
 from msgspec import Struct
@@ -19,6 +19,9 @@ from spamicity.store.held import HeldMessage
 
 _PLAIN_ADDRESS = re.compile(r"[\w.+'-]+@[\w.-]+", re.ASCII)
 _PLAIN_DOMAIN = re.compile(r"[\w.-]+", re.ASCII)
+# With the email package's newer policies, a digest takes twice as long to write.
+_POLICY = compat32.clone(linesep="\r\n", max_line_length=78)
+_BOUNDARY = "=_digest"  # Base64 cannot contain it.
 
 
 class Digest(Struct, frozen=True):
@@ -42,8 +45,8 @@ def compose(settings: Settings, digest: Digest, link: str | None) -> bytes:
 
     sender = sender_for(settings, digest.recipient)
     language = language_for(settings, digest.recipient)
-    mail = EmailMessage(policy.SMTP.clone(cte_type="7bit"))
-    mail["From"] = Address(language.gettext("Quarantine"), *sender.rsplit("@", 1))
+    mail = MIMEMultipart("alternative", _BOUNDARY, policy=_POLICY)
+    mail["From"] = formataddr((language.gettext("Quarantine"), sender))
     # An address that may need quoting is replaced by an empty group (RFC 5322, 3.4).
     mail["To"] = digest.recipient if _PLAIN_ADDRESS.fullmatch(digest.recipient) else "You:;"
     count = len(digest.messages) + digest.unlisted
@@ -64,9 +67,10 @@ def compose(settings: Settings, digest: Digest, link: str | None) -> bytes:
         "keep_days": settings.quarantine.keep_days,
         "defang": _defang,
     }
-    # In base64, a spam's subject cannot match the MTA's body checks and get the whole digest refused.
-    mail.set_content(language.render("quarantine/digest/message.txt", **values), cte="base64")
-    mail.add_alternative(language.render("quarantine/digest/message.html", **values), "html", cte="base64")
+    for suffix, subtype in ("txt", "plain"), ("html", "html"):
+        text = language.render(f"quarantine/digest/message.{suffix}", **values).replace("\n", "\r\n")
+        # UTF-8 is sent in base64, so a spam's subject cannot match the MTA's body checks and get it refused.
+        mail.attach(MIMEText(text + "\r\n", subtype, "utf-8"))
     mail["Content-Language"] = language.tag
     return mail.as_bytes()
 

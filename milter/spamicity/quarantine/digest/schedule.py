@@ -14,7 +14,7 @@ from spamicity.settings.values import DAY
 from spamicity.store.digests import Digests, UntoldCopy
 from spamicity.store.held import REVIEWERS
 
-MAX_UNTOLD_DAYS = 8  # After this, a copy that its person has not been told of goes to the reviewers.
+MAX_UNTOLD_DAYS = 6  # After this, a copy that its person has not been told of goes to the reviewers.
 _WEEK = 6.5 * DAY  # The timer does not fire at the same second each day.
 # Digests within this time come from one run of the cron job on several hosts, whatever was held between.
 _RUN_SECONDS = 15 * 60
@@ -66,7 +66,8 @@ class Schedule:
         """Their own mail and the others' have a limit each, so that neither crowds out the other."""
         most = self._settings.digest.most_listed
         for person in self._usable_reviewers:
-            self.escalate_if_old(self._own.get(person, []))
+            # The other reviewers see it only once even a weekly digest must have failed.
+            self.escalate_if_old(self._own.get(person, []), MAX_UNTOLD_DAYS + 7)
         others = [copy for copy in self._untold if copy in self._for_reviewers]
         for person in self._usable_reviewers:
             own = [copy for copy in self._own.get(person, []) if copy not in self._for_reviewers]
@@ -78,8 +79,8 @@ class Schedule:
         """They stay their person's alone until the MTA has taken a reviewer's digest that lists them."""
         self._for_reviewers.update(copies)
 
-    def escalate_if_old(self, copies: list[UntoldCopy]) -> None:
-        self.escalate([copy for copy in copies if self._now - copy.held_at > MAX_UNTOLD_DAYS * DAY])
+    def escalate_if_old(self, copies: list[UntoldCopy], days: int = MAX_UNTOLD_DAYS) -> None:
+        self.escalate([copy for copy in copies if self._now - copy.held_at > days * DAY])
 
     def problems(self) -> Iterator[str]:
         """Say why some mail is in nobody's digest. Call it last."""
