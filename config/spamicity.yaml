@@ -14,8 +14,8 @@ release:
   smtp: 127.0.0.1:7831
 
 # The MTA delivers the bounces of digests to this socket, so that their mail does not count as told.
-bounces:
-  listen: inet:127.0.0.1:7834
+#bounces:
+#  listen: inet:127.0.0.1:7834
 
 # Try it out beside your present filter: one header is added, and nothing is tagged or held.
 #shadow: true

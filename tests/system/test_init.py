@@ -27,6 +27,7 @@ def test_it_writes_settings_that_all_may_read_and_a_private_state_folder(blank):
     state = blank.folder / "a folder: #1"
     blank.run("init", "--state-dir", state, umask=0o077)
     assert load_settings(blank.config).state_dir == state
+    assert load_settings(blank.config).bounces.listen
     assert blank.config.stat().st_mode & 0o777 == 0o644
     assert state.stat().st_mode & 0o777 == 0o700
     assert sorted(blank.folder.iterdir()) == [state, blank.config, blank.folder / "web-password"]

@@ -141,6 +141,7 @@ def _write_settings(path: Path, state_dir: Path, mta: dict[str, str], web: dict[
     example = (DATA / "config/spamicity.yaml").read_text(encoding="utf-8")
     text = example.replace(f"state_dir: {STATE_DIR}\n", _as_yaml(values))
     text = _WEB_EXAMPLE.sub(lambda _: _as_yaml({"web": web}), text)
+    text = text.replace("#bounces:\n#", "bounces:\n")
     umask = os.umask(0o022)  # The daemon's user must be able to read it.
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
