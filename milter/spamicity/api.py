@@ -31,12 +31,16 @@ class Classifier:
         self._pipeline = load_pipeline(self._settings)
 
     def score(self, message: bytes, recipient: str = "") -> Verdict:
-        """The action follows the recipient's policy and allowed senders, or else the default policy."""
+        """It follows the recipient's policy, taste and correspondents, or else the default policy."""
         return self._pipeline.run_delivered(recipient, _checked(message)).checked()[1]
 
-    def explain(self, message: bytes, most: int = 10) -> list[Clue]:
-        """The tokens that moved the score most, and by how much. Their names are the sender's text."""
-        return self._pipeline.run(_checked(message), None).checked()[0].clues(most)
+    def explain(self, message: bytes, most: int = 10, recipient: str = "") -> list[Clue]:
+        """The tokens that moved the score most, and by how much. Their names are the sender's text.
+
+        The share of the recipient's taste or correspondents comes first, if there is one.
+        """
+        result = self._pipeline.run_delivered(recipient, _checked(message))
+        return result.decisions[0].personal_clues + result.checked()[0].clues(most)
 
     def learn(
         self, *, ham: Iterable[bytes] = (), spam: Iterable[bytes] = (), by: str = "api", certain: bool = False

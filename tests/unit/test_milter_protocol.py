@@ -120,8 +120,8 @@ def test_sendmails_macros_come_before_mail_and_last_for_one_message():
     (first, second), _ = converse(
         offer(), CONNECT, login, ENVELOPE, CONTENT, frame(b"D", b"M"), ENVELOPE, CONTENT
     )
-    assert (first.queue_id, first.authenticated) == (b"FIRST", True)
-    assert (second.queue_id, second.authenticated, second.client_address) == (b"", False, b"192.0.2.1")
+    assert (first.queue_id, bool(first.login)) == (b"FIRST", True)
+    assert (second.queue_id, second.login, second.client_address) == (b"", b"", b"192.0.2.1")
 
 
 def test_quit_with_a_new_connection_forgets_the_client():

@@ -28,6 +28,7 @@ from spamicity.store.history import History, Record, split_recipients
 from spamicity.store.ledger import Ledger
 from spamicity.store.lesson_erasure import BOOKMARKS, LESSONS, TOMBSTONES
 from spamicity.store.personal import COPIES, COPY_REVIEWERS, PERSONAL_TABLES, PersonalTable
+from spamicity.store.profile_version import start_profile_generation
 from spamicity.store.schema import AREAS
 from spamicity.training.trainer import open_trainer
 from spamicity.util import files
@@ -73,6 +74,8 @@ class Erasure:
         self._erase_history()
         for table in PERSONAL_TABLES:
             self._erase_rows(table)
+        if self._is_real:
+            start_profile_generation(self._index)
         for area in AREAS if self._is_real else ():
             if not self._settings.database:
                 vacuum(self._settings, area)  # SQLite leaves copies behind when it moves a row between pages.

@@ -1,4 +1,4 @@
-"""Erase a person who left: their held mail, verdicts, lessons, sender lists, choices and links.
+"""Erase a person who left: their held mail, verdicts, lessons, sender lists, taste, choices and links.
 
 Name their own mailbox. If it now forwards to somebody else, that person is left alone.
 

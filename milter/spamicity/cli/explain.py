@@ -41,6 +41,7 @@ def run(args: Namespace) -> None:
     clues.sort(key=lambda clue: -abs(clue[1]))
     if evidence.base:
         clues.insert(0, ("(any message)", evidence.base))
+    clues[:0] = decision.personal_clues
     if args.json:
         tokens = [{"token": name, "contribution": share} for name, share in clues]
         print_json(

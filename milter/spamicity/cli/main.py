@@ -25,6 +25,7 @@ COMMANDS = {
     "why": "explain past verdicts, by id, sender or recipient",
     "resolve": "show who gets an address's mail, and who reviews it",
     "senders": "allow, block, list or remove senders",
+    "taste": "list or remove the senders that people file in Junk or rescue",
     "filter": "add our headers, from standard input to standard output",
     "evaluate": "measure the mistakes it would make on your mail",
     "quarantine": "list, show, release, confirm, digest, delete or purge held mail",

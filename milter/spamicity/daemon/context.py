@@ -7,10 +7,12 @@ from spamicity.classifier.model import Model
 from spamicity.daemon.counters import Counters
 from spamicity.daemon.model_reloader import ModelReloader
 from spamicity.daemon.recorder import VerdictRecorder
+from spamicity.daemon.sent_mail import SentMail
 from spamicity.daemon.servers.retries import Retries
 from spamicity.daemon.setup_reader import SetupReader
 from spamicity.filtering.deadline import Deadline, DeadlineExceeded, plain_start
 from spamicity.filtering.pipeline import Message, Pipeline
+from spamicity.filtering.profiles import Profiles
 from spamicity.filtering.scan import Scan
 from spamicity.people.directory import Directory
 from spamicity.settings.schema import Settings
@@ -30,6 +32,8 @@ class Context:
         self.setup_reader = SetupReader(settings)
         self.directory = Directory(settings)
         self.pipeline = Pipeline(settings, self._scan, self.directory.known_path_of)
+        self.profiles = Profiles(self.directory.known_path_of)
+        self.sent_mail = SentMail(settings)
         self.recorder = VerdictRecorder(settings, counters)
         self.deadline = Deadline()
 

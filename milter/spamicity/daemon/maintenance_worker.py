@@ -1,6 +1,7 @@
 """The maintenance worker does all that may be slow: upkeep of the store, and the services for people."""
 
 import os
+import time
 from contextlib import AbstractAsyncContextManager, AsyncExitStack
 from functools import partial
 
@@ -14,6 +15,8 @@ from spamicity.quarantine.purge import Sweeper
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.quarantine.reconcile import reconcile
 from spamicity.settings.schema import Settings
+from spamicity.settings.values import DAY
+from spamicity.store.correspondents import Correspondents
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
 from spamicity.store.ledger import Ledger
@@ -101,6 +104,7 @@ def _tidy_up(settings: Settings) -> None:
         history.expire()
     with Quarantine(settings, LOCK_TIMEOUT) as quarantine:
         reconcile(quarantine)
+        Correspondents(quarantine.index).expire(time.time() - settings.correspondents.keep_days * DAY)
 
 
 def _resolve_rule_scopes(settings: Settings) -> None:

@@ -110,7 +110,7 @@ class VerdictRecorder:
                 action,
                 verdict.stage if verdict else "",
                 note,
-                msgpack.encode(scan.clues(MAX_CLUES_KEPT) if scan else []),
+                msgpack.encode(decision.personal_clues + scan.clues(MAX_CLUES_KEPT) if scan else []),
             )
             self._rows.append(row)
         except Exception as error:  # The message must not suffer for it.

@@ -46,8 +46,20 @@ async def scan_mail(config: WorkerConfig) -> None:
         partial(context.recorder.flush, LazyConnection(lambda: History(settings, LOCK_TIMEOUT))),
         0.5,
     )
+    sent_mail = PeriodicTask(
+        "recording correspondents",
+        partial(context.sent_mail.flush, LazyConnection(lambda: HeldIndex(settings, LOCK_TIMEOUT))),
+        0.25,
+    )
+    profiles = PeriodicTask(
+        "reading taste and correspondents",
+        partial(_reload_profiles, context, LazyConnection(lambda: HeldIndex(settings, LOCK_TIMEOUT))),
+        0.5,
+    )
     tasks = [
         history,
+        sent_mail,
+        profiles,
         PeriodicTask("following the ledger", context.reloader.refresh, 0.5),
         PeriodicTask("reading allowed and blocked senders", _SenderRuleReloader(context).refresh, 1),
         PeriodicTask("resolving addresses", context.directory.refresh, 1),
@@ -75,6 +87,7 @@ async def scan_mail(config: WorkerConfig) -> None:
         server.close()
     await _drain(connections, lifecycle)
     history.stop(run_once_more=True)
+    sent_mail.stop(run_once_more=True)
 
 
 def _warm_up(context: Context) -> None:
@@ -118,6 +131,13 @@ async def _drain(connections: set[Connection], lifecycle: WorkerLifecycle) -> No
             if waited > QUIET_GRACE and not connection.is_busy:
                 connection.transport.close()
         await asyncio.sleep(0.05)
+
+
+def _reload_profiles(context: Context, connection: LazyConnection[HeldIndex]) -> None:
+    with connection as index:
+        context.profiles.refresh(index)
+    by_person = context.profiles.by_person
+    context.pipeline.personal.find_profile = by_person.get if by_person else None
 
 
 class _SenderRuleReloader:

@@ -55,7 +55,10 @@ def review(
         raise NotHeld(f"{message.id} was not sent to {unknown[0]}, but to {', '.join(message.copies)}")
     recipients = recipients or message.recipients(CopyState.HELD) or message.recipients(None)
     act = _release if state is CopyState.RELEASED else _confirm
-    return [act(quarantine, message.id, recipient, reviewer) for recipient in recipients]
+    reviews = [act(quarantine, message.id, recipient, reviewer) for recipient in recipients]
+    reviewed = [each.recipient for each in reviews if each.result in (Result.RELEASED, Result.CONFIRMED)]
+    record_reviewed_taste(quarantine, message.id, reviewed, state, reviewer)
+    return reviews
 
 
 def review_filed(quarantine: Quarantine) -> list[Review]:
@@ -80,7 +83,6 @@ def try_learn_reviews(quarantine: Quarantine) -> Counter[Outcome]:
 def learn_reviews(quarantine: Quarantine, lock_timeout: float) -> Counter[Outcome]:
     if not (reviews := quarantine.index.untaught_reviews()):
         return Counter()
-    record_reviewed_taste(quarantine)
     # A link of format 1 named any address, and not always the one that its person goes by.
     people = resolve_names(quarantine.settings, (row[3] for row in reviews if _is_by_link(row)))
     names = {reviewer: person.name for reviewer, person in people.items()}

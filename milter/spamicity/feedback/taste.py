@@ -76,24 +76,20 @@ def record_spooled_taste(settings: Settings, paths: Iterable[Path], lock_timeout
             Tastes(index).add([each._replace(person=people[each.person].name) for each in reports])
 
 
-def record_reviewed_taste(quarantine: Quarantine) -> None:
-    """Record what people did with their own held mail. The postmaster's review is not their taste."""
-    settings, reviews, reports = quarantine.settings, quarantine.index.untaught_reviews(), []
-    people = resolve_names(settings, (name for _, to, _, reviewer in reviews for name in (to, reviewer)))
-    for id, recipient, state, reviewer in reviews:
-        if (person := people[recipient].name) != people[reviewer].name:
-            continue
-        try:
-            with quarantine.open(id) as (envelope, file):
-                offset = file.tell()
-                sender = sender_of(file.read(MAX_HEADER_BYTES), settings, envelope.sender)
-                file.seek(offset)
-                key = identity(canonical(file, settings.site))
-        except (NotHeld, OSError):
-            continue  # Learning the review warns of it.
-        reports.append(TasteReport(person, key, state == CopyState.CONFIRMED, sender))
-    if reports:
-        Tastes(quarantine.index).add(reports)
+def record_reviewed_taste(
+    quarantine: Quarantine, id: str, recipients: Iterable[str], state: CopyState, reviewer: str
+) -> None:
+    """Record what a person did with their own held mail. A review of others' copies is nobody's taste."""
+    settings = quarantine.settings
+    if reviewer not in recipients:
+        return
+    # Learning the review warns of a message that cannot be read.
+    with suppress(NotHeld, OSError), quarantine.open(id) as (envelope, file):
+        offset = file.tell()
+        sender = sender_of(file.read(MAX_HEADER_BYTES), settings, envelope.sender)
+        file.seek(offset)
+        key, is_spam = identity(canonical(file, settings.site)), state is CopyState.CONFIRMED
+        Tastes(quarantine.index).add([TasteReport(reviewer, key, is_spam, sender, time.time())])
 
 
 def record_filed_taste(index: HeldIndex, settings: Settings, records: Iterable[Record]) -> None:

@@ -17,6 +17,14 @@ from spamicity.settings.schema import Settings
 _PASS = Action.PASS  # Looking up an enum's member is slow.
 
 
+class Share(Struct, frozen=True, gc=False):
+    """A share is the part of one recipient's score that comes from their taste or their correspondents."""
+
+    text: str
+    amount: float
+    before: "Decision"
+
+
 class Decision(Struct, frozen=True, gc=False):
     """The action for one recipient. It has no verdict if the message could not be scanned."""
 
@@ -24,6 +32,15 @@ class Decision(Struct, frozen=True, gc=False):
     verdict: Verdict | None
     note: str = ""  # This says why the action is not the verdict's.
     missing_proof: str = ""  # This says why an allow rule that matched did not count.
+    share: Share | None = None  # The verdict's score includes it.
+
+    @property
+    def personal_clues(self) -> list[tuple[str, float]]:
+        return [(f"({self.share.text})", self.share.amount)] if self.share else []
+
+    @property
+    def without_share(self) -> "Decision":
+        return self.share.before if self.share else self
 
     def edits(self, settings: Settings) -> tuple[list[Header], bool, str | None]:
         """Return the headers to add, whether to remove incoming X-Spam ones, and the subject's tag."""
@@ -53,13 +70,15 @@ class Group(Struct, gc=False):
 
     @property
     def shared_decision(self) -> Decision:
-        """What their copy's headers say. A note that is not everyone's would reveal someone's policy."""
-        first = self.decisions[0]
+        """What their copy's headers say. A note or a share that is not everyone's would give someone away."""
         if len(self.decisions) == 1:
-            return first
-        strictest = min(self.decisions, key=lambda each: each.verdict.required if each.verdict else 0)
-        is_shared = all(each.note == first.note for each in self.decisions)
-        return replace(strictest, note=first.note if is_shared else "")
+            return self.decisions[0]
+        decisions = self.decisions
+        if len({each.share and each.share.amount for each in decisions}) > 1:
+            decisions = [each.without_share for each in decisions]
+        strictest = min(decisions, key=lambda each: each.verdict.required if each.verdict else 0)
+        is_shared = all(each.note == strictest.note for each in decisions)
+        return replace(strictest, action=self.action, note=strictest.note if is_shared else "")
 
     def with_action(self, action: Action, note: str) -> "Group":
         decisions = [replace(each, action=action, note=note) for each in self.decisions]

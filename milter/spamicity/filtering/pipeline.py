@@ -6,7 +6,7 @@ The milter, the spamd server, `filter`, `score`, `explain` and the Python API al
 import os
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from io import BytesIO
 from typing import IO
 
@@ -16,7 +16,9 @@ from msgspec.structs import replace
 from spamicity.classifier.costs import Action
 from spamicity.classifier.thresholds import Verdict
 from spamicity.filtering.decision import UNSCANNED, Decision
+from spamicity.filtering.personal import PersonalShares
 from spamicity.filtering.policy import PathFinder, Policies
+from spamicity.filtering.profiles import Profile, read_profile
 from spamicity.filtering.scan import Scan, Scanner
 from spamicity.mail.received import real_client
 from spamicity.mail.rewrite import raw_headers
@@ -24,6 +26,7 @@ from spamicity.protocols.transaction import Mail, Recipient, bare
 from spamicity.settings.schema import Settings
 from spamicity.store.database import Database, exists
 from spamicity.store.engine import Unavailable
+from spamicity.store.profile_version import profile_version
 from spamicity.store.schema import HELD
 from spamicity.store.sender_rules import SenderRules
 from spamicity.training.loading import load_model
@@ -59,6 +62,7 @@ class Pipeline:
     def __init__(self, settings: Settings, scan: Callable[[Message], Scan], find_path: PathFinder) -> None:
         self.settings = settings
         self.policies = Policies(settings, find_path)
+        self.personal = PersonalShares(settings, find_path)
         self._scan = scan
 
     def run(self, message: Message, mail: Mail | None, milters_before: int | None = None) -> Result:
@@ -66,8 +70,12 @@ class Pipeline:
         try:
             scan = self._scan(message)
             if mail is None or (self.policies.are_uniform and scan.verdict.action <= _TAG):
-                return Result([Decision(scan.verdict.action, scan.verdict, scan.verdict.note)], scan)
-            return Result(self.policies.decide(scan, mail, milters_before), scan)
+                decisions = [Decision(scan.verdict.action, scan.verdict, scan.verdict.note)]
+            else:
+                decisions = self.policies.decide(scan, mail, milters_before)
+            if mail is not None and self.personal.find_profile:
+                decisions = self.personal.apply(decisions, scan, mail, milters_before)
+            return Result(decisions, scan)
         except (KeyboardInterrupt, SystemExit):
             raise
         except BaseException as error:  # A panic in a Rust library is no Exception.
@@ -85,22 +93,24 @@ class Pipeline:
         headers = raw_headers(message)
         message.seek(0)
         queue_id = _QUEUE_ID.search(headers.value(b"received"))
+        sender = headers.value(b"x-envelope-from") or headers.value(b"return-path")
         return Mail(
             client_address=real_client(headers, self.settings.site.relays) or b"",
             server_name=b"",
             queue_id=queue_id[1] if queue_id else b"",
-            authenticated=False,
-            sender=bare(headers.value(b"x-envelope-from") or headers.value(b"return-path")),
+            login=b"",
+            sender=bare(sender),
             sender_options=[],
             recipients=[Recipient(bare(recipient))] if recipient else [],
             subject=headers.value(b"subject"),
             size=size,
             content=b"",
+            is_sender_known=bool(sender),
         )
 
 
 def load_pipeline(settings: Settings) -> Pipeline:
-    """Return a pipeline with the stored model and sender rules, for a command or the API."""
+    """Return a pipeline with the stored model, sender rules and profiles, for a command or the API."""
 
     @cache
     def path_finder() -> PathFinder:
@@ -113,6 +123,17 @@ def load_pipeline(settings: Settings) -> Pipeline:
         try:
             with Database(settings, HELD, _LOCK_TIMEOUT) as database:
                 pipeline.policies.use_stored_rules(SenderRules(database).find())
+                has_profiles = any(profile_version(database)[1:])
+            pipeline.personal.find_profile = cache(partial(_load_profile, settings)) if has_profiles else None
         except Unavailable as error:
-            log.warning(f"the allowed and blocked senders are not known: {error}")
+            log.warning(f"the allowed and blocked senders, and people's taste, are not known: {error}")
     return pipeline
+
+
+def _load_profile(settings: Settings, person: str) -> Profile | None:
+    try:
+        with Database(settings, HELD, _LOCK_TIMEOUT) as database:
+            return read_profile(database, person)
+    except Unavailable as error:
+        log.warning(f"the recipient's taste and correspondents are not known: {error}")
+        return None

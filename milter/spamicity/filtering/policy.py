@@ -1,6 +1,6 @@
 """This module applies each recipient's policy: their costs, opt-out, allowlist and blocklist."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from itertools import chain
 
 from spamicity.classifier.costs import Action
@@ -13,7 +13,7 @@ from spamicity.settings.schema import Settings
 from spamicity.store.sender_rules import SITE, SenderRule, scope_of
 
 # Given a recipient's address, it returns the addresses that all of its mail goes through, up to the person.
-PathFinder = Callable[[str], Iterable[str]]
+PathFinder = Callable[[str], Sequence[str]]
 
 # RFC 2142, section 4, and RFC 5321, 4.5.1: these must be reachable, and people report spam to them.
 _ROLE_NAMES = ("abuse@", "postmaster@")

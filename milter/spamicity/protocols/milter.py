@@ -79,7 +79,7 @@ class Session:
 
     _next_macros: dict[bytes, bytes]
     _queue_id: bytes
-    _authenticated: cython.bint
+    _login: bytes
     _sender: bytes
     _sender_options: bytes
     _recipients: list[Recipient]
@@ -165,9 +165,9 @@ class Session:
         if self._spool is not None:
             self._spool.close()
         self._spool = self._subject = None
-        self.in_message = self._authenticated = self._in_body = self._is_quarantined = False
+        self.in_message = self._in_body = self._is_quarantined = False
         self._is_smtp, self._max_deletions = True, 0
-        self._queue_id = b""
+        self._queue_id = self._login = b""
         self._sender, self._sender_options = b"", b""
         self._recipients, self._forged, self._pieces = [], {}, []
         self._headers = _ZERO
@@ -261,7 +261,7 @@ class Session:
         self._sender_options = packets[min(sender_end + 1, end) : end]
         if self._next_macros:
             self._queue_id = self._next_macros.get(b"i", b"")
-            self._authenticated = bool(self._next_macros.get(b"auth_authen"))
+            self._login = self._next_macros.get(b"auth_authen", b"")
             self._next_macros = {}
 
     @cython.cfunc
@@ -371,7 +371,7 @@ class Session:
             self._client_address,
             self._server_name,
             self._queue_id,
-            self._authenticated,
+            self._login,
             self._sender,
             self._sender_options.rstrip(b"\0").split(b"\0") if self._sender_options else [],
             self._recipients,

@@ -45,7 +45,7 @@ class Mail(Struct, gc=False):
     client_address: bytes
     server_name: bytes
     queue_id: bytes
-    authenticated: bool
+    login: bytes  # It is empty unless the client has authenticated.
     sender: bytes  # It has no angle brackets.
     sender_options: list[bytes]
     recipients: list[Recipient]
@@ -58,6 +58,7 @@ class Mail(Struct, gc=False):
     is_quarantined: bool = False  # An earlier milter has put it in Sendmail's quarantine.
     has_too_many_forged: bool = False  # The MTA cannot be asked to delete all of its X-Spam headers.
     may_hold: bool = False
+    is_sender_known: bool = True  # A delivered message may lack the field that names its sender.
 
 
 class Disposition(Enum):

@@ -86,6 +86,15 @@ class HistorySettings(Section, frozen=True):
     """`why` can explain a verdict for this many days. With 0, no verdict is recorded."""
 
 
+class CorrespondentSettings(Section, frozen=True):
+    """The `correspondents` section, for what is remembered of the mail that people send."""
+
+    keep_days: Days = 90
+    """Keyed hashes of a sent message's Message-ID and recipients are kept for this many days. With 0, none
+    is kept.
+    """
+
+
 class Log(Section, frozen=True):
     """The `log` section, for the daemon's log."""
 
@@ -142,6 +151,8 @@ class Settings(Section, frozen=True):
     """Released mail and digests go back to the MTA by this route."""
     history: HistorySettings = HistorySettings()
     """The history records past verdicts, for `why` and the web page."""
+    correspondents: CorrespondentSettings = CorrespondentSettings()
+    """Replies, bounces, and proven mail from people whom the recipient wrote to are never held."""
     retrain: Retrain = Retrain()
     """These settings say what `retrain` learns from, and when lessons expire."""
     reports: Reports = Reports()

@@ -42,6 +42,3 @@ class Answers:
 
     def expire(self, before: float) -> None:
         self._database.run("DELETE FROM answers WHERE answered_at < ?", [before])
-
-    def erase(self, person: str) -> int:
-        return len(self._database.run("DELETE FROM answers WHERE person = ? RETURNING 1", [person]))

@@ -85,8 +85,8 @@ HELD.migrations[2] = [
     "CREATE INDEX answers_by_person ON answers (person, answered_at)",
     # In the next two tables, `seq` grows with each change, so a host can read only what is new.
     """CREATE TABLE correspondents (
-        person TEXT NOT NULL, hash INTEGER NOT NULL, sent_at REAL NOT NULL, seq INTEGER NOT NULL,
-        PRIMARY KEY (person, hash))""",
+        person TEXT NOT NULL, hash INTEGER NOT NULL, sent_at REAL NOT NULL, sent_as TEXT NOT NULL,
+        seq INTEGER NOT NULL, PRIMARY KEY (person, hash))""",
     "CREATE INDEX correspondents_by_person ON correspondents (person, sent_at)",
     "CREATE INDEX correspondents_by_seq ON correspondents (seq)",
     """CREATE TABLE taste (

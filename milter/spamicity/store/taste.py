@@ -27,7 +27,7 @@ class TasteReport(NamedTuple):
     identity: bytes
     is_spam: bool
     sender: Sender | None  # Without one, it can only take back the opposite report of this message.
-    reported_at: float | None = None  # It is None for what may be found again: a review, or filed mail.
+    reported_at: float | None = None  # It is None for filed mail, which may be found again.
 
 
 class Tastes:

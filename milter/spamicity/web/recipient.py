@@ -19,6 +19,7 @@ from spamicity.settings.policy import Frequency
 from spamicity.store.digests import Digests
 from spamicity.store.held import CopyState, Filter, HeldMessage
 from spamicity.store.sender_rules import SenderRule, SenderRules
+from spamicity.store.taste import Tastes
 from spamicity.web.request import PageError, PageRequest
 from spamicity.web.reviewing import (
     find_page,
@@ -48,6 +49,7 @@ def list_messages(request: PageRequest, quarantine: Quarantine) -> web.Response:
         recipients={id: names for id, names in shown.items() if names != [recipient]},
         allowlist=_allowlist(quarantine, recipient),
         frequency=Frequencies(request.settings, Digests(quarantine.index)).of(recipient),
+        taste=Tastes(quarantine.index).find(recipient),
     )
 
 
@@ -78,6 +80,9 @@ def handle_form(request: PageRequest, quarantine: Quarantine) -> web.Response:
     if action == "disallow":
         SenderRules(quarantine.index).remove(recipient, request.text("sender"))
         return request.redirect(_home(request), disallowed=1)
+    if action == "remove-taste":
+        Tastes(quarantine.index).remove(recipient, request.text("sender"))
+        return request.redirect(_home(request), removed=1)
     wanted = _filter(request, quarantine, recipient)
     if action == "allow":
         wanted = Filter(None, owner=recipient)  # An allowlist is personal, even a reviewer's.

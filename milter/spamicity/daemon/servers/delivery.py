@@ -126,8 +126,9 @@ class Delivery:
                     mail, scan, group.with_action(_TAG, "hold-failed")
                 )
             else:
-                is_safe = not self._submit(mail, scan, group) or self._hold(
-                    mail, scan, group.with_action(_QUARANTINE, "submit-failed")
+                may_hold = not any(each.share for each in group.decisions)
+                is_safe = not self._submit(mail, scan, group) or (
+                    may_hold and self._hold(mail, scan, group.with_action(_QUARANTINE, "submit-failed"))
                 )
             if not is_safe:
                 return self._without_copies(mail, scan, groups, "a copy could be neither submitted nor held")
@@ -136,8 +137,14 @@ class Delivery:
     def _without_copies(self, mail: Mail, scan: Scan, groups: list[Group], problem: str) -> Answer:
         if len(groups) == 1:
             return self._deliver(mail, scan, groups[0])
+        # One person's taste must not delay the others' mail, so without it they may all get the original.
+        by_recipient = [each for group in groups for each in group.decisions]
+        decisions = [_possible(each.without_share, False) if each.share else each for each in by_recipient]
+        plain = group_by_action([each for group in groups for each in group.recipients], decisions)
+        if len(plain) == 1:
+            return self._deliver(mail, scan, plain[0])
         if not mail.is_smtp:
-            mildest = groups[0]
+            mildest = plain[0]
             return self._deliver(
                 mail,
                 scan,

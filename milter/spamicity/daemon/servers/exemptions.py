@@ -43,7 +43,7 @@ class Exemptions:
             mail.client_address = real_client(headers, relays) or client
             if route.is_judged:
                 return "reinjected"
-        if mail.authenticated:
+        if mail.login:
             return "authenticated"
         if self._trusted and is_within(mail.client_address, self._trusted):
             return "trusted"
@@ -52,6 +52,13 @@ class Exemptions:
         # Most clients are public, and that is far quicker to see than whether one is in a network.
         is_inside = (setup.has_public_networks or not is_public(client)) and is_within(client, setup.networks)
         return "outgoing" if is_inside and any(_is_outside(to, mail, setup) for to in mail.recipients) else ""
+
+
+def is_sent_by_us(mail: Mail, reason: str, setup: Setup) -> bool:
+    """Tell the site's own mail among what is exempt. A trusted client may also bring other people's."""
+    if reason == "trusted":
+        return any(_is_outside(to, mail, setup) for to in mail.recipients)
+    return reason in ("authenticated", "outgoing")
 
 
 def is_released(headers: Headers, scan: Scan, recipients: list[Recipient]) -> bool:

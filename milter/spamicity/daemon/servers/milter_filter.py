@@ -6,13 +6,16 @@ from msgspec.structs import replace
 
 from spamicity.daemon.context import Context
 from spamicity.daemon.servers.delivery import Deferred, Delivery
-from spamicity.daemon.servers.exemptions import Exemptions, is_digest_bounce, is_released
+from spamicity.daemon.servers.exemptions import Exemptions, is_digest_bounce, is_released, is_sent_by_us
 from spamicity.daemon.servers.spool import FileSpool, open_content
 from spamicity.filtering.deadline import MAX_INLINE_SIZE
 from spamicity.filtering.decision import UNSCANNED, Decision, group_by_action
 from spamicity.filtering.scan import Scan
+from spamicity.mail.headers import Headers
+from spamicity.mail.rewrite import raw_headers
 from spamicity.protocols.milter import RecipientCheck
 from spamicity.protocols.transaction import PROBE_ID, Answer, Disposition, Mail
+from spamicity.util.errors import describe
 
 _PROBE_ID = PROBE_ID.encode()
 _MAX_INLINE_RECIPIENTS = 50  # Finding the policies of more would hold up the event loop.
@@ -53,6 +56,8 @@ class MailFilter:
         route = setup.routes.get(mail.server_port, setup.other_route)
         headers = self._exemptions.trusted_headers(mail)
         if reason := self._exemptions.reason(mail, headers, setup, route):
+            if is_sent_by_us(mail, reason, setup):
+                self._note_sent(mail, headers)
             return self._skip(mail, reason)
         message = mail.content if isinstance(mail.content, bytes) else open_content(mail.content)
         result = self._context.pipeline.run(message, mail, route.milters_before)
@@ -66,6 +71,15 @@ class MailFilter:
             return self._only_observe(mail, scan, result.decisions)
         may_submit = not route.obstacles and not 0 < setup.size_limit < mail.size + _RELEASE_OVERHEAD
         return self._delivery.act(mail, scan, result.decisions, may_submit)
+
+    def _note_sent(self, mail: Mail, headers: Headers | None) -> None:
+        if not (self._settings.correspondents.keep_days and (scanner := self._context.reloader.scanner)):
+            return
+        try:
+            headers = headers or raw_headers(open_content(mail.content))
+            self._context.sent_mail.note(mail, headers, scanner.model.key)
+        except Exception as error:  # Our own mail must stay untouched, even by a fault's header.
+            self._recorder.warn(mail, f"its recipients were not noted: {describe(error)}")
 
     def _skip(self, mail: Mail, reason: str) -> Answer:
         self._recorder.record_skipped(mail, reason)

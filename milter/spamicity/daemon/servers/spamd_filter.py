@@ -6,8 +6,6 @@ from functools import partial
 from typing import IO
 from urllib.parse import quote
 
-from msgspec.structs import astuple
-
 from spamicity.classifier.costs import Action
 from spamicity.daemon.context import Context
 from spamicity.daemon.servers.spool import FileSpool, open_content
@@ -160,12 +158,13 @@ def _symbols(decision: Decision) -> bytes:
 
 def _explanation(decision: Decision, scan: Scan | None) -> bytes:
     """Clients put the text of a REPORT into headers and SMTP replies, so it is short lines of plain ASCII."""
-    action, verdict, note, _ = astuple(decision)
-    if not scan:
+    action, verdict, note = decision.action, decision.verdict, decision.note
+    if not (scan and verdict):
         return b"Spamicity: verdict=unscanned\n"
     lines = [
         f"Spamicity: verdict={verdict.label} action={action} stage={verdict.stage}{note and f' note={note}'}",
         f"{verdict.score:+8.3f} (the score; spam from {verdict.required:.3f})",
+        *([f"{decision.share.amount:+8.3f} (the recipient's own share)"] if decision.share else []),
         *(f"{share:+8.3f} {_inert(name)}" for name, share in scan.clues(_CLUES_REPORTED)),
     ]
     return "".join(f"{line}\n" for line in lines).encode()
