@@ -14,6 +14,9 @@ from spamicity.quarantine.quarantine import Quarantine
 from spamicity.store.digests import Digests
 from spamicity.util.errors import SpamicityError
 
+# Each commit waits for the disk. If the command is killed, up to this many digests are sent again.
+_DIGESTS_PER_TRANSACTION = 50
+
 
 class DigestResult(NamedTuple):
     """This says how many messages a person's digest listed, or why someone could not be told."""
@@ -71,20 +74,27 @@ def _send_all(
     digests, expects_bounce = Digests(quarantine.index), bool(quarantine.settings.bounces.listen)
     by_token = {new_token(mailer.key): due for due in due_ones}
     digests.add_entries((token, copy) for token, due in by_token.items() for copy in due.copies)
-    for token, due in by_token.items():
-        if not (digest := _fill_in(digests, due)).messages:
-            continue  # They were deleted just now.
+    tokens = list(by_token)
+    for start in range(0, len(tokens), _DIGESTS_PER_TRANSACTION):
+        sent = []
         try:
-            mailer.send(digest, token if expects_bounce else None)
-        except Refused as error:
-            if isinstance(error, RefusedPermanently):
-                schedule.escalate(due.copies)
-            else:
-                schedule.escalate_if_old(due.copies)
-            yield DigestResult(due.person, 0, f"no digest went to {due.person}: {error}")
-        else:
-            digests.record_sent(token, due.person, schedule.host, expects_bounce)
-            yield DigestResult(due.person, len(digest.messages))
+            for token in tokens[start : start + _DIGESTS_PER_TRANSACTION]:
+                due = by_token[token]
+                if not (digest := _fill_in(digests, due)).messages:
+                    continue  # They were deleted just now.
+                try:
+                    mailer.send(digest, token if expects_bounce else None)
+                except Refused as error:
+                    is_final = isinstance(error, RefusedPermanently)
+                    (schedule.escalate if is_final else schedule.escalate_if_old)(due.copies)
+                    yield DigestResult(due.person, 0, f"no digest went to {due.person}: {error}")
+                else:
+                    sent.append(token)
+                    yield DigestResult(due.person, len(digest.messages))
+        finally:
+            with quarantine.index.writing():
+                for token in sent:
+                    digests.record_sent(token, by_token[token].person, schedule.host, expects_bounce)
 
 
 def _fill_in(digests: Digests, due: DueDigest) -> Digest:
