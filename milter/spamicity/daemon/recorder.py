@@ -10,7 +10,7 @@ from spamicity.classifier.costs import Action
 from spamicity.daemon.counters import Counters
 from spamicity.filtering.decision import Decision, Group
 from spamicity.filtering.scan import Scan
-from spamicity.mail.headers import decoded
+from spamicity.mail.headers import Headers, decoded
 from spamicity.protocols.transaction import Mail, Recipient
 from spamicity.settings.schema import Settings
 from spamicity.store.history import MAX_CLUES_KEPT, History, Record, new_id
@@ -111,6 +111,8 @@ class VerdictRecorder:
                 verdict.stage if verdict else "",
                 note,
                 msgpack.encode(decision.personal_clues + scan.clues(MAX_CLUES_KEPT) if scan else []),
+                readable(Headers(scan.content).value(b"message-id")) if scan else "",
+                held_as,
             )
             self._rows.append(row)
         except Exception as error:  # The message must not suffer for it.
