@@ -2,6 +2,7 @@
 
 import io
 import time
+from contextlib import closing
 from urllib.parse import urlencode
 from urllib.request import ProxyHandler, build_opener
 
@@ -139,6 +140,18 @@ def test_copies_wait_for_a_table_and_keep_what_happened_meanwhile(site, postfix,
         site.wait_for_log("finding the owners of held mail works again")
     assert site.held()[0]["copies"] == {ANN: "released", BOB: "released", TEAM: "released", PAT: "held"}
     assert delivered(route) == [TEAM]
+
+
+def test_copies_under_addresses_keep_their_reviews_and_digests(stored, route):
+    """Format 1's rows are unresolved copies that have such a past."""
+    id = hold(stored, "old", ["ann+x@example.com", "sales@example.com", "bob+y@example.com"])
+    with closing(Quarantine(stored.settings)) as quarantine:
+        quarantine.index_arrivals()
+        quarantine.index.review(id, "sales@example.com", CopyState.RELEASED, "root")
+        quarantine.index.run("UPDATE held_copies SET digested_at = 5 WHERE recipient LIKE 'bob%'")
+        quarantine.resolve_copies()
+        copies = [(each.owner, each.state, each.reviewer, each.digested_at) for each in quarantine.copies(id)]
+    assert copies == [(ANN, "released", "root", None), (BOB, "held", None, 5)]
 
 
 def test_a_lost_index_is_rebuilt_by_person(site, route):

@@ -47,6 +47,7 @@ POLICIES = {
     CONTROL: {"opt_out": True},
     TAGS_ONLY: {"costs": TAG_ONLY},
     BLOCKER: {"block": [SENDER]},
+    STAFF: {"opt_out": False},  # Where it has one member, it would otherwise take that member's policy.
 }
 # An alias has a policy of its own, whatever those of its members are.
 ACTIONS = {
@@ -282,7 +283,8 @@ def test_each_recipient_gets_their_own_action_once(record, name):
     case = INCOMING[name]
     actions = {recipient: ACTIONS[case.fixture][recipient] for recipient in case.recipients}
     held = sorted(recipient for each, recipient in record.held if each == name)
-    assert held == sorted(recipient for recipient, action in actions.items() if action == "hold")
+    holding = [recipient for recipient, action in actions.items() if action == "hold"]
+    assert held == sorted({person for each in holding for person in record.aliases.get(each, [each])})
 
     due = Counter(
         (mailbox, action)
