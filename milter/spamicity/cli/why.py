@@ -62,12 +62,12 @@ def run(args: Namespace) -> None:
 
 def _print_verdict(record: Record) -> None:
     print(f"{record.queue_id}  {local_time(record.time)}  client {record.client}")
-    print(f"from <{record.sender}> to {record.recipients}")
-    print(f"subject: {record.subject}")
     if record.message_id:
         print(f"message id: {record.message_id}")
     if record.held_id:
         print(f"held as {record.held_id}")
+    print(f"from <{record.sender}> to {record.recipients}")
+    print(f"subject: {record.subject}")
     outcome = f"{record.label}, so {record.action}" + (f" ({record.note})" if record.note else "")
     if record.score is None:
         print(outcome)
