@@ -60,16 +60,16 @@ def test_a_message_that_trickles_in_is_read_in_batches_and_the_next_one_promptly
     transport = connection.transport
     transport.is_closing.return_value = False
 
-    async def trickle(headers):
+    async def trickle(reads):
         connection.data_received(frame(b"M", b"<>\0"))
-        for _ in range(headers):
+        for _ in range(reads - 2):
             connection.data_received(frame(b"L", b"a\0 1\0"))
         connection.data_received(frame(b"A"))
         await asyncio.sleep(0.01)
 
-    asyncio.run(trickle(MAX_PROMPT_READS + 4))
+    asyncio.run(trickle(MAX_PROMPT_READS + 5))
     assert transport.pause_reading.call_count == transport.resume_reading.call_count == 5
-    asyncio.run(trickle(MAX_PROMPT_READS - 1))
+    asyncio.run(trickle(MAX_PROMPT_READS))
     assert transport.pause_reading.call_count == 5
 
 

@@ -75,20 +75,17 @@ class VerdictRecorder:
     ) -> None:
         queue_id, client = _queue_id(mail), mail.client_address.decode() or "unknown"
         action, verdict, note = _ACTION_NAMES[decision.action], decision.verdict, decision.note
-        fields: dict[str, object] = {"action": action, "verdict": verdict.label if verdict else "unscanned"}
+        label, score = (verdict.label, verdict.score) if verdict else ("unscanned", None)
+        event = log.MailEvent(
+            queue_id, action, label, client, len(recipients), mail.size, score, note, held_as
+        )
         if verdict:
             self._counters.add(action)
-            fields["score"] = verdict.score
-        if note:
-            fields["note"] = note
-        if held_as:
-            fields["held"] = held_as
         if decision.missing_proof:
             unproven = f"an allow rule matches, but {decision.missing_proof}"
             log.info(f"{queue_id}: {unproven}")
-            fields["allow"], note = "unproven", f"{note}; {unproven}".removeprefix("; ")
-        fields["client"], fields["recipients"], fields["size"] = client, len(recipients), mail.size
-        log.mail(queue_id, fields)
+            event.allow, note = "unproven", f"{note}; {unproven}".removeprefix("; ")
+        log.mail(event)
         if not self._keeps_history:
             return
         if len(self._rows) >= MAX_WAITING:
@@ -104,9 +101,9 @@ class VerdictRecorder:
                 readable(paths, _MAX_RECIPIENTS_LENGTH).lower(),
                 # Mail that we leave alone has no scan, and keeps its subject to itself.
                 printable(decoded(mail.subject)) if scan and mail.subject else "",
-                verdict.score if verdict else None,
+                score,
                 verdict.required if verdict else None,
-                verdict.label if verdict else "unscanned",
+                label,
                 action,
                 verdict.stage if verdict else "",
                 note,

@@ -33,18 +33,20 @@ _FIRST_CAPACITY = cython.declare(cython.int, 60)
 class HeaderNameTable:
     """A table gives lower-case header names a number from 1 to 255. A final "*" matches any ending."""
 
-    _by_length: list[list[tuple[bytes, int]]]  # The last entry serves all longer names too.
+    # The names by their first letter, and then by their length. The last length serves longer names too.
+    _candidates: list[list[list[tuple[bytes, int]]]]
 
     def __init__(self, numbers: dict[bytes, int]) -> None:
-        self._by_length = [[] for _ in range(max(map(len, numbers)) + 2)]
+        self._candidates = [[[] for _ in range(max(map(len, numbers)) + 2)] for _ in range(32)]
         for name, number in numbers.items():
-            start = name.removesuffix(b"*")
-            for candidates in self._by_length[len(start) : len(name) + 1 if start == name else None]:
+            start, by_length = name.removesuffix(b"*"), self._candidates[name[0] % 32]
+            for candidates in by_length[len(start) : len(name) + 1 if start == name else None]:
                 candidates.append((start, number))
 
     @cython.cfunc
     def number_of(self, raw: cython.p_uchar, start: cython.uint, length: cython.Py_ssize_t) -> cython.uchar:
-        candidates: list[tuple[bytes, int]] = self._by_length[min(length, len(self._by_length) - 1)]
+        by_length: list[list[tuple[bytes, int]]] = self._candidates[raw[start] % 32]
+        candidates: list[tuple[bytes, int]] = by_length[min(length, len(by_length) - 1)]
         name: bytes
         for name, number in candidates:
             if _starts_with(raw, start, name):

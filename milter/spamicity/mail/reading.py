@@ -12,7 +12,8 @@ from spamicity.mail.parts import Part, read_parts
 _NFC_PIECE = 512
 _MAX_LINKS = 1000
 _LINK = re.compile(r"""https?://[^\s<>"']{1,300}""")
-_HOST = re.compile(r"\s*+(?:\w++:)?//(?:[^/?#@]*+@)?([^/?#:]+)")  # RFC 3986, 3.2.
+# Its group is the host of a link, without user and port (RFC 3986, 3.2).
+HOST = re.compile(r"\s*+(?:\w++:)?//(?:[^/?#@]*+@)?([^/?#:]+)")
 
 
 class Reading(Struct, gc=False):
@@ -61,12 +62,6 @@ def links_in(text: str) -> list[str]:
     """Return the web addresses in plain text."""
     first = text.find("://")  # This is much faster than the pattern's own search.
     return _LINK.findall(text, first - len("https"))[:_MAX_LINKS] if first >= 0 else []
-
-
-def host_of(link: str) -> str:
-    """Return the link's host without user and port, or "" if it names none."""
-    found = _HOST.match(link)
-    return found[1] if found else ""
 
 
 def _composed(text: str) -> str:

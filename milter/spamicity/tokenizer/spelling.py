@@ -77,4 +77,6 @@ def plain_spelling(text: str, start: cython.Py_ssize_t, end: cython.Py_ssize_t) 
     elif _is_plain(text):
         return text.lower()
     words = text.replace("\n", " ¶ ").split()
-    return " ".join([word.lower() if word.isascii() else folded(in_one_script(word)) for word in words])
+    return " ".join(
+        [folded(word if word.isascii() or word == "¶" else in_one_script(word)) for word in words]
+    )

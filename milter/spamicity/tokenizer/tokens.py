@@ -5,7 +5,7 @@ from itertools import islice
 import cython
 
 from spamicity.mail.parts import Part
-from spamicity.mail.reading import host_of, read
+from spamicity.mail.reading import HOST, read
 from spamicity.tokenizer.header_tokens import add_headers
 from spamicity.tokenizer.tokenset import HEADERS, HIDDEN, TokenSet
 from spamicity.tokenizer.words import PAIRS, SIGNS, STEMS, WORDS, add_token, add_words
@@ -81,6 +81,6 @@ def _is_text_or_encrypted(part: Part) -> bool:
 @cython.cfunc
 def _add_links(tokens: TokenSet, links: list[str]) -> None:
     for link in islice(dict.fromkeys(links), _MAX_LINKS):
-        if host := host_of(link):
-            add_token(tokens, "host", host)
+        if host := HOST.match(link):
+            add_token(tokens, "host", host[1])
         add_words(tokens, "link", link[:200], _MAX_FROM_LINK, WORDS)

@@ -6,12 +6,28 @@ The standard library's logging would add a tenth to the cost of a message.
 import os
 import time
 
-from msgspec import json
+from msgspec import Struct, json, to_builtins
+from msgspec.structs import replace
 
 from spamicity.util.text import printable
 
 _MAX_LINE_LENGTH = 2000
 _as_json = False
+
+
+class MailEvent(Struct, omit_defaults=True, gc=False):
+    """These are the fields of one message's line. Their values must be printable, and have no spaces."""
+
+    queue_id: str
+    action: str
+    verdict: str
+    client: str
+    recipients: int
+    size: int
+    score: float | None = None
+    note: str = ""
+    held: str = ""
+    allow: str = ""
 
 
 def use_format(name: str) -> None:
@@ -27,17 +43,19 @@ def warning(message: str) -> None:
     _event("warning", message, f"warning: {message}")
 
 
-def mail(queue_id: str, fields: dict[str, object]) -> None:
-    """Write the line for one message. The values must be printable, and have no spaces."""
+def mail(event: MailEvent) -> None:
     if _as_json:
-        rounded = {name: round(value, 3) for name, value in fields.items() if isinstance(value, float)}
-        _write(json.encode({"queue_id": queue_id, "time": time.time(), "level": "info", **fields, **rounded}))
-    else:
-        pairs = [
-            f"{name}={value:.3f}" if type(value) is float else f"{name}={value}"
-            for name, value in fields.items()
-        ]
-        _write(f"{queue_id}: {' '.join(pairs)}".encode())
+        fields = to_builtins(replace(event, score=event.score and round(event.score, 3)))
+        _write(json.encode({"time": time.time(), "level": "info", **fields}))
+        return
+    score = "" if event.score is None else f" score={event.score:.3f}"
+    note = event.note and f" note={event.note}"
+    held = event.held and f" held={event.held}"
+    allow = event.allow and f" allow={event.allow}"
+    _write(
+        f"{event.queue_id}: action={event.action} verdict={event.verdict}{score}{note}{held}{allow}"
+        f" client={event.client} recipients={event.recipients} size={event.size}".encode()
+    )
 
 
 def _event(level: str, message: str, text: str) -> None:

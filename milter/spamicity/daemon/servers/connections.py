@@ -14,7 +14,7 @@ class Connection(asyncio.Protocol):
 
     transport: asyncio.Transport
     idle_minutes = 0
-    _reads = 0  # This counts the reads of the current message.
+    reads = 0  # This counts the reads of the current message.
     _is_writing_paused = False
 
     def __init__(self, open_connections: set["Connection"]) -> None:
@@ -35,9 +35,9 @@ class Connection(asyncio.Protocol):
     def note_input(self, data: bytes) -> None:
         """Call it for each read, before the data is handled."""
         self.idle_minutes = 0
-        self._reads = self._reads + 1 if self.is_busy else 0
+        self.reads += 1
         is_large = len(data) >= _LARGE_READ_BYTES  # Without a pause, uvloop would stay with this peer.
-        if is_large or self._reads > MAX_PROMPT_READS:
+        if is_large or self.reads > MAX_PROMPT_READS:
             self.transport.pause_reading()
             asyncio.get_running_loop().call_later(0 if is_large else 0.001, self.resume_reading)
 

@@ -61,6 +61,8 @@ class MilterConnection(Connection):
             self._counters.add("bad_connections")
             self.transport.abort()
             return
+        if not session.in_message:
+            self.reads = 0
         if reply := session.output():
             self.transport.write(reply)
         elif self._is_tcp and not (session.closed or self._waiting):
