@@ -2,6 +2,7 @@
 
 import signal
 
+import pytest
 from msgspec.structs import replace
 
 from hosts import novel, teach
@@ -109,3 +110,24 @@ def test_a_daemon_with_the_old_settings_learns_into_the_new_model(site, postgres
         wait_for(lambda: state(site).last_seq > before.last_seq)
         assert state(site).model_settings.kind == "multinomial"
     assert NOTICE in site.log
+
+
+@pytest.mark.parametrize(
+    ("model", "complaint"),
+    [
+        ({"kind": "bernoulli", "stop_words": ["elvish"]}, "'elvish' is no language"),
+        ({"prior": 0.2}, "needs `kind"),
+    ],
+)
+def test_settings_that_cannot_work_are_refused(site, model, complaint):
+    assert complaint in site.configure(model=model).fails("status")
+
+
+@pytest.mark.parametrize("kind", ["multinomial", "bernoulli", "weighted"])
+def test_a_change_of_kind_is_rebuilt_from_the_ledger_and_explained(trained, kind):
+    trained.configure(model={"kind": kind}).run("rebuild")
+    assert trained.status()["kind"] == kind
+    [explained] = trained.json_lines("explain", "--json", "-", input=unseen("sure-spam"))
+    assert trained.score(unseen("ham")) < 0
+    assert explained["verdict"] == "spam"
+    assert sum(each["contribution"] for each in explained["tokens"]) == pytest.approx(explained["score"])

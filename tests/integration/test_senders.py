@@ -146,3 +146,18 @@ def test_abuse_and_postmaster_are_tagged_at_most_unless_their_own_policy_has_cos
     with trained.configure(policies=policies).serving():
         assert trained.send(unseen("sure-spam"), recipients=["abuse@example.com"]).reply == "discard"
         assert trained.send(unseen("ham"), recipients=["abuse@example.net"]).headers["X-Spam-Flag"] == "YES"
+
+
+def test_a_forged_from_earns_no_allow(trained):
+    def reply(author, *headers):
+        return trained.send(mail("sure-spam", author, *headers)).reply
+
+    partner, signed = "ann@partner.example", signed_by("partner.example")
+    only_dmarc = "Authentication-Results: mx.example.com; dmarc=pass header.from=partner.example"
+    policies = {"example.com": {"allow": ["partner.example"]}}
+    verifier = {"name": "mx.example.com", "checks": ["dkim", "dmarc"]}
+    with trained.configure(verifier=verifier, policies=policies).serving():
+        assert reply(f"Doe, Ann <{partner}>", *signed) == "continue"
+        assert reply(partner, signed[1]) == "discard"
+        assert reply(partner, only_dmarc, signed[1]) == "discard"
+        assert reply(f"x@evil.example\nFrom: {partner}", *signed) == "discard"

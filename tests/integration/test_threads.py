@@ -103,9 +103,9 @@ def with_fault(site, target, fault):
     [
         ("maintenance_worker._follow_quarantine", "hang", "the thread for indexing held mail has been stuck"),
         (
-            "scanning._AllowlistReloader.refresh",
+            "scanning._SenderRuleReloader.refresh",
             "hang",
-            "the thread for reading allowed senders has been stuck",
+            "the thread for reading allowed and blocked senders has been stuck",
         ),
         ("tasks.PeriodicTask._attempt", "panic", "died of Panic"),
     ],

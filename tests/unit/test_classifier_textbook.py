@@ -7,7 +7,6 @@ import pytest
 from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.naive_bayes import BernoulliNB, MultinomialNB
 
-from installation import unseen
 from pupils import learned, mail, score
 from spamicity.classifier.calibration import calibrate
 from spamicity.classifier.costs import Costs
@@ -104,17 +103,6 @@ def test_stop_words_are_left_out():
     assert [tokens.name(at) for at in range(len(tokens))] == ["lottery", "gewinn"]
 
 
-@pytest.mark.parametrize(
-    ("model", "complaint"),
-    [
-        ({"kind": "bernoulli", "stop_words": ["elvish"]}, "'elvish' is no language"),
-        ({"prior": 0.2}, "needs `kind"),
-    ],
-)
-def test_settings_that_cannot_work_are_refused(site, model, complaint):
-    assert complaint in site.configure(model=model).fails("status")
-
-
 def test_calibration_recovers_the_true_odds_of_overconfident_scores():
     dice = random.Random(2)
     # Normal classes at -2 and +2 with variance 4: the true log likelihood ratio of x is x.
@@ -129,13 +117,3 @@ def test_calibration_stays_finite_and_keeps_the_order(ham, spam):
     lessons = [Lesson(b"", False, Trust.FILED, 0, ham), Lesson(b"", True, Trust.FILED, 0, spam)] * 20
     calibration = calibrate(ModelSettings("bernoulli"), lessons)
     assert -20 < calibration.apply(-1000) < calibration.apply(1000) < 20
-
-
-@pytest.mark.parametrize("kind", ["multinomial", "bernoulli", "weighted"])
-def test_a_change_of_kind_is_rebuilt_from_the_ledger_and_explained(trained, kind):
-    trained.configure(model={"kind": kind}).run("rebuild")
-    assert trained.status()["kind"] == kind
-    [explained] = trained.json_lines("explain", "--json", "-", input=unseen("sure-spam"))
-    assert trained.score(unseen("ham")) < 0
-    assert explained["verdict"] == "spam"
-    assert sum(each["contribution"] for each in explained["tokens"]) == pytest.approx(explained["score"])

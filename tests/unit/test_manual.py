@@ -30,8 +30,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_no_page_uses_a_synonym_for_a_word_of_the_glossary(page):
     synonyms = r"\b(?:tall(?:y|ies)|guess(?:es)?|keeper|(?:white|black)list|(?:allow|block) rules?)\b"
-    if page.name != "architecture.md":
-        assert re.findall(synonyms, page.read_text(), re.IGNORECASE) == []
+    assert re.findall(synonyms, page.read_text(), re.IGNORECASE) == []
 
 
 def test_the_readme_lists_every_page():

@@ -6,7 +6,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from installation import unseen
 from spamicity.mail.authentication.origin import Origin
 from spamicity.mail.headers import Headers
 from spamicity.mail.received import client_of, real_client
@@ -277,18 +276,3 @@ def test_each_lack_of_proof_has_its_phrase():
         "neither DKIM nor SPF with DMARC passed for the From domain": origin_of(results(DMARC), ALL_CHECKS),
     }
     assert [origin.missing_proof for origin in phrases.values()] == list(phrases)
-
-
-def test_a_forged_from_earns_no_allow(trained):
-    spam = re.sub(rb"(?m)^From:.*\n", b"", unseen("sure-spam"))
-
-    def reply(head):
-        return trained.send(f"{head}\n".encode() + spam).reply
-
-    policies = {"example.com": {"allow": ["partner.example"]}}
-    verifier = {"name": "mx.example.com", "checks": ["dkim", "dmarc"]}
-    with trained.configure(verifier=verifier, policies=policies).serving():
-        assert reply(results(DKIM, author="Doe, Ann <ann@partner.example>")) == "continue"
-        assert reply(results()) == "discard"
-        assert reply(results(DMARC)) == "discard"
-        assert reply(results(DKIM, author=f"x@evil.example\nFrom: {ANN}")) == "discard"
