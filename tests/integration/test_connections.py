@@ -74,7 +74,7 @@ def test_a_message_that_trickles_in_is_read_in_batches_and_the_next_one_promptly
 
 
 def test_a_verdict_that_cannot_be_recorded_costs_no_other(connection, context, monkeypatch, capfd):
-    monkeypatch.setattr(Scan, "clues", Mock(side_effect=[MemoryError, *[[]] * 19]))
+    monkeypatch.setattr(Scan, "shares", Mock(side_effect=[MemoryError, *[[]] * 19]))
     for number in range(20):
         connection.data_received(message(f"Q{number}"))
     assert sum(b"score=" in call.args[0] for call in connection.transport.write.mock_calls) == 20

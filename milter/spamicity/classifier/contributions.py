@@ -22,6 +22,10 @@ _BITS_OF_ONE = cython.declare(cython.longlong, (1023 << 52) - (44 << 42))
 _LOG_PER_BIT = cython.declare(cython.double, log(2) / (1 << 52))
 _ESTIMATE_ERROR = cython.declare(cython.double, 0.031)
 
+_MAX_GROUPS = cython.declare(cython.int, 16)
+_MAX_PRODUCT = cython.declare(cython.double, 1e100)  # One more ratio cannot make such a product overflow.
+_ROUNDING_ERROR = cython.declare(cython.double, 1e-9)
+
 
 @cython.final
 @cython.cclass
@@ -74,6 +78,63 @@ class Contributions:
                     floor = abs(best[2 * found - 2]) if found == limit > 0 else 0
                     bits_floor = (floor - slack) / _LOG_PER_BIT
         return [(cython.cast(cython.Py_ssize_t, best[2 * at + 1]), best[2 * at]) for at in range(found)]
+
+    def rest_by_group(
+        self, starts: list[int], shown: list[tuple[int, float]], scale: cython.double, base: cython.double
+    ) -> list[tuple[int, float]]:
+        """Return each group that adds anything besides the `shown` tokens, and that sum times `scale`.
+
+        `starts` has a group's number, then that of its first token, and so on. `base` is added to group 0.
+        """
+        memory: bytearray = bytearray(8 * (_MAX_GROUPS + len(starts) + 2))
+        sums: cython.p_double = as_doubles(memory)
+        bounds: cython.p_longlong = as_bits(memory)  # After the sums, it has `starts` and the tokens' end.
+        ratios: cython.p_double = as_doubles(self._ratios)
+        last: cython.Py_ssize_t = _MAX_GROUPS + len(starts)
+        start: cython.Py_ssize_t
+        end: cython.Py_ssize_t
+        first: cython.double
+        second: cython.double
+        at: cython.Py_ssize_t
+        for at in range(_MAX_GROUPS, last, 2):
+            bounds[at], bounds[at + 1] = starts[at - _MAX_GROUPS], starts[at + 1 - _MAX_GROUPS]
+            assert 0 <= bounds[at] < _MAX_GROUPS, "a group's number is too high"
+        bounds[last + 1] = self._size
+        for start, end, first, second in self._runs:
+            for at in range(_MAX_GROUPS, last, 2):
+                sums[bounds[at]] += _sum(
+                    ratios, max(start, bounds[at + 1]), min(end, bounds[at + 3]), first, second
+                )
+        for start, first in shown:
+            at = _MAX_GROUPS
+            while at + 2 < last and bounds[at + 3] <= start:
+                at += 2
+            sums[bounds[at]] -= first
+        sums[0] += base / scale
+        return [(at, scale * sums[at]) for at in range(_MAX_GROUPS) if abs(sums[at]) > _ROUNDING_ERROR]
+
+
+@cython.cfunc
+@cython.exceptval(check=False)
+def _sum(
+    ratios: cython.p_double,
+    start: cython.Py_ssize_t,
+    end: cython.Py_ssize_t,
+    first: cython.double,
+    second: cython.double,
+) -> cython.double:
+    """Return the sum of some tokens' contributions. Multiplying their ratios saves most logarithms."""
+    total: cython.double = 0
+    smallest: cython.double = 1 / _MAX_PRODUCT
+    while start < end:
+        one: cython.double = 1
+        other: cython.double = 1
+        while start < end and smallest < one < _MAX_PRODUCT and smallest < other < _MAX_PRODUCT:
+            one *= ratios[2 * start]
+            other *= ratios[2 * start + 1]
+            start += 1
+        total += first * log(one) + second * log(other)
+    return total
 
 
 @cython.cfunc

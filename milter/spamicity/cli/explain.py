@@ -1,4 +1,4 @@
-"""Show the tokens that made a message's score. The shares add up to it; above zero speaks for spam.
+"""Show a message's strongest tokens, and the rest of its score by field. Above zero speaks for spam.
 
 examples:
   spamicity explain message.eml
@@ -15,6 +15,7 @@ from spamicity.filtering.pipeline import load_pipeline
 from spamicity.filtering.scan import Clue
 from spamicity.mailboxes.sources import find_messages
 from spamicity.settings.load import load_settings
+from spamicity.tokenizer import fields
 from spamicity.util.errors import SpamicityError
 from spamicity.util.text import printable
 
@@ -40,7 +41,7 @@ def run(args: Namespace) -> None:
     ]
     clues.sort(key=lambda clue: -abs(clue[1]))
     if evidence.base:
-        clues.insert(0, ("(any message)", evidence.base))
+        clues.insert(0, (fields.NAMES[fields.ANY_MESSAGE], evidence.base))
     clues[:0] = decision.personal_clues
     if args.json:
         tokens = [{"token": name, "contribution": share} for name, share in clues]
@@ -61,11 +62,11 @@ def run(args: Namespace) -> None:
     if decision.missing_proof:
         print(f"an allow rule matches, but {decision.missing_proof}")
     print(f"stage {verdict.stage}: {scan.scanner.judge.stage_status.reason}")
-    print_clues([clue for clue in clues[: max(0, args.top)] if clue[1]], verdict.score)
+    shares = fields.named(scan.shares(max(0, min(args.top, len(clues)))))
+    print_clues([*decision.personal_clues, *shares], verdict.score)
 
 
 def print_clues(clues: Sequence[Clue], score: float) -> None:
     for name, share in clues:
         print(f"{share:+9.3f}  {printable(name)}")
-    print(f"{score - sum(share for _, share in clues):+9.3f}  (all other tokens)")
     print(f"{score:+9.3f}  (the score)")

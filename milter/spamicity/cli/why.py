@@ -73,4 +73,4 @@ def _print_verdict(record: Record) -> None:
         print(outcome)
     else:
         print(f"{outcome}: score {record.score:.3f}, spam from {record.required:.3f}, stage {record.stage}")
-        print_clues(record.clues, record.score)
+        print_clues(record.shares, record.score)

@@ -107,7 +107,7 @@ class VerdictRecorder:
                 action,
                 verdict.stage if verdict else "",
                 note,
-                msgpack.encode(decision.personal_clues + scan.clues(MAX_CLUES_KEPT) if scan else []),
+                msgpack.encode([*decision.personal_clues, *scan.shares(MAX_CLUES_KEPT)] if scan else []),
                 readable(Headers(scan.content).value(b"message-id")) if scan else "",
                 held_as,
             )

@@ -29,6 +29,15 @@ class Scan(Struct, frozen=True, gc=False):
         """Return the tokens that moved the score most. Their names are the sender's text."""
         return self.tokens.named(self.evidence.contributions.strongest(most), self.evidence.scale)
 
+    def shares(self, most: int) -> list[tuple[str | int, float]]:
+        """Return the clues, then each field's number with the rest of its part. They add up to the score."""
+        tokens, evidence = self.tokens, self.evidence
+        strongest = evidence.contributions.strongest(most)
+        rest = evidence.contributions.rest_by_group(
+            tokens.field_starts, strongest, evidence.scale, evidence.base
+        )
+        return [*tokens.named(strongest, evidence.scale), *rest]
+
 
 class Scanner:
     """Scans messages with one model, which never changes. A newer model gets a new scanner."""

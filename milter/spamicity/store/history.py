@@ -15,8 +15,10 @@ from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT, Database, escape_like, placeholders
 from spamicity.store.engine import Row
 from spamicity.store.schema import HISTORY
+from spamicity.tokenizer import fields
 
 MAX_CLUES_KEPT = 10
+_MIN_SHARE = 0.0005
 MAX_ID = 2**63 - 1
 _RANDOM_BITS = 10  # They keep hosts apart within a microsecond. With more, ids would overflow this century.
 _IDS_PER_SECOND = 1_000_000 << _RANDOM_BITS
@@ -51,7 +53,14 @@ class Record(Struct, frozen=True, gc=False):
 
     @property
     def clues(self) -> list[tuple[str, float]]:
-        return msgpack.decode(self.packed_clues, type=list[tuple[str, float]])
+        return fields.named(msgpack.decode(self.packed_clues, type=list[tuple[str | int, float]]))
+
+    @property
+    def shares(self) -> list[tuple[str, float]]:
+        """These add up to the score. An old record has no sums by field, and an erasure removes clues."""
+        clues = self.clues
+        missing = (self.score or 0) - sum(share for _, share in clues)
+        return clues if abs(missing) < _MIN_SHARE else [*clues, ("(not recorded)", missing)]
 
 
 def new_id() -> int:

@@ -6,6 +6,7 @@ from __future__ import annotations
 import cython
 
 from spamicity.mail.headers import MAX_VALUE_LENGTH, HeaderNameTable, Headers, decoded
+from spamicity.tokenizer import fields
 from spamicity.tokenizer.words import PAIRS
 
 if cython.compiled:
@@ -35,14 +36,31 @@ _ORDER_ONLY = cython.declare(cython.int, 3)
 _SKIP = cython.declare(cython.int, 4)
 
 # A date teaches only when a lesson came. The List- fields repeat List-Id, and would outvote the rest.
-_WORDLESS = b"date subject list-archive list-help list-owner list-post list-subscribe list-unsubscribe"
+_LIST_HEADERS = b"list-archive list-help list-owner list-post list-subscribe list-unsubscribe".split()
+_WORDLESS = [b"date", b"subject", *_LIST_HEADERS]
 # Neither the transfer encoding of a text nor its charset is evidence.
-_BY_NAME = {b"received": _HOP, b"content-transfer-encoding": _SKIP} | dict.fromkeys(
-    _WORDLESS.split(), _NO_WORDS
-)
-_RULES = HeaderNameTable(_BY_NAME)
-_RULES_FOR_TEXT = HeaderNameTable(_BY_NAME | {b"content-type": _ORDER_ONLY})
-_RULES_FOR_ENCRYPTED = HeaderNameTable(_BY_NAME | {b"content-*": _SKIP})
+_BY_NAME = {b"received": _HOP, b"content-transfer-encoding": _SKIP} | dict.fromkeys(_WORDLESS, _NO_WORDS)
+_FIELDS = {
+    b"from": fields.FROM,
+    b"reply-to": fields.FROM,
+    b"to": fields.RECIPIENTS,
+    b"cc": fields.RECIPIENTS,
+    b"received": fields.RECEIVED,
+    b"message-id": fields.MESSAGE_ID,
+    b"subject": fields.SUBJECT,
+} | dict.fromkeys([b"list-id", *_LIST_HEADERS], fields.LIST)
+_OTHER_HEADERS = cython.declare(cython.int, fields.OTHER_HEADERS)
+
+
+def _table(more_rules: dict[bytes, int]) -> HeaderNameTable:
+    """A name's number has its rule in the low four bits, and its field in the high four."""
+    rules = _BY_NAME | more_rules
+    return HeaderNameTable({name: _FIELDS.get(name, 0) << 4 | rules.get(name, 0) for name in rules | _FIELDS})
+
+
+_RULES = _table({})
+_RULES_FOR_TEXT = _table({b"content-type": _ORDER_ONLY})
+_RULES_FOR_ENCRYPTED = _table({b"content-*": _SKIP})
 
 
 def add_headers(tokens: TokenSet, headers: Headers, is_encrypted: bool) -> None:
@@ -65,7 +83,8 @@ def add_headers(tokens: TokenSet, headers: Headers, is_encrypted: bool) -> None:
     for at in range(len(rules)):
         start: cython.int = offsets[2 * at]
         name_end: cython.int = start + offsets[2 * at + 1]
-        rule: cython.int = rules[at]
+        rule: cython.int = rules[at] & 15
+        field: cython.int = rules[at] >> 4
         names_met[names] = seed = hash_latin1(tokens.key, raw, start, name_end)
         met: cython.int = 0
         while names_met[met] != seed:  # At the latest, it finds the entry just written.
@@ -77,6 +96,7 @@ def add_headers(tokens: TokenSet, headers: Headers, is_encrypted: bool) -> None:
         hops += not is_first and rule == _HOP
         if rule == _SKIP or not (is_first or (rule == _HOP and hops < _MAX_HOPS)):
             continue
+        tokens.start_field(field or _OTHER_HEADERS)
         tokens.make_room()
         source: cython.int = tokens.add_source(start, tokens.header_text)
         if is_first:

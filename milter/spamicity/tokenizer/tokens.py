@@ -6,6 +6,7 @@ import cython
 
 from spamicity.mail.parts import Part
 from spamicity.mail.reading import HOST, read
+from spamicity.tokenizer import fields
 from spamicity.tokenizer.header_tokens import add_headers
 from spamicity.tokenizer.tokenset import HEADERS, HIDDEN, TokenSet
 from spamicity.tokenizer.words import PAIRS, SIGNS, STEMS, WORDS, add_token, add_words
@@ -30,6 +31,7 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     """Return the tokens of a message in canonical form. `key` makes the hashes this installation's own."""
     reading = read(content)
     tokens = TokenSet(key, MAX_TOKENS)
+    tokens.start_field(fields.ANY_MESSAGE)
     add_token(tokens, "", "(every message)")  # The model reads its totals from this first token's counts.
     subject = reading.headers.text(b"subject")
     text = reading.text.strip()
@@ -37,22 +39,29 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     # That we can read nothing of encrypted mail is no evidence, nor is the form of its wrapping.
     is_opaque = reading.is_encrypted and not text and all(map(_is_text_or_encrypted, reading.parts))
     if not is_opaque:
+        tokens.start_field(fields.TEXT)
         add_token(tokens, "length", f"under {1 << len(text).bit_length()}")
+    tokens.start_field(fields.SUBJECT)
     add_words(tokens, "", subject, _MAX_FROM_SUBJECT, STEMS)
+    tokens.start_field(fields.TEXT)
     if not is_opaque and not add_words(tokens, "", f"\n{text}\n", _MAX_FROM_TEXT, STEMS):
         add_words(tokens, "", text[-_ENDING_LENGTH:], _MAX_FROM_ENDING, STEMS)
 
     tokens.start_section(HEADERS)  # Parts, links and markup count as headers too.
+    tokens.start_field(fields.SUBJECT)
     add_words(tokens, "subject", f"\n{subject}\n", _MAX_FROM_SUBJECT, SIGNS)
     add_headers(tokens, reading.headers, is_opaque)
+    tokens.start_field(fields.PARTS)
     for part in reading.parts:
         if part.is_encrypted:
             continue
         add_token(tokens, "part", part.media_type)
         if part.filename:
             add_token(tokens, "attachment", part.filename.rpartition(".")[2])
+    tokens.start_field(fields.LINKS)
     _add_links(tokens, reading.links)
     for markup in reading.markup:
+        tokens.start_field(fields.MARKUP)
         for tag, attributes in markup.items():
             add_token(tokens, "html", tag)
             field = "html " + tag[:_MAX_TAG_NAME]
@@ -61,6 +70,7 @@ def tokenize(content: bytes, key: int) -> TokenSet:
 
     if reading.hidden:
         tokens.start_section(HIDDEN)
+        tokens.start_field(fields.UNSEEN)
         add_words(tokens, "", reading.hidden[:_ENDING_LENGTH], _MAX_FROM_HIDDEN, PAIRS)
     return tokens
 
@@ -70,6 +80,7 @@ def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozense
     reading = read(content)
     tokens = TokenSet(key, MAX_TOKENS, repeats, stop_words)
     tokens.is_encrypted = reading.is_encrypted
+    tokens.start_field(fields.TEXT)
     add_words(tokens, "", reading.headers.text(b"subject") + "\n" + reading.text, MAX_TOKENS, WORDS)
     return tokens
 

@@ -12,6 +12,8 @@ cdef class TokenSet:
     cdef list sources
     cdef str header_text
     cdef public bint is_encrypted
+    cdef readonly list field_starts
+    cdef int _field
     cdef object respeller
     cdef unsigned int _section
     cdef bint _keeps_repeats
@@ -19,6 +21,7 @@ cdef class TokenSet:
     cdef unsigned int* _index
     cdef tuple _memory
 
+    cpdef void start_field(self, int field)
     cpdef str name(self, int number)
     cdef int add_source(self, object field, str text) except? -1
     cdef bint is_full(self) except? -1

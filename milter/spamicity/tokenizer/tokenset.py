@@ -44,6 +44,8 @@ class TokenSet:
         # A field's name, then its text, and so on. A number is the offset of a name in `header_text`.
         self.sources: list[str | int] = []
         self.header_text = ""
+        self.field_starts: list[int] = []  # A field's number, then that of its first token, and so on.
+        self._field = -1
         self.is_encrypted = False  # If so, the tokens do not cover all that the recipient sees.
         self.respeller: Respeller | None = None  # It is made for the first word that needs it.
         self._allocate(_FIRST_CAPACITY)
@@ -61,6 +63,14 @@ class TokenSet:
         """Put all further tokens in this section."""
         assert SECTIONS.index(section) > SECTIONS.index(self._section), "the sections are out of order"
         self._section = section
+
+    @cython.ccall
+    def start_field(self, field: cython.int) -> cython.void:
+        """Put all further tokens in this field (see fields.py)."""
+        if field != self._field:
+            self._field = field
+            self.field_starts.append(field)
+            self.field_starts.append(self.count)
 
     @cython.ccall
     def name(self, number: cython.int) -> str:

@@ -32,6 +32,7 @@ CHECKS: dict[str, Callable[[CheckContext], Iterator[Finding]]] = {
     "stage": learning.model_stage,
     "age": learning.model_age,
     "feedback": learning.feedback,
+    "flagged": learning.flagged_share,
     "unreviewed": learning.unreviewed_mail,
     "limits": quarantine.limits,
     "disk": host.disk_space,

@@ -2,17 +2,25 @@
 
 import time
 from collections.abc import Callable, Iterator
+from math import sqrt
 
 from spamicity.admin.doctor.findings import CheckContext, Finding, fine, warning
 from spamicity.classifier.thresholds import Stage
 from spamicity.settings.values import DAY
 from spamicity.store.database import exists
 from spamicity.store.digests import Digests
+from spamicity.store.flag_counts import flagged_by_day
 from spamicity.store.held import HeldIndex
-from spamicity.store.schema import HELD
+from spamicity.store.history import History
+from spamicity.store.schema import HELD, HISTORY
 
 _STALE_DAYS = 30
 _UNSEEN_DAYS = 7
+_DAYS_COMPARED = 7
+_MIN_DAYS_COMPARED = 6  # With fewer, the first weekend's lack of ham would look like a jump.
+_MIN_MESSAGES = 20  # A day with fewer has no share of its own.
+_MIN_JUMP = 0.1
+_MIN_STANDARD_ERRORS = 4
 _TRAINING_ADVICE = (
     "list mail folders under retrain.ham and retrain.spam, or have Dovecot report corrections",
     "see that retraining runs: systemctl list-timers 'spamicity-*'",
@@ -56,6 +64,33 @@ def feedback(context: CheckContext) -> Iterator[Finding]:
         )
     elif ages and not stale:
         yield fine("it learns both ham and spam")
+
+
+def flagged_share(context: CheckContext) -> Iterator[Finding]:
+    """Compare the last day with the worst day before it, as weekends and campaigns come and go."""
+    days = {}
+    if exists(context.settings, HISTORY):
+        with History(context.settings) as history:
+            days = flagged_by_day(history, 1 + _DAYS_COMPARED)
+    flagged, total = days.pop(0, (0, 0))
+    if total < _MIN_MESSAGES or max(days, default=0) < _MIN_DAYS_COMPARED:
+        yield fine("the history has too little mail to show a jump in the share that is flagged")
+        return
+    flagged_before, total_before = map(sum, zip(*days.values(), strict=True))
+    usual = max(
+        [flagged_before / total_before, *(part / of for part, of in days.values() if of >= _MIN_MESSAGES)]
+    )
+    share, pooled = flagged / total, (flagged + flagged_before) / (total + total_before)
+    standard_error = sqrt(max(pooled * (1 - pooled), share * (1 - share)) * (1 / total + 1 / total_before))
+    text = f"{share:.0%} of the last day's {total} messages were flagged; the week before, up to {usual:.0%}"
+    if share - usual > max(_MIN_JUMP, _MIN_STANDARD_ERRORS * standard_error):
+        yield warning(
+            text,
+            "unless it is a wave of spam, look for good mail in `spamicity quarantine list`",
+            "take back wrong lessons with `spamicity undo`",
+        )
+    else:
+        yield fine(text)
 
 
 def unreviewed_mail(context: CheckContext) -> Iterator[Finding]:
