@@ -52,7 +52,7 @@ def test_demo_init_and_serve_work(way, request, site, repository, offline, syste
     assert ("not compiled" in spamicity("status")) is not has_compiler
 
     written = site.config.read_text().replace("inet:127.0.0.1:7830", site.milter)
-    site.config.write_text(written.replace(":7832", f":{free_port()}"))
+    site.config.write_text(re.sub(":783[24]", lambda _: f":{free_port()}", written))
     assert (package / "languages/de.po").exists() and (package / "data/config/nginx/spamicity.conf").exists()
     samples = package / "data/fixtures"
     spamicity("train", "--ham", samples / "ham.mbox", "--spam", samples / "spam.mbox")
