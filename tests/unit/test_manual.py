@@ -11,7 +11,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 def links(page):
     """Each local link's file and heading."""
-    found = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", page.read_text())
+    prose = re.sub(r"(?s)```.*?```", "", page.read_text())
+    found = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", prose)
     return [((page.parent / (name or page.name)).resolve(), heading) for name, heading in found]
 
 
