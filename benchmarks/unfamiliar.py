@@ -6,6 +6,7 @@ unfamiliar.py FOLDER     it holds the corpora that docs/accuracy.md names, each 
 
 import base64
 import random
+import re
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -36,6 +37,7 @@ CHECKED_ON = [
     ("enron1", "enron1", 0.8),
 ]
 
+SUBJECT = re.compile(rb"^Subject:.*", re.MULTILINE)
 ARMOR = b"-----BEGIN PGP MESSAGE-----\n\n%b=AbCd\n-----END PGP MESSAGE-----\n"
 ENCRYPTED = {
     "PGP/MIME": b'Content-Type: multipart/encrypted; protocol="application/pgp-encrypted"; boundary=b\n\n'
@@ -107,6 +109,10 @@ def encrypted() -> None:
     outcomes("As it was", lambda content: content)
     for name, body in ENCRYPTED.items():
         outcomes(name, lambda content, body=body: without_mime(content) + body % ciphertext)
+    body = ENCRYPTED["PGP/MIME"] % ciphertext
+    outcomes(
+        "PGP/MIME, subject `...`", lambda content: SUBJECT.sub(b"Subject: ...", without_mime(content)) + body
+    )
     outcomes("As it was, and a PGP block", lambda content: content + ARMOR % ciphertext)
 
 

@@ -95,6 +95,12 @@ def test_encrypted_mail_is_judged_by_its_headers_alone(body):
     assert not any(word in names for word in ("length:", "pgp", "pkcs7", "content-", "attachment:"))
 
 
+@pytest.mark.parametrize("subject", ["...", "[...]", ""])
+def test_an_encrypted_subject_is_no_evidence(subject):
+    tokens = scanner().scan(f"Subject: {subject}\n{BODIES['pgp']}".encode()).tokens
+    assert set(map(tokens.name, range(len(tokens)))) <= {"(every message)", "after first:subject"}
+
+
 def test_posing_as_encrypted_leaves_the_score_as_it_was():
     plain, posing = (scanner().scan(unseen("sure-spam") + tail) for tail in (b"", ARMOR.encode()))
     assert posing.verdict.score == plain.verdict.score

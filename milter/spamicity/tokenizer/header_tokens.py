@@ -60,7 +60,7 @@ def _table(more_rules: dict[bytes, int]) -> HeaderNameTable:
 
 _RULES = _table({})
 _RULES_FOR_TEXT = _table({b"content-type": _ORDER_ONLY})
-_RULES_FOR_ENCRYPTED = _table({b"content-*": _SKIP})
+_RULES_FOR_ENCRYPTED = _table({b"content-*": _SKIP, b"subject": _ORDER_ONLY})
 
 
 def add_headers(tokens: TokenSet, headers: Headers, is_encrypted: bool) -> None:

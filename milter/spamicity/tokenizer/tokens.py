@@ -38,6 +38,8 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     tokens.is_encrypted = reading.is_encrypted
     # That we can read nothing of encrypted mail is no evidence, nor is the form of its wrapping.
     is_opaque = reading.is_encrypted and not text and all(map(_is_text_or_encrypted, reading.parts))
+    if is_opaque and not any(map(str.isalnum, subject)):
+        subject = ""  # Clients that encrypt the subject too leave dots in its place.
     if not is_opaque:
         tokens.start_field(fields.TEXT)
         add_token(tokens, "length", f"under {1 << len(text).bit_length()}")
@@ -49,7 +51,8 @@ def tokenize(content: bytes, key: int) -> TokenSet:
 
     tokens.start_section(HEADERS)  # Parts, links and markup count as headers too.
     tokens.start_field(fields.SUBJECT)
-    add_words(tokens, "subject", f"\n{subject}\n", _MAX_FROM_SUBJECT, SIGNS)
+    if subject or not is_opaque:
+        add_words(tokens, "subject", f"\n{subject}\n", _MAX_FROM_SUBJECT, SIGNS)
     add_headers(tokens, reading.headers, is_opaque)
     tokens.start_field(fields.PARTS)
     for part in reading.parts:
