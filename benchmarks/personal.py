@@ -5,7 +5,8 @@
     personal.py --cpu CORPUS              the milter's CPU time with and without people's profiles
 
 The model learns the first half of CORPUS and nothing more, so every change comes from the personal share.
-The mail is the second half of CORPUS, and all of each OTHER. No verifier is set, so nothing is proven.
+The mail is the second half of CORPUS, and all of each OTHER.
+Only --cpu sets a verifier, so otherwise nothing is proven.
 """
 
 import os
@@ -41,6 +42,7 @@ from tables import heading, row
 
 ANN, BOB = "ann@example.com", "bob@example.com"
 FORGER = b"Received: from mx.example.net (mx.example.net [93.184.216.34])\n\tby mx.example.com\n"
+VERIFIER = "mx.example.com"
 PEOPLE = 500
 SENT_BY_EACH = 300
 REPORTS_BY_EACH = 50
@@ -173,6 +175,14 @@ def fill_profiles(site: Site, mail: list[bytes], every: int) -> None:
     site.store()
 
 
+def signed(raw: bytes) -> bytes:
+    """Add what a verifier leaves on mail that its author's domain has signed."""
+    domain = claimed_author(headers_of(raw)).rpartition("@")[2].encode()
+    results = b"%b; dkim=pass header.d=%b" % (VERIFIER.encode(), domain)
+    signature = b"v=1; a=rsa-sha256; d=%b; s=a; h=from:to; bh=%b; b=%b" % (domain, b"a" * 44, b"b" * 344)
+    return with_fields(raw, {b"Authentication-Results": results, b"DKIM-Signature": signature})
+
+
 def packets(at: int, raw: bytes) -> bytes:
     client = public_client(headers_of(raw), ()) or b"93.184.216.34"
     steps = [
@@ -187,12 +197,20 @@ def packets(at: int, raw: bytes) -> bytes:
 
 def measure_cpu(lessons: list[tuple[bool, Path]], mail: list[bytes]) -> None:
     """The daemons get the same mail by turns, so that a busy machine slows them alike."""
-    cases = {"No profiles": 0, "No sender is known": len(mail), "One in ten is": 10, "One in three is": 3}
+    cases = {
+        "No profiles": (0, None),
+        "No sender is known": (len(mail), None),
+        "One in ten is": (10, None),
+        "One in ten is, with a verifier": (10, VERIFIER),
+        "One in three is": (3, None),
+        "One in three is, with a verifier": (3, VERIFIER),
+    }
     wires, rounds = [packets(at, raw) for at, raw in enumerate(mail)], defaultdict(list)
     with ExitStack() as stack:
         daemons = {}
-        for name, every in cases.items():
-            site = stack.enter_context(trained_on(lessons)).configure(costs={"quarantine": None})
+        for name, (every, verifier) in cases.items():
+            site = stack.enter_context(trained_on(lessons))
+            site.configure(costs={"quarantine": None}, verifier=verifier)
             if every:
                 fill_profiles(Site(site), mail, every)
             daemons[name] = site, children_of(stack.enter_context(site.serving()).pid)[0]
@@ -226,7 +244,7 @@ def main() -> None:
     first = read_corpus(folders[0])
     lessons, rest = first[: len(first) // 2], first[len(first) // 2 :]
     if "--cpu" in sys.argv:
-        measure_cpu(lessons, [path.read_bytes() for _, path in rest[:1500]])
+        measure_cpu(lessons, [signed(path.read_bytes()) for _, path in rest[:1500]])
         return
     spam = [path.read_bytes() for is_spam, path in rest if is_spam]
     corpora = {folders[0].name: rest} | {each.name: read_corpus(each) for each in folders[1:]}
