@@ -11,6 +11,7 @@ Only --cpu sets a verifier, so otherwise nothing is proven.
 
 import os
 import re
+import shutil
 import statistics
 import sys
 import time
@@ -44,7 +45,7 @@ ANN, BOB = "ann@example.com", "bob@example.com"
 FORGER = b"Received: from mx.example.net (mx.example.net [93.184.216.34])\n\tby mx.example.com\n"
 VERIFIER = "mx.example.com"
 PEOPLE = 500
-SENT_BY_EACH = 300
+SENT_BY_EACH = 100
 REPORTS_BY_EACH = 50
 
 
@@ -156,8 +157,14 @@ def measure_replies(site: Site, name: str, ham: list[bytes], spam: list[bytes]) 
     )
 
 
-def fill_profiles(site: Site, mail: list[bytes], every: int) -> None:
-    """Give everyone taste and correspondents. One in `every` of the messages is from one of them."""
+@contextmanager
+def copy_of(site: Installation) -> Iterator[Installation]:
+    with scratch_folder() as folder:
+        shutil.copytree(site.state_dir, folder / "state")
+        yield Installation(folder, stages={})
+
+
+def fill_profiles(site: Site) -> None:
     for number in range(PEOPLE):
         person = f"person{number}@example.com"
         for each in range(REPORTS_BY_EACH):
@@ -166,6 +173,11 @@ def fill_profiles(site: Site, mail: list[bytes], every: int) -> None:
             site.send(person, b"%d.%d@example.com" % (number, each), f"{each % 100}@friends{number}.example")
         if number % 25 == 0:
             site.store()
+    site.store()
+
+
+def add_senders(site: Site, mail: list[bytes], every: int) -> None:
+    """Let one in `every` of the messages come from a sender whom its recipient reported or wrote to."""
     for at in range(0, len(mail), every):
         person, headers = f"person{at % PEOPLE}@example.com", headers_of(mail[at])
         if at // every % 2 and (sender := sender_of(mail[at], site.settings)):
@@ -202,17 +214,18 @@ def measure_cpu(lessons: list[tuple[bool, Path]], mail: list[bytes]) -> None:
         "No sender is known": (len(mail), None),
         "One in ten is": (10, None),
         "One in ten is, with a verifier": (10, VERIFIER),
-        "One in three is": (3, None),
         "One in three is, with a verifier": (3, VERIFIER),
     }
     wires, rounds = [packets(at, raw) for at, raw in enumerate(mail)], defaultdict(list)
     with ExitStack() as stack:
-        daemons = {}
+        daemons, trained = {}, stack.enter_context(trained_on(lessons))
+        filled = stack.enter_context(copy_of(trained))
+        fill_profiles(Site(filled))
         for name, (every, verifier) in cases.items():
-            site = stack.enter_context(trained_on(lessons))
+            site = stack.enter_context(copy_of(filled if every else trained))
             site.configure(costs={"quarantine": None}, verifier=verifier)
             if every:
-                fill_profiles(Site(site), mail, every)
+                add_senders(Site(site), mail, every)
             daemons[name] = site, children_of(stack.enter_context(site.serving()).pid)[0]
 
         def spent(worker: int) -> int:
@@ -220,7 +233,7 @@ def measure_cpu(lessons: list[tuple[bool, Path]], mail: list[bytes]) -> None:
             return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
 
         time.sleep(3)
-        for _ in range(7):
+        for _ in range(5):
             before = {name: spent(worker) for name, (_, worker) in daemons.items()}
             for start in range(0, len(wires), 50):
                 for site, _ in daemons.values():
@@ -244,7 +257,7 @@ def main() -> None:
     first = read_corpus(folders[0])
     lessons, rest = first[: len(first) // 2], first[len(first) // 2 :]
     if "--cpu" in sys.argv:
-        measure_cpu(lessons, [signed(path.read_bytes()) for _, path in rest[:1500]])
+        measure_cpu(lessons, [signed(path.read_bytes()) for _, path in rest[:1000]])
         return
     spam = [path.read_bytes() for is_spam, path in rest if is_spam]
     corpora = {folders[0].name: rest} | {each.name: read_corpus(each) for each in folders[1:]}

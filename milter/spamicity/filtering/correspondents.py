@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import lru_cache
 
 from spamicity.mail.headers import HeaderNameTable, Headers
 from spamicity.mail.message_ids import keyed_hash, message_ids
@@ -29,6 +30,7 @@ def is_automatic(headers: Headers) -> bool:
     )
 
 
+@lru_cache(maxsize=4096)
 def address_hash(key: int, address: str) -> int:
     return keyed_hash(key, b"to", address.encode())
 

@@ -4,8 +4,9 @@ Most mail has none, so the cheap keys are looked up first. Authors and proof are
 """
 
 import time
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
+
+import cython
 
 from spamicity.filtering.correspondents import address_hash, quoted_ids, reply_hash, returned_ids
 from spamicity.filtering.decision import Decision
@@ -23,22 +24,27 @@ from spamicity.store.taste import Taste
 if TYPE_CHECKING:
     from spamicity.mail.authentication.origin import Origin
 
-ProfileFinder = Callable[[str], Profile | None]
 _Finding = tuple[Reason, float]  # The second is the time of the person's report or mail.
 
 
+@cython.final
+@cython.cclass
 class PersonalShares:
     """Changes the decisions of those recipients who have reported or written to a message's sender."""
 
+    _settings: Settings
+    _find_path: PathFinder
+    find_profile: Any = cython.declare(object, visibility="public")
+
     def __init__(self, settings: Settings, find_path: PathFinder) -> None:
         self._settings, self._find_path = settings, find_path
-        self.find_profile: ProfileFinder | None = None  # It is None while nobody has a profile.
+        self.find_profile = None  # Once somebody has a profile, this finds one by its person's name.
 
     def apply(
         self, decisions: list[Decision], scan: Scan, mail: Mail, milters_before: int | None
     ) -> list[Decision]:
         """There is one decision for each recipient or one for all, before and after."""
-        message = None
+        message: _Message | None = None
         for at, recipient in enumerate(mail.recipients):
             if not (profiles := self._profiles_of(recipient)):
                 continue
@@ -51,6 +57,7 @@ class PersonalShares:
                     break
         return decisions
 
+    @cython.cfunc
     def _profiles_of(self, recipient: Recipient) -> list[Profile]:
         """Return the profiles under the names that all of this recipient's mail goes through."""
         if not (find := self.find_profile):
@@ -63,14 +70,25 @@ class PersonalShares:
         return profiles
 
 
+@cython.final
+@cython.cclass
 class _Message:
     """What one message says of its sender. All its recipients share the work."""
+
+    _settings: Settings
+    _mail: Mail
+    _milters_before: int | None
+    _headers: Headers
+    _key: int
+    _author: str
+    list_name: str
+    _origin: "Origin | None"
 
     def __init__(self, settings: Settings, scan: Scan, mail: Mail, milters_before: int | None) -> None:
         self._settings, self._mail, self._milters_before = settings, mail, milters_before
         self._headers, self._key = Headers(scan.content), scan.scanner.model.key
         self._author, self.list_name = claimed_author(self._headers), claimed_list(self._headers)
-        self._origin: Origin | None = None
+        self._origin = None
 
     def finding_in(self, profile: Profile) -> _Finding | None:
         wrote_at = profile.sent_at(address_hash(self._key, self._author)) if profile.hashes else 0

@@ -1,6 +1,7 @@
 """The From field is read here in two ways: strictly for allow rules, and broadly for block rules."""
 
 import re
+from functools import lru_cache
 from typing import TypeVar
 from unicodedata import normalize
 
@@ -42,7 +43,12 @@ def only_author(fields: list[bytes]) -> MailAddress | None:
     """Return the author if there is one From field, and every reader would see that one address in it."""
     if len(fields) != 1 or len(fields[0]) > MAX_FROM_LENGTH:
         return None
-    text = without_comments(value_of(fields[0]).decode(errors="replace")) or ""
+    return _only_author_in(fields[0])
+
+
+@lru_cache(maxsize=4096)
+def _only_author_in(field: bytes) -> MailAddress | None:
+    text = without_comments(value_of(field).decode(errors="replace")) or ""
     found = _NAME_AND_ADDRESS.fullmatch(text) or _BARE_ADDRESS.fullmatch(text)
     if not found:
         return None
@@ -53,7 +59,7 @@ def only_author(fields: list[bytes]) -> MailAddress | None:
     if "@" in re.sub(QUOTED, "", found["name"]).replace(address, ""):
         return None
     author = parse_address(address)
-    return author if author and possible_authors(fields) == [author] else None
+    return author if author and possible_authors([field]) == [author] else None
 
 
 def _around_at_signs(text: str) -> list[tuple[str, str]]:

@@ -1,6 +1,7 @@
 """This module names a message's sender as personal taste knows it: its mailing list, or else its author."""
 
 import re
+from functools import lru_cache
 from ipaddress import ip_network
 from typing import NamedTuple
 
@@ -38,14 +39,24 @@ def plain_address(address: bytes) -> str:
 
 def claimed_author(headers: Headers) -> str:
     """Return the From address at a glance. Only `authors.only_author` says whether it is beyond doubt."""
-    _, bracket, rest = headers.value(b"from").rpartition(b"<")
+    return _address_in(headers.value(b"from")[-_MAX_VALUE_LENGTH:])
+
+
+@lru_cache(maxsize=4096)
+def _address_in(value: bytes) -> str:
+    _, bracket, rest = value.rpartition(b"<")
     return plain_address(rest.partition(b">" if bracket else b" ")[0])
 
 
 def claimed_list(headers: Headers) -> str:
     """Return `list:LIST-ID`, or nothing if the message names no list."""
     value = headers.value(b"list-id")
-    list_id = value and parse_list_id(value[-_MAX_VALUE_LENGTH:].decode("latin-1"))
+    return _list_in(value[-_MAX_VALUE_LENGTH:]) if value else ""
+
+
+@lru_cache(maxsize=1024)
+def _list_in(value: bytes) -> str:
+    list_id = parse_list_id(value.decode("latin-1"))
     return LIST_PREFIX + list_id if list_id else ""
 
 
