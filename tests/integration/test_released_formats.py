@@ -1,4 +1,4 @@
-"""What was stored with an earlier release opens whole. tests/keep_release.py made the archives."""
+"""What was stored with an earlier release opens whole. tests/support/keep_release.py made the archives."""
 
 import json
 import shutil
@@ -28,7 +28,9 @@ def is_whole(site):
     assert site.score(unseen("ham")) < 0 < site.score(unseen("spam"))
     assert site.status().items() >= site.facts["status"].items()
     assert site.held("--state", "any") == site.facts["held"]
-    assert site.run("why", "PASSED").splitlines()[1:] == site.facts["why"]
+    # Format 1 did not store the rest of a score by field, and `why` now says so.
+    why = [line.replace("(all other tokens)", "(not recorded)") for line in site.facts["why"]]
+    assert site.run("why", "PASSED").splitlines()[1:] == why
     assert len(rows(site, LEDGER, "SELECT * FROM tombstones")) == 1
     assert rows(site, HELD, "SELECT pattern FROM sender_rules") == [("friend@example.org",)]
 

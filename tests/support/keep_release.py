@@ -1,6 +1,6 @@
 """Stores a lived-in state folder of this checkout, which the tests then open in every later release.
 
-    python tests/keep_release.py tests/released/NAME.tar.xz
+    python tests/support/keep_release.py tests/released/NAME.tar.xz
 
 Run it once for each format that is released, before the format changes again.
 """

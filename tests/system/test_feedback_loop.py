@@ -70,7 +70,7 @@ def test_a_release_and_a_move_to_junk_put_the_next_mail_right(stored):
             assert [held["subject"] for held in site.held()] == ["Tombola winners"]
 
             site.run("quarantine", "digest", "--quiet")
-            digest = dovecot.wait(READER, b"Tombola winners")
+            digest = dovecot.wait(READER, b"Auto-Submitted: auto-generated")
             with chromium() as browser:
                 page = browser.new_page()
                 page.goto(link_in(digest))
