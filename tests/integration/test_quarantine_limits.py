@@ -146,3 +146,8 @@ def test_delete_removes_the_file_on_the_host_that_has_it(site, postgresql):
         other.run("quarantine", "delete", id)
         wait_for(lambda: not files(site))
         assert site.held() == []
+
+
+@pytest.mark.parametrize("action", ["release", "confirm", "delete"])
+def test_an_empty_filter_selects_nothing(trained, action):
+    assert "cannot be empty" in trained.fails("quarantine", action, "--all", "--from", "")
