@@ -10,6 +10,7 @@ Only --cpu sets a verifier, so otherwise nothing is proven.
 """
 
 import os
+import random
 import re
 import shutil
 import statistics
@@ -211,6 +212,7 @@ def measure_cpu(lessons: list[tuple[bool, Path]], mail: list[bytes]) -> None:
     """The daemons get the same mail by turns, so that a busy machine slows them alike."""
     cases = {
         "No profiles": (0, None),
+        "No profiles, again": (0, None),
         "No sender is known": (len(mail), None),
         "One in ten is": (10, None),
         "One in ten is, with a verifier": (10, VERIFIER),
@@ -233,10 +235,10 @@ def measure_cpu(lessons: list[tuple[bool, Path]], mail: list[bytes]) -> None:
             return sum(int((task / "schedstat").read_text().split()[0]) for task in tasks)
 
         time.sleep(3)
-        for _ in range(5):
+        for _ in range(7):
             before = {name: spent(worker) for name, (_, worker) in daemons.items()}
             for start in range(0, len(wires), 50):
-                for site, _ in daemons.values():
+                for site, _ in random.sample(list(daemons.values()), len(daemons)):
                     for wire in wires[start : start + 50]:
                         with Mta(site.milter) as mta:
                             mta.write(wire)

@@ -90,6 +90,7 @@ class _Message:
         self._author, self.list_name = claimed_author(self._headers), claimed_list(self._headers)
         self._origin = None
 
+    @cython.cfunc
     def finding_in(self, profile: Profile) -> _Finding | None:
         wrote_at = profile.sent_at(address_hash(self._key, self._author)) if profile.hashes else 0
         if wrote_at and self._is_expired(wrote_at):

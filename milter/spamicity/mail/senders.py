@@ -5,6 +5,8 @@ from functools import lru_cache
 from ipaddress import ip_network
 from typing import NamedTuple
 
+import cython
+
 from spamicity.mail.address import address_key
 from spamicity.mail.headers import Headers
 from spamicity.mail.received import Network, client_of, outside_client
@@ -15,7 +17,7 @@ PROVEN = "proven"
 INSIDE = "inside"  # No Received field names a public client.
 UNKNOWN = "unknown"  # It has no Received field.
 
-_MAX_VALUE_LENGTH = 1000
+_MAX_VALUE_LENGTH = cython.declare(cython.int, 1000)
 _MAX_HOPS = 20
 _MAX_ADDRESS_LENGTH = 254  # RFC 5321, 4.5.3.1.3.
 _PLAIN_ADDRESS = re.compile(rb"([\w.=-]+)(?:\+[\w.=+-]*)?(@[\w.-]*\w)")
