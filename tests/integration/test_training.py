@@ -92,21 +92,41 @@ def test_a_class_that_comes_later_gives_the_model_of_one_mixed_batch(site):
 def test_no_message_stops_a_batch(site):
     folder = write_mail(site.folder / "mail", [*HAZARDS.values(), b""])
     done = site.attempt("train", "--spam", folder)
-    assert done.returncode == 0
-    assert sum(map(int, re.findall(r"(\d+) (?:learned|known)", done.out))) == len(HAZARDS)
+    refused = [list(HAZARDS)[int(number)] for number in re.findall(r"(\d+)\.eml: not a message", done.err)]
+    assert (done.returncode, refused) == (1, ["only a body", "binary", "endless header name"])
+    assert sum(map(int, re.findall(r"(\d+) (?:learned|known)", done.out))) == len(HAZARDS) - len(refused)
     assert done.err.endswith(".eml: empty\n")
-    assert len(site.json_lines("score", "--json", folder)) == len(HAZARDS) + 1
+    assert len(site.attempt("score", "--json", folder).out.splitlines()) == len(HAZARDS) + 1
 
 
 def test_a_file_that_is_no_mail_is_named_and_the_rest_is_learned(site):
     folder = write_mail(
         site.folder / "mail",
-        [gzip.compress(unseen("ham")), unseen("ham").decode().encode("utf-16"), unseen("ham")],
+        [b"CRYPTED\x03\x07", unseen("ham").decode().encode("utf-16"), unseen("ham")],
     )
     done = site.attempt("train", "--ham", folder)
     assert (done.returncode, done.out[:9]) == (1, "1 learned")
-    assert "000.eml: compressed with gzip" in done.err
+    assert "000.eml: not a message" in done.err
     assert "001.eml: in UTF-16" in done.err
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["score"],
+        ["explain"],
+        ["compare"],
+        ["forget"],
+        ["evaluate", "--spam", FIXTURES / "spam.mbox", "--ham", FIXTURES / "ham.mbox"],
+    ],
+    ids=lambda command: command[0],
+)
+def test_every_command_unpacks_mail_and_refuses_what_is_none(trained, command):
+    raw = b"X-Spam-Status: No, score=0.1 required=5.0\n" + unseen("ham")
+    assert trained.run(*command, "-", input=gzip.compress(raw)) == trained.run(*command, "-", input=raw)
+    done = trained.attempt(*command, "-", input=b"CRYPTED\x03\x07")
+    assert done.returncode == 1
+    assert "doveadm" in done.err
 
 
 @pytest.mark.parametrize(

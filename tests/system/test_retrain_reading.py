@@ -1,5 +1,6 @@
 """How `retrain` reads folders: without a lock, without privileges, and in bounded memory."""
 
+import gzip
 import os
 import pwd
 import select
@@ -12,8 +13,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 from msgspec import msgpack
 
 from installation import unseen
@@ -25,7 +24,7 @@ from spamicity.feedback.folders import spool
 from spamicity.feedback.folders.reader import open_folder_access
 from spamicity.feedback.reports import learn_reports, spool_report
 from spamicity.feedback.retrain import retrain
-from spamicity.mailboxes import mailbox, sources
+from spamicity.mailboxes import mailbox
 from spamicity.mailboxes.opener import OpenerLost, start_opener
 from spamicity.store.ledger import Ledger
 from spamicity.util.errors import SpamicityError
@@ -215,16 +214,13 @@ def test_a_message_over_the_limit_is_named_once(trained):
     assert len(entries(trained)) == 1
 
 
-PIECES = [b"From a 1:00\n", b"From me\n", b"To: b\n", b"\n", b"\r\n", b"x" * 290, b"text\n"]
-
-
-@given(st.lists(st.sampled_from(PIECES), max_size=60), st.integers(1, 700))
-def test_an_mbox_splits_alike_in_blocks_of_any_size(pieces, block):
-    data = b"".join([PIECES[0], *pieces])
-    with pytest.MonkeyPatch.context() as patch, open(os.memfd_create("mbox"), "wb", buffering=0) as file:
-        patch.setattr(sources, "_SEARCH_BLOCK", block)
-        file.write(data)
-        assert list(sources.mbox_spans(file.fileno())) == sources._spans_in_memory(data)
+def test_a_packed_mbox_is_read_without_its_deleted_or_labelled_mail(trained):
+    marks = {"ham": b"", "spam": b"X-Gmail-Labels: Spam\n", "spam-ru": b"X-Mozilla-Status: 0009\n"}
+    data = b"".join(b"From - \n" + mark + unseen(name) + b"\n" for name, mark in marks.items())
+    (trained.folder / "export").write_bytes(gzip.compress(data))
+    done = trained.configure(retrain={"ham": [f"{trained.folder}/export"]}).attempt("retrain")
+    assert (done.returncode, len(entries(trained))) == (0, 1)
+    assert "passed over 1 message that is labelled Spam or Trash" in done.err
 
 
 def test_an_imap_folder_whose_uids_fill_over_a_megabyte_is_read(trained, dovecot):

@@ -54,12 +54,12 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument("--report", type=Path, metavar="FILE.html", help="write a page with plots")
 
 
-def run(args: Namespace) -> None:
+def run(args: Namespace) -> int:
     settings = load_settings(args.config)
     for output in filter(None, (args.results, args.report)):
         if not output.parent.is_dir():
             raise SpamicityError(f"{output}: there is no folder {output.parent}")
-    samples = _read_samples(args, settings)
+    samples, skipped = _read_samples(args, settings)
     simulator = Simulator(settings, args.noise)
     spam = sum(sample.is_spam for sample in samples)
     scarcer = min(spam, len(samples) - spam)
@@ -90,15 +90,17 @@ def run(args: Namespace) -> None:
 
         write_page(args.report, results, settings.costs, warm_up)
         print(f"\nThe report is in {args.report}")
+    return int(skipped > 0)
 
 
-def _read_samples(args: Namespace, settings: Settings) -> list[Sample]:
+def _read_samples(args: Namespace, settings: Settings) -> tuple[list[Sample], int]:
+    """Return the samples, and how many files or messages could not be read."""
     if not (args.index or args.ham or args.spam):
-        return by_date(from_ledger(settings))
+        return by_date(from_ledger(settings)), 0
     if args.index and (args.ham or args.spam):
         raise SpamicityError("give either --index, or --ham and --spam")
-    samples = from_sources(find_labelled_mail(args), settings)
-    return samples if args.index else by_date(samples)
+    samples = from_sources(mail := find_labelled_mail(args), settings)
+    return samples if args.index else by_date(samples), len(mail) - len(samples)
 
 
 def _line(result: Result) -> str:

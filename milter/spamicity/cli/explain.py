@@ -32,7 +32,11 @@ def run(args: Namespace) -> None:
     sources = find_messages(args.path)
     if len(sources) != 1:
         raise SpamicityError(f"{args.path} has {len(sources)} messages; `explain` takes one")
-    result = sources[0].use(partial(load_pipeline(settings).run_delivered, args.recipient))
+    judge = partial(load_pipeline(settings).run_delivered, args.recipient)
+    try:
+        result = sources[0].use(judge)
+    except SpamicityError as error:
+        raise SpamicityError(f"{sources[0].name}: {error}") from None
     scan, verdict = result.checked()
     evidence, [decision] = scan.evidence, result.decisions
     clues = [

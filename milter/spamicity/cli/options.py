@@ -38,8 +38,8 @@ def find_labelled_mail(args: Namespace) -> list[tuple[bool, Source]]:
     if (args.ham + args.spam).count("-") > 1:
         raise SpamicityError("standard input can be read only once")
     mail = read_index(args.index) if args.index else []
-    for is_spam, paths in enumerate((args.ham, args.spam)):
-        mail += [(bool(is_spam), source) for path in paths for source in find_messages(path)]
+    for label, paths in ("ham", args.ham), ("spam", args.spam):
+        mail += [(label == "spam", source) for path in paths for source in find_messages(path, label)]
     return mail
 
 

@@ -11,8 +11,10 @@ import os
 import smtplib
 import sys
 from argparse import ArgumentParser, Namespace
+from io import BytesIO
 from urllib.parse import quote
 
+from spamicity.mailboxes.unpacking import open_message
 from spamicity.protocols.smtp_client import Refused, SmtpClient
 from spamicity.util.errors import SpamicityError, describe
 
@@ -35,9 +37,7 @@ def run(args: Namespace) -> None:
             limit = int(daemon.esmtp_features.get("size", 0))
             if not limit:
                 raise Refused("the other end is not the daemon's reports socket")
-            message = sys.stdin.buffer.read(limit + 1)
-            if len(message) > limit:
-                raise Refused(f"a message may have at most {limit >> 20} MiB")
+            message = _read_message(limit)
             client.send_command(b"XREPORTER " + quote(args.by, errors="replace").encode())
             client.send_command(b"MAIL FROM:<>")
             client.send_command(b"RCPT TO:<%b@localhost>" % args.label.encode())
@@ -50,6 +50,20 @@ def run(args: Namespace) -> None:
         raise SpamicityError(
             f"not reported: no answer from the daemon at {address}: {describe(error)}"
         ) from None
+
+
+def _read_message(limit: int) -> bytes:
+    """Standard input is one message. Splitting it would let a sender's "From " line spoil the report."""
+    message = sys.stdin.buffer.read(limit + 1)
+    if len(message) <= limit:
+        try:
+            with open_message(BytesIO(message)) as file:
+                message = file.read(limit + 1)
+        except SpamicityError as error:
+            raise Refused(f"standard input: {error}") from None
+    if len(message) > limit:
+        raise Refused(f"a message may have at most {limit >> 20} MiB")
+    return message
 
 
 def _load_address(args: Namespace) -> tuple[str, int]:

@@ -52,9 +52,9 @@ def blank_model(model_settings: ModelSettings) -> Model:
 
 
 def from_sources(mail: Sequence[tuple[bool, Source]], settings: Settings) -> list[Sample]:
-    """Return one sample for each source, so that results line up with an index."""
+    """Return a sample for each source, even an empty one. What cannot be read is named and left out."""
     read = partial(_read, blank_model(settings.model), settings.site)
-    return _spool(progress(ordered_map(read, mail), len(mail), "reading"))
+    return _spool(filter(None, progress(ordered_map(read, mail), len(mail), "reading")))
 
 
 def from_ledger(settings: Settings) -> list[Sample]:
@@ -74,12 +74,13 @@ def _read_lessons(ledger: Ledger, model: Model) -> Iterator[Sample]:
         yield from ordered_map(lambda pair: _sample(model, *pair), labelled)
 
 
-def _read(model: Model, site: Site, labelled: tuple[bool, Source]) -> Sample:
+def _read(model: Model, site: Site, labelled: tuple[bool, Source]) -> Sample | None:
     is_spam, source = labelled
     content = read_canonical(source, site)
     if isinstance(content, SpamicityError):
         if not isinstance(content, EmptyMessage):
-            log.warning(f"counted as an empty message: {content}")
+            log.warning(f"skipped {content}")
+            return None
         content = b"\n\n"
     return _sample(model, is_spam, content, source.name)
 

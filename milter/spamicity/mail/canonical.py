@@ -29,6 +29,7 @@ _PREAMBLE = re.compile(rb"(?:\xef\xbb\xbf)?\n*(?:From (?! *:)[^\n]*\n)?")
 _ADDED_NAMES = b"""return-path delivered-to x-original-to envelope-to x-envelope-to x-envelope-from
     delivery-date x-haraka-uuid x-sieve bcc resent-bcc content-length lines status x-status x-keywords x-uid
     x-imap x-imapbase x-mozilla-status x-mozilla-status2 x-mozilla-keys x-bogosity x-spam* x-rspamd*
+    x-gmail-labels x-gm-labels x-gm-thrid x-gm-msgid
 """.split()
 _ADDED = cython.declare(cython.int, 1)
 _HOP = cython.declare(cython.int, 2)

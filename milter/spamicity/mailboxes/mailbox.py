@@ -7,10 +7,10 @@ from typing import NamedTuple, Protocol
 from xxhash import xxh3_64_intdigest
 
 from spamicity.mailboxes.sources import Source
+from spamicity.mailboxes.unpacking import MAX_MESSAGE_SIZE
 from spamicity.util.errors import SpamicityError
 
 MAX_MESSAGES = 1_000_000  # In one folder. Its list of messages is kept in memory.
-MAX_MESSAGE_SIZE = 256 * 1024 * 1024
 
 
 class Folder(NamedTuple):

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from spamicity.mailboxes.mailbox import Folder, check_count
+from spamicity.mailboxes.marks import is_trashed
 from spamicity.mailboxes.sources import MAILDIR_PARTS, list_maildir, maildir_parts
 from spamicity.settings.feedback import Retrain
 from spamicity.util.errors import SpamicityError
@@ -150,7 +151,7 @@ class _Files:
         files = {}
         for part, handle in self._parts.items():
             for name, file in list_maildir([_path_of(handle)]):
-                if "T" not in file.name.removeprefix(name):  # The flag T means that it is deleted.
+                if not is_trashed(file.name):
                     files[name] = part, file.name
                     check_count(self.folder.name, len(files))
         names = sorted(files)

@@ -3,16 +3,31 @@
 import os
 import re
 import sys
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import cache, partial
 from io import BufferedReader, BytesIO, RawIOBase
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
 from msgspec import Struct
 
 from spamicity.mail.excerpt import MAX_BODY_BYTES
-from spamicity.util.errors import SpamicityError, panics_as_errors
+from spamicity.mailboxes import marks
+from spamicity.mailboxes.mbox import is_mbox, mbox_spans
+from spamicity.mailboxes.unpacking import (
+    HEAD_BYTES,
+    MAX_MESSAGE_SIZE,
+    is_compressed,
+    open_message,
+    open_unpacked,
+    unpack_mbox,
+    unpacked_blocks,
+)
+from spamicity.util import log
+from spamicity.util.errors import SpamicityError, describe, panics_as_errors
 from spamicity.util.text import printable
 
 Result = TypeVar("Result")
@@ -21,14 +36,11 @@ MAILDIR_PARTS = "new", "cur"
 MAX_STREAM_BYTES = 1024**3  # A pipe cannot be read in parts, so it is kept in memory.
 
 _MAX_PATH_LENGTH = 4096
-_MBOX_START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,100}From (?! *:)")
-# A body's own "From " line is not always quoted, so a separator must also be followed by a header.
-_SEPARATOR = re.compile(
-    rb"\nFrom (?:(?<=\n\nFrom )|(?<=\n\r\nFrom )|(?=[^\n]{0,200}\d:\d\d))[^\n]{0,300}\n[\w-]{1,80}:"
+# Mail programs keep these beside their mail.
+_NOT_MESSAGES = re.compile(
+    r"\.|dovecot|(?:maildirfolder|maildirsize|subscriptions|.*\.msf|msgFilterRules\.dat|popstate\.dat"
+    r"|filterlog\.html|Info\.plist|table_of_contents|.*\.emlxpart)$"
 )
-_SEARCH_BLOCK = 1024 * 1024
-_SEARCH_OVERLAP = 512  # This is more than _SEPARATOR looks at, ahead or behind.
-_NOT_MESSAGES = re.compile(r"\.|dovecot|maildirfolder$|maildirsize$|subscriptions$|.*\.msf$")
 
 
 class Source(Struct, frozen=True, gc=False):
@@ -38,12 +50,19 @@ class Source(Struct, frozen=True, gc=False):
     path: str | int = ""  # With a span, it may be a descriptor, which stays open.
     span: tuple[int, int] | None = None  # Its start and end in an mbox.
     data: bytes | None = None
+    is_in_maildir: bool = False
 
     @property
     def printable_name(self) -> str:
         return printable(self.name, _MAX_PATH_LENGTH)
 
-    def open(self) -> IO[bytes]:
+    @contextmanager
+    def open(self) -> Iterator[IO[bytes]]:
+        """Open the message, unpacked. Raise SpamicityError if it is no message."""
+        with self.open_stored() as stored, open_message(stored) as message:
+            yield message
+
+    def open_stored(self) -> IO[bytes]:
         if self.data is not None:
             return BytesIO(self.data)
         if self.span is None:
@@ -93,16 +112,27 @@ class _Span(RawIOBase):
         super().close()
 
 
-def find_messages(path: str) -> list[Source]:
-    """Return the messages at `path`, sorted by name. A Maildir's subfolders are left out."""
-    if path == "-":
-        return _find_in_stream("-", sys.stdin.buffer)
-    if os.path.isdir(path):
-        return list(_find_in_folder(path))
-    if os.path.isfile(path):
-        return _find_in_file(path)
-    with open(path, "rb") as pipe:
-        return _find_in_stream(path, pipe)
+def find_messages(path: str, label: str | None = None) -> list[Source]:
+    """Return the messages at `path`, sorted by name, and say how many were passed over.
+
+    `label` is "ham" or "spam" for mail that is to be learned. Without it, a message that is given
+    on its own is never passed over, or its sender could avoid a verdict by forging a mark.
+    """
+    if is_folder := path != "-" and os.path.isdir(path):
+        sources = list(_find_in_folder(path))
+    elif path == "-":
+        sources = _find_in_stream("-", sys.stdin.buffer)
+    elif os.path.isfile(path):
+        sources = _find_in_file(path)
+    else:
+        with open(path, "rb") as pipe:
+            sources = _find_in_stream(path, pipe)
+    if len(sources) == 1 and not (label or is_folder):
+        return sources
+    reasons = [_reason_to_pass_over(source, label == "ham") for source in sources]
+    for reason, count in Counter(filter(None, reasons)).items():
+        log.info(marks.passed_over(path, count, reason))
+    return [source for source, reason in zip(sources, reasons, strict=True) if not reason]
 
 
 def read_index(index: Path) -> list[tuple[bool, Source]]:
@@ -140,30 +170,32 @@ def list_maildir(parts: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]
             yield from ((file.name.partition(":")[0], file) for file in files if file.name[0] != ".")
 
 
-def mbox_spans(descriptor: int) -> Iterator[tuple[int, int]]:
-    """Yield where each message of a file starts and ends. A file that is no mbox is one message.
-
-    The file is read in blocks, because mapping it would kill us if a mail client shortened it meanwhile.
-    """
-    start, size = 0, os.fstat(descriptor).st_size
-    if first := _MBOX_START.match(os.pread(descriptor, _SEARCH_OVERLAP, 0)):
-        for block_start in range(first.end(), size, _SEARCH_BLOCK):
-            offset = max(0, block_start - _SEARCH_OVERLAP)
-            block = os.pread(descriptor, min(size - offset, _SEARCH_BLOCK + 2 * _SEARCH_OVERLAP), offset)
-            for separator in _SEPARATOR.finditer(block, block_start - offset):
-                if (end := offset + separator.start() + 1) <= block_start + _SEARCH_BLOCK:
-                    yield start, end
-                    start = end
-    yield start, size
+def _reason_to_pass_over(source: Source, is_ham: bool) -> str | None:
+    if marks.is_trashed(source.name):
+        return marks.DELETED
+    if source.is_in_maildir and not is_ham:
+        return None
+    # An error is named when the message is read.
+    with (
+        suppress(OSError, SpamicityError),
+        source.open_stored() as stored,
+        open_unpacked(stored) as (file, head),
+    ):
+        if not source.is_in_maildir and marks.is_deleted(file, head):
+            return marks.DELETED
+        if is_ham and marks.is_labelled_junk(head):
+            return marks.LABELLED_JUNK
+    return None
 
 
 def _find_in_folder(folder: str) -> Iterator[Source]:
     if parts := maildir_parts(folder):
         files = sorted((file for _, file in list_maildir(parts)), key=lambda file: file.name)
-        yield from (Source(file.path, file.path) for file in files if file.is_file())
+        yield from (Source(file.path, file.path, is_in_maildir=True) for file in files if file.is_file())
         return
+    is_apple_mail = os.path.isdir(os.path.join(folder, "Messages"))
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if _NOT_MESSAGES.match(entry.name):
+        if _NOT_MESSAGES.match(entry.name) or (is_apple_mail and entry.name == "Attachments"):
             continue
         if entry.is_dir(follow_symlinks=False):
             yield from _find_in_folder(entry.path)
@@ -176,10 +208,12 @@ def _find_in_folder(folder: str) -> Iterator[Source]:
 
 def _find_in_file(path: str) -> list[Source]:
     with open(path, "rb", buffering=0) as file:
-        spans = list(mbox_spans(file.fileno()))
+        if _is_compressed_mbox(file):
+            return _find_in_compressed(path, file)
+        spans = list(mbox_spans(partial(os.pread, file.fileno()), os.fstat(file.fileno()).st_size))
     if len(spans) == 1:
         return [Source(path, path)]
-    return [Source(f"{path}:{number}", path, span) for number, span in enumerate(spans, 1)]
+    return [Source(name, path, span) for name, span in _named(path, spans)]
 
 
 def _find_in_stream(name: str, stream: IO[bytes]) -> list[Source]:
@@ -188,12 +222,41 @@ def _find_in_stream(name: str, stream: IO[bytes]) -> list[Source]:
         raise SpamicityError(
             f"{name}: more than {MAX_STREAM_BYTES >> 30} GiB in a pipe; give the file's path instead"
         )
-    spans = _spans_in_memory(data)
-    names = [name] if len(spans) == 1 else [f"{name}:{number + 1}" for number in range(len(spans))]
-    return [Source(each, data=data[start:end]) for each, (start, end) in zip(names, spans, strict=True)]
+    if _is_compressed_mbox(file := BytesIO(data)):
+        return _find_in_compressed(name, file)
+    spans = list(mbox_spans(lambda size, offset: data[offset : offset + size], len(data)))
+    return [Source(each, data=data[start:end]) for each, (start, end) in _named(name, spans)]
 
 
-def _spans_in_memory(data: bytes) -> list[tuple[int, int]]:
-    first = _MBOX_START.match(data)
-    starts = [separator.start() + 1 for separator in _SEPARATOR.finditer(data, first.end())] if first else []
-    return list(pairwise([0, *starts, len(data)]))
+def _is_compressed_mbox(file: IO[bytes]) -> bool:
+    with suppress(SpamicityError):  # It is then taken for one message, and reading that names the error.
+        return is_compressed(file.read(HEAD_BYTES)) and is_mbox(
+            next(unpacked_blocks(file, MAX_MESSAGE_SIZE), b"")
+        )
+    return False
+
+
+def _find_in_compressed(name: str, file: IO[bytes]) -> list[Source]:
+    scratch = _scratch_file()
+    base, descriptor = scratch.tell(), scratch.fileno()
+    try:
+        unpack_mbox(file, scratch)
+    except (SpamicityError, OSError) as error:
+        raise SpamicityError(f"{name}: {describe(error)}") from None
+    spans = mbox_spans(lambda size, offset: os.pread(descriptor, size, base + offset), scratch.tell() - base)
+    return [
+        Source(each, descriptor, (base + start, base + end))
+        for each, (start, end) in _named(name, list(spans))
+    ]
+
+
+@cache
+def _scratch_file() -> IO[bytes]:
+    """All compressed mboxes are unpacked into one file, since there may be more than we can keep open."""
+    from tempfile import TemporaryFile
+
+    return TemporaryFile()
+
+
+def _named(name: str, spans: list[tuple[int, int]]) -> Iterator[tuple[str, tuple[int, int]]]:
+    return ((f"{name}:{number}" if len(spans) > 1 else name, span) for number, span in enumerate(spans, 1))

@@ -8,6 +8,7 @@ from spamicity.feedback.auto_learning import was_tagged
 from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record, Rereading
 from spamicity.feedback.taste import sender_of
 from spamicity.mail.canonical import MAX_HEADER_BYTES
+from spamicity.mailboxes import marks
 from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.local import open_mailbox
 from spamicity.mailboxes.mailbox import Folder, Mailbox
@@ -17,6 +18,7 @@ from spamicity.settings.feedback import ImapAccount, Retrain
 from spamicity.settings.schema import Settings
 from spamicity.store.engine import StoreError
 from spamicity.store.ledger import Ledger
+from spamicity.util import log
 from spamicity.util.errors import SpamicityError, describe
 
 _MAX_DAILY_QUOTAS_READ = 20  # This limits the work that one person's folder can cause.
@@ -51,6 +53,7 @@ class FolderReader:
         self.problems = list(access.problems)
         self._access, self._ledger, self._settings, self._rereading = access, ledger, settings, rereading
         self._seen: set[str] = set()
+        self._labelled_junk = 0  # This counts within the current folder.
 
     def read(self) -> Iterator[Record]:
         if self._access.opener:
@@ -94,11 +97,14 @@ class FolderReader:
             due.reverse()
             limit = _MAX_DAILY_QUOTAS_READ * self._settings.reports.per_day
         yield BookmarkEdit(folder, gone, skipped=due[limit:])
+        self._labelled_junk = 0
         for key in due[:limit]:
             if record := self._read_message(folder, mailbox, key):
                 yield record
             else:
                 stamp = ""
+        if self._labelled_junk:
+            log.info(marks.passed_over(folder.name, self._labelled_junk, marks.LABELLED_JUNK))
         if stamp:
             yield BookmarkEdit(folder, stamp=stamp)
 
@@ -106,13 +112,16 @@ class FolderReader:
         """Return None if the next run should try again."""
         try:
             with mailbox.fetch(key) as source:
+                content = read_canonical(source, self._settings.site)
+                if isinstance(content, SpamicityError):
+                    raise content
                 with source.open() as file:
                     tagged = was_tagged(start := file.read(MAX_HEADER_BYTES))
-                content = read_canonical(source, self._settings.site)
-            if isinstance(content, bytes):
-                sender = sender_of(start, self._settings) if tagged is (not folder.is_spam) else None
-                return FiledMessage(folder, key, content, tagged, sender)
-            raise content
+            if not folder.is_spam and marks.is_labelled_junk(start):
+                self._labelled_junk += 1
+                return BookmarkEdit(folder, skipped=[key])
+            sender = sender_of(start, self._settings) if tagged is (not folder.is_spam) else None
+            return FiledMessage(folder, key, content, tagged, sender)
         except SpamicityError as error:
             if not isinstance(error, EmptyMessage):
                 self.problems.append(f"skipped {error}")
