@@ -3,7 +3,7 @@
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
-from installation import PAST_THE_CAP, Installation, fixture_mail, unseen
+from installation import Installation, fixture_mail, unseen
 from lessons import entries, file_into, let_days_pass, more, scores, sql
 from servers.process import scratch_folder
 from spamicity.feedback.reports import learn_reports, spool_report
@@ -25,10 +25,11 @@ def report(site, messages, is_spam, reporter):
 def test_undoing_a_poisoner_on_every_route(stored):
     (stored.folder / "twin").mkdir()
     site, twin = stored.train_on_fixtures(), Installation(stored.folder / "twin").train_on_fixtures()
-    site.configure(retrain={"spam": [f"{site.folder}/mail/{{user}}/.Junk"]}, reports=PAST_THE_CAP)
+    site.configure(retrain={"spam": [f"{site.folder}/mail/{{user}}/.Junk"]})
     report(site, [*fixture_mail("ham")[:5], unseen("spam")], True, MALLORY)
     file_into(site.folder / "mail" / MALLORY / ".Junk", *more("ham", 30))
-    site.run("retrain", "--force")
+    site.run("retrain")
+    site.run("lessons", "approve", "--all")
     for each in site, twin:
         report(each, [unseen("spam"), unseen("spam-ru")], True, ALICE)
     poisoned = scores(site)
@@ -38,7 +39,9 @@ def test_undoing_a_poisoner_on_every_route(stored):
     assert listing.split() == ["0", "ham", "36", "spam", MALLORY, "36", "would", "be", "undone."]
     assert scores(site) == poisoned
     spool_report(site.settings, unseen("ham"), True, MALLORY, "test")  # Still on its way.
-    assert "37 undone" in site.run("undo", "--by", MALLORY)
+    done = site.attempt("undo", "--by", MALLORY)
+    assert "36 undone" in done.out
+    assert "Waiting lessons discarded: 1." in done.err
     assert scores(site) == scores(twin)
     assert sql(site, "SELECT COUNT(*) FROM lesson_contents") == [(92,)]
 
@@ -53,7 +56,7 @@ def test_since_leaves_earlier_lessons(stored):
     report(site, [unseen("ham")], False, ALICE)
     let_days_pass(site, 3)
     before = scores(site)
-    report(site, [unseen("ham"), unseen("ham-de")], True, ALICE)
+    report(site, [unseen("spam"), unseen("spam-ru")], True, ALICE)
     assert "2 undone" in site.run("undo", "--by", ALICE, "--since", "2d")
     assert (len(entries(site)), scores(site)) == (1, before)
 

@@ -19,7 +19,6 @@ SPAMICITY = str(Path(sys.executable).with_name("spamicity"))
 
 # With the fixtures' few lessons, these stages let the model act.
 GROWN_UP = {"tag_after": 5, "quarantine_after": 20}
-PAST_THE_CAP = {"disputed_per_month": 1000}  # For tests of what stands behind the cap.
 TAG_ONLY = {"quarantine": None}
 HOLD_SURE_SPAM = {"tag": None, "quarantine": {"ham": 900, "spam": 0}}  # Any lower fails the held-out check.
 

@@ -4,7 +4,8 @@ import os
 from pathlib import Path
 
 from installation import FIXTURES, fixture_mail, numbered
-from spamicity.store.ledger import Ledger
+from spamicity.store.ledger import Ledger, Selection
+from spamicity.store.waiting import WaitingLessons
 
 DAY = 86400
 
@@ -16,6 +17,11 @@ def entries(site, reporter=None):
     return [entry for entry in found if reporter in (None, entry.reporter)]
 
 
+def waiting(site):
+    with Ledger(site.settings) as ledger:
+        return WaitingLessons(ledger).find(Selection())
+
+
 def sql(site, query, *parameters):
     with Ledger(site.settings) as ledger:
         return ledger.run(query, parameters)
@@ -23,6 +29,7 @@ def sql(site, query, *parameters):
 
 def let_days_pass(site, days):
     sql(site, "UPDATE lessons SET learned_at = learned_at - ?", float(days * DAY))
+    sql(site, "UPDATE waiting_lessons SET retry_at = retry_at - ?", float(days * DAY))
     sql(site, "UPDATE retrainings SET retrained_at = retrained_at - ?", float(days * DAY))
 
 

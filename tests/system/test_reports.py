@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from installation import HOLD_SURE_SPAM, TAG_ONLY, fixture_mail, numbered, unseen
-from lessons import entries, forward, more
+from lessons import entries, forward, more, waiting
 from reporting import dovecot_for, move, postfix_for, report_as, with_reports
 from servers.postgresql import PostgreSQL
 from servers.process import children_of, free_port, wait_for
@@ -84,15 +84,15 @@ def test_reports_and_own_reviews_share_a_cap_but_the_postmaster_has_none(stored)
 @pytest.mark.parametrize("at_once", [True, False])
 def test_one_person_cannot_turn_the_model_against_good_mail(stored, at_once):
     """All within the daily cap, and spread over aliases."""
-    settings = stored.train_on_fixtures().configure(reports={"disputed_per_month": 2}).settings
+    settings = stored.train_on_fixtures().settings
     for number, raw in enumerate(fixture_mail("ham")):
         spool_report(settings, raw, True, f"reader+{number}@example.com", "test")
         if not at_once:
             learn_reports(settings)
     learn_reports(settings)
-    assert 2 <= len(entries(stored)) < 10
+    assert (entries(stored), len(waiting(stored))) == ([], len(fixture_mail("ham")))
     assert max(stored.score(unseen(name)) for name in ("ham", "ham-de", "ham-zh")) < 0
-    spool_report(settings, unseen("ham"), True, "another@example.com", "test")
+    spool_report(settings, unseen("spam"), True, "another@example.com", "test")
     assert learn_reports(settings) == {"learned": 1}
 
 

@@ -8,8 +8,8 @@ import subprocess
 
 import pytest
 
-from installation import HOLD_SURE_SPAM, PAST_THE_CAP, ROOT, Installation, fixture_mail, numbered, unseen
-from lessons import entries, file_into, let_days_pass, more, scores, sql
+from installation import HOLD_SURE_SPAM, ROOT, Installation, fixture_mail, numbered, unseen
+from lessons import entries, file_into, let_days_pass, more, scores, sql, waiting
 from reporting import share_python
 from servers.dovecot import Dovecot
 from servers.process import free_port
@@ -194,18 +194,25 @@ def test_a_digest_in_the_archive_is_not_learned(trained, sink):
     assert entries(site) == []
 
 
-def test_what_we_tagged_is_only_a_guess_after_the_grace_period_and_as_far_as_recent_ham_allows(stored):
-    site = with_folders(stored.train_on_fixtures())
-    let_days_pass(site, 60)
-    file_into(box(site, ALICE, ".Archive"), *more("ham", 6))
+def test_what_we_tagged_is_never_auto_learned(stored):
+    site = with_folders(stored.train_on_fixtures(), guess_after_days=0)
     file_into(box(site, ALICE, ".Junk"), *(TAGGED + raw for raw in more("spam", 10)))
     for _ in range(2):
         quietly(site)
-    assert not any(entry.is_spam for entry in entries(site))
-    with_folders(site, guess_after_days=0)
-    for _ in range(2):
-        quietly(site)
-    assert [entry.trust for entry in entries(site) if entry.is_spam] == [Trust.AUTO_LEARNED] * 3
+    assert entries(site) == waiting(site) == []
+
+
+def test_only_what_the_model_held_is_auto_learned(trained):
+    site = trained.configure(policies={"example.com": {"block": ["blocked.example"]}}, costs=HOLD_SURE_SPAM)
+    with site.serving():
+        assert site.send(unseen("ham"), sender="news@blocked.example").reply == "discard"
+    hold(site, [numbered(unseen("sure-spam"), number) for number in range(2)])
+    files = (site.state_dir / "quarantine/new").iterdir()
+    [of_format_1] = [path for path in files if b"<0@numbered" in path.read_bytes()]
+    of_format_1.write_bytes(of_format_1.read_bytes().replace(b"X-Spamicity-Held-By: model\r\n", b""))
+    quietly(site.configure(retrain={"guess_after_days": 0}), "--force")
+    [lesson] = entries(site)
+    assert "<1@numbered" in site.run("lessons", "show", lesson.identity.hex()[:12])
 
 
 def test_the_quarantine_teaches_reviews_at_once_and_guesses_later(stored, sink):
@@ -240,35 +247,36 @@ def test_a_refused_release_is_reported_and_the_rest_goes_on(trained):
     assert (len(site.held()), len(entries(site))) == (1, 1)
 
 
-def test_one_persons_folders_are_capped_and_the_newest_count(stored):
+def test_one_persons_folders_are_capped_the_newest_count_first_and_the_rest_wait(stored):
     site = with_folders(stored.train_on_fixtures()).configure(reports={"per_day": 3})
     file_into(box(site, ALICE, ".Archive"), *more("ham", 9), unseen("ham"))
     file_into(box(site, ALICE, ".Junk"), unseen("spam"))
     file_into(box(site, BOB, ".Archive"), unseen("ham-de"))
-    assert f"{ALICE} is over the cap (reports.per_day: 3): 7 not learned" in site.attempt("retrain").err
+    quietly(site)
+    assert [each.reason for each in waiting(site)] == ["quota"] * 7
     assert (len(entries(site, ALICE)), len(entries(site, BOB))) == (4, 1)
     assert "1 known" in site.run("train", "--ham", "-", input=unseen("ham"))
     let_days_pass(site, 1.1)
     file_into(box(site, ALICE, ".Archive"), unseen("ham-zh"))
     quietly(site)
-    assert len(entries(site, ALICE)) == 5
+    assert (len(entries(site, ALICE)), len(waiting(site))) == (7, 5)
 
 
-def test_a_worse_candidate_is_refused_once_and_can_be_forced(stored):
-    site = with_folders(stored.train_on_fixtures()).configure(reports=PAST_THE_CAP)
+def test_swapped_folders_wait_hold_up_nobody_else_and_can_be_approved(stored):
+    site = with_folders(stored.train_on_fixtures())
     before = scores(site)
     file_into(box(site, BOB, ".Junk"), *fixture_mail("ham")[:40])
     file_into(box(site, BOB, ".Archive"), *fixture_mail("spam")[:40])
-    error = site.fails("retrain")
-    assert "refused: it would" in error
-    assert f"{BOB} (40 ham, 40 spam)" in error
-    assert (entries(site), scores(site)) == ([], before)
+    quietly(site)
+    assert [score > 2.2 for score in scores(site)] == [score > 2.2 for score in before]
+    assert len(entries(site)) + len(waiting(site)) == 80
+    assert len(waiting(site)) > 70
 
     file_into(box(site, ALICE, ".Archive"), unseen("ham"))
     quietly(site)
-    assert [entry.reporter for entry in entries(site)] == [ALICE]
-    quietly(site, "--force")
-    assert len(entries(site, BOB)) == 80
+    assert len(entries(site, ALICE)) == 1
+    site.run("lessons", "approve", "--by", BOB)
+    assert (len(entries(site, BOB)), waiting(site)) == (80, [])
 
 
 def test_ageing_equals_never_having_learned_and_a_rollback_is_exact(stored):

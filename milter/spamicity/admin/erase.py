@@ -26,9 +26,10 @@ from spamicity.store.database import Database
 from spamicity.store.held import REVIEWERS
 from spamicity.store.history import History, Record, split_recipients
 from spamicity.store.ledger import Ledger
-from spamicity.store.lesson_erasure import BOOKMARKS, LESSONS, TOMBSTONES
+from spamicity.store.lesson_erasure import BOOKMARKS, LESSONS, TOMBSTONES, WAITING
 from spamicity.store.personal import COPIES, COPY_REVIEWERS, PERSONAL_TABLES, PersonalTable
 from spamicity.store.profile_version import start_profile_generation
+from spamicity.store.sample import MailSample
 from spamicity.store.schema import AREAS
 from spamicity.training.trainer import open_trainer
 from spamicity.util import files
@@ -72,6 +73,7 @@ class Erasure:
                 self._trim_envelope(id, {route.address for copy in kept for route in copy.routes})
             delete(self._quarantine, copies)
         self._erase_history()
+        self._erase_sample()
         for table in PERSONAL_TABLES:
             self._erase_rows(table)
         if self._is_real:
@@ -129,7 +131,7 @@ class Erasure:
     def _erase_lessons(self, held_identities: list[bytes]) -> None:
         leaver = self._leaver
         with Ledger(self._settings) as ledger:
-            names = {*LESSONS.names(ledger), *TOMBSTONES.names(ledger)}
+            names = {*LESSONS.names(ledger), *WAITING.names(ledger), *TOMBSTONES.names(ledger)}
             reporters = leaver.own_names(names)
             self.other_reporters = sorted(
                 leaver.own_addresses(each for each in names - {*reporters} if "@" in each)
@@ -139,6 +141,7 @@ class Erasure:
             seqs.update(seq for seq, _ in lesson_erasure.entries_by(ledger, [leaver.name]))
             seqs.update(lesson_erasure.entries_from_quarantine(ledger, held_identities))
             seqs.update(self._auto_learned(ledger))
+            self.counts[WAITING.meaning] = WAITING.count_rows(ledger, reporters)
             folders = [each for each in BOOKMARKS.names(ledger) if self._mention.search(unquote(each))]
         self.counts[LESSONS.meaning], self.counts[BOOKMARKS.meaning] = len(seqs), len(folders)
         if self._is_real and (seqs or reporters or folders):
@@ -156,6 +159,13 @@ class Erasure:
                 addressees[seq] = {address for _, address in getaddresses(list(values))}
         own = self._leaver.own_addresses(set().union(*addressees.values()))
         return [seq for seq, addresses in addressees.items() if addresses and addresses <= own]
+
+    def _erase_sample(self) -> None:
+        with MailSample(self._settings) as sample:
+            keys = sample.keys_of(self._leaver.own_names(sample.people()))
+            self.counts["messages in the sample"] = len(keys)
+            if self._is_real:
+                sample.delete(keys)
 
     def _erase_history(self) -> None:
         with History(self._settings) as history:

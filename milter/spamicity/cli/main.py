@@ -31,6 +31,7 @@ COMMANDS = {
     "quarantine": "list, show, release, confirm, digest, delete or purge held mail",
     "report": "hand in a user's correction, for Dovecot's hook",
     "retrain": "learn from the quarantine and from mail folders, for cron",
+    "lessons": "list, approve or discard waiting lessons; show who taught what",
     "undo": "take back the lessons of a person or a period",
     "forget": "erase the lessons of these messages",
     "erase": "erase all that is stored of a person who left",

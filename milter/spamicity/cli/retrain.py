@@ -1,6 +1,6 @@
 """Learn from the quarantine, people's reports and the configured folders, and age out old lessons.
 
-A new model that does worse on held-out lessons is refused. Away from a terminal, only problems are printed.
+Lessons that fail their trial wait; see `lessons`. Away from a terminal, only problems are printed.
 
 examples:
   spamicity retrain
@@ -26,7 +26,9 @@ _MAX_PROBLEMS = 50
 
 def configure(parser: ArgumentParser) -> None:
     parser.add_argument("-n", "--dry-run", action="store_true", help="show what folders and ageing would do")
-    parser.add_argument("--force", action="store_true", help="skip the check, and learn what was set aside")
+    parser.add_argument(
+        "--force", action="store_true", help="skip the quotas, the trial and the check of ageing"
+    )
     parser.add_argument("--rollback", action="store_true", help="reverse the latest retraining")
     talk = parser.add_mutually_exclusive_group()
     talk.add_argument("-v", "--verbose", action="store_true", help="print a summary, as on a terminal")

@@ -21,6 +21,7 @@ from spamicity.settings.schema import Settings
 from spamicity.store.database import LOCK_TIMEOUT, exists
 from spamicity.store.ledger import Ledger, Selection
 from spamicity.store.schema import LEDGER
+from spamicity.store.waiting import WaitingLessons
 from spamicity.training.trainer import open_trainer
 from spamicity.util.errors import SpamicityError
 
@@ -48,6 +49,8 @@ def run(args: Namespace) -> None:
                 print(f"Reports taken out of personal taste: {count}.", file=sys.stderr)
         selection = _selection(settings, args)
         with open_trainer(settings) as trainer:
+            if count := len(WaitingLessons(trainer.ledger).find(selection)):
+                print(f"Waiting lessons discarded: {count}.", file=sys.stderr)
             found = trainer.undo(selection)
     elif exists(settings, LEDGER):
         with Ledger(settings) as ledger:

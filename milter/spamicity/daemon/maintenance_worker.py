@@ -8,6 +8,8 @@ from functools import partial
 from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.usage_watcher import UsageWatcher
 from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
+from spamicity.feedback.admission import retry_waiting
+from spamicity.feedback.answered import learn_answered
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import learn_reviews
 from spamicity.people.directory import Directory
@@ -20,6 +22,7 @@ from spamicity.store.correspondents import Correspondents
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
 from spamicity.store.ledger import Ledger
+from spamicity.store.sample import MailSample
 from spamicity.store.sender_rules import SenderRules
 from spamicity.store.snapshot import read_snapshot, snapshot_path
 from spamicity.training import replica
@@ -49,6 +52,8 @@ async def run_maintenance(config: WorkerConfig) -> None:
             partial(_learn_reviews, LazyConnection(partial(Quarantine, settings, LOCK_TIMEOUT))),
             1,
         ),
+        PeriodicTask("trying waiting lessons", partial(retry_waiting, settings, LOCK_TIMEOUT), 60),
+        PeriodicTask("learning answered mail", partial(learn_answered, settings, LOCK_TIMEOUT), 60),
         PeriodicTask("checking the model's settings", partial(_check_model_settings, settings), 600),
         PeriodicTask("moving old sender rules to people", partial(_resolve_rule_scopes, settings), 600),
         PeriodicTask("tidying up", partial(_tidy_up, settings), 3600),
@@ -102,6 +107,8 @@ def _learn_reviews(connection: LazyConnection[Quarantine]) -> None:
 def _tidy_up(settings: Settings) -> None:
     with History(settings, LOCK_TIMEOUT) as history:
         history.expire()
+    with MailSample(settings, LOCK_TIMEOUT) as sample:
+        sample.expire()
     with Quarantine(settings, LOCK_TIMEOUT) as quarantine:
         reconcile(quarantine)
         Correspondents(quarantine.index).expire(time.time() - settings.correspondents.keep_days * DAY)

@@ -8,6 +8,7 @@ from msgspec import msgpack
 
 from spamicity.classifier.costs import Action
 from spamicity.daemon.counters import Counters
+from spamicity.daemon.sampler import Sampler
 from spamicity.filtering.decision import Decision, Group
 from spamicity.filtering.scan import Scan
 from spamicity.mail.headers import Headers, decoded
@@ -30,10 +31,12 @@ class VerdictRecorder:
     def __init__(self, settings: Settings, counters: Counters) -> None:
         self._counters = counters
         self._keeps_history = settings.history.keep_days > 0
+        self.sampler = Sampler(settings)
         self._rows: deque[Record] = deque()
 
     def record(self, mail: Mail, scan: Scan, group: Group, held_as: str = "") -> None:
         """Write one record for the recipients of each distinct decision."""
+        self.sampler.offer(mail, scan, group)
         if len(group.decisions) == 1:
             self._record(mail, scan, group.decisions[0], group.recipients, held_as)
             return

@@ -25,6 +25,7 @@ from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
+from spamicity.store.sample import MailSample
 from spamicity.store.sender_rules import SenderRules
 from spamicity.tokenizer.tokens import tokenize
 
@@ -46,6 +47,11 @@ async def scan_mail(config: WorkerConfig) -> None:
         partial(context.recorder.flush, LazyConnection(lambda: History(settings, LOCK_TIMEOUT))),
         0.5,
     )
+    sampling = PeriodicTask(
+        "sampling mail",
+        partial(context.recorder.sampler.flush, LazyConnection(lambda: MailSample(settings, LOCK_TIMEOUT))),
+        1,
+    )
     sent_mail = PeriodicTask(
         "recording correspondents",
         partial(context.sent_mail.flush, LazyConnection(lambda: HeldIndex(settings, LOCK_TIMEOUT))),
@@ -60,6 +66,7 @@ async def scan_mail(config: WorkerConfig) -> None:
         history,
         sent_mail,
         profiles,
+        sampling,
         PeriodicTask("following the ledger", context.reloader.refresh, 0.5),
         PeriodicTask("reading allowed and blocked senders", _SenderRuleReloader(context).refresh, 1),
         PeriodicTask("resolving addresses", context.directory.refresh, 1),
@@ -88,6 +95,7 @@ async def scan_mail(config: WorkerConfig) -> None:
     await _drain(connections, lifecycle)
     history.stop(run_once_more=True)
     sent_mail.stop(run_once_more=True)
+    sampling.stop(run_once_more=True)
 
 
 def _warm_up(context: Context) -> None:

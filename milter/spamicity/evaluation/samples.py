@@ -19,7 +19,7 @@ from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.sources import Source
 from spamicity.settings.schema import Settings
 from spamicity.store.database import exists
-from spamicity.store.ledger import Ledger
+from spamicity.store.ledger import ANSWERED, Ledger
 from spamicity.store.schema import LEDGER
 from spamicity.training.replica import read_contents
 from spamicity.training.tokenizing import tokenize_lesson
@@ -66,8 +66,8 @@ def from_ledger(settings: Settings) -> list[Sample]:
 
 def _read_lessons(ledger: Ledger, model: Model) -> Iterator[Sample]:
     latest = {entry.identity: entry for entry in ledger.entries() if entry.weight is not None}
-    # An auto-learned label is the model's own opinion, and would flatter it.
-    lessons = [entry for entry in latest.values() if entry.trust != Trust.AUTO_LEARNED]
+    # An auto-learned label is the model's own opinion, and would flatter it. Answered mail has no text.
+    lessons = [e for e in latest.values() if e.trust != Trust.AUTO_LEARNED and e.source != ANSWERED]
     labels = (entry.is_spam for entry in lessons)
     for contents in read_contents(ledger, lessons):
         labelled = [(next(labels), content) for content in contents]

@@ -13,8 +13,8 @@ from msgspec import DecodeError, Struct, field, msgpack
 from msgspec.structs import replace
 
 from spamicity.classifier.lessons import Trust
+from spamicity.feedback.admission import admit
 from spamicity.feedback.auto_learning import was_tagged
-from spamicity.feedback.quota import ReporterQuota
 from spamicity.feedback.taste import record_spooled_taste, taste_report
 from spamicity.mail.canonical import MAX_HEADER_BYTES, canonical, identity
 from spamicity.mailboxes.content import EmptyMessage
@@ -25,6 +25,7 @@ from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT
 from spamicity.store.ledger import Ledger
 from spamicity.store.taste import TasteReport
+from spamicity.store.waiting import WaitingLessons
 from spamicity.training.trainer import LabelledMessage, Outcome, open_trainer
 from spamicity.util import files, log
 from spamicity.util.errors import SpamicityError
@@ -82,9 +83,7 @@ def learn_reports(settings: Settings, lock_timeout: float = LOCK_TIMEOUT) -> Cou
         record_spooled_taste(settings, paths, lock_timeout)
         people = resolve_names(settings, _read_reporters(paths))
         with open_trainer(settings, lock_timeout) as trainer:
-            quota = ReporterQuota(trainer, settings)
-            outcomes = trainer.learn(filter(quota.admit, _read_reports(paths, people, trainer.ledger)))
-        quota.warn()
+            outcomes = admit(trainer, settings, _read_reports(paths, people, trainer.ledger))
         for path in paths:
             path.unlink()
         for draft in _folder(settings).glob("*.draft"):
@@ -126,7 +125,8 @@ def _read_reports(
         report.message = replace(report.message, reporter=people[report.message.reporter].name)
         key = identity(report.message.content)
         # A move that follows our tag is no evidence, unless it reverses an earlier move out of Junk.
-        if not report.follows_our_tag or key in seen or ledger.entries_of([key]):
+        is_known = key in seen or ledger.entries_of([key]) or WaitingLessons(ledger).of([key])
+        if is_known or not report.follows_our_tag:
             seen.add(key)
             yield report.message
 

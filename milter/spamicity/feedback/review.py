@@ -6,7 +6,7 @@ from enum import StrEnum
 from typing import NamedTuple
 
 from spamicity.classifier.lessons import Trust
-from spamicity.feedback.quota import ReporterQuota
+from spamicity.feedback.admission import admit
 from spamicity.feedback.taste import record_reviewed_taste
 from spamicity.mail.address import address_key
 from spamicity.mail.canonical import canonical
@@ -88,15 +88,13 @@ def learn_reviews(quarantine: Quarantine, lock_timeout: float) -> Counter[Outcom
     names = {reviewer: person.name for reviewer, person in people.items()}
     with open_trainer(quarantine.settings, lock_timeout) as trainer:
         reviews = quarantine.index.untaught_reviews()  # Another host may have learned them meanwhile.
-        quota = ReporterQuota(trainer, quarantine.settings)
-        outcomes = trainer.learn(_read_reviewed(quarantine, reviews, names, quota))
-    quota.warn()
+        outcomes = admit(trainer, quarantine.settings, _read_reviewed(quarantine, reviews, names))
     quarantine.index.mark_taught(reviews)
     return outcomes
 
 
 def _read_reviewed(
-    quarantine: Quarantine, reviews: Sequence[Row], names: Mapping[str, str], quota: ReporterQuota
+    quarantine: Quarantine, reviews: Sequence[Row], names: Mapping[str, str]
 ) -> Iterator[LabelledMessage]:
     for row in reviews:
         id, _, state, reviewer = row
@@ -109,11 +107,8 @@ def _read_reviewed(
         except (NotHeld, OSError) as error:
             log.warning(f"{id} was not learned: {describe(error)}")
             continue
-        message = LabelledMessage(
-            content, is_spam, Trust.REPORTED, "quarantine", names.get(reviewer, reviewer)
-        )
-        if not _is_by_link(row) or quota.admit(message):
-            yield message
+        name, is_postmasters = names.get(reviewer, reviewer), not _is_by_link(row)
+        yield LabelledMessage(content, is_spam, Trust.REPORTED, "quarantine", name, None, is_postmasters)
 
 
 def _is_by_link(review: Row) -> bool:

@@ -19,6 +19,8 @@ from spamicity.util.text import readable
 
 ID = re.compile(r"\d{1,12}\.[0-9a-f]{12}")
 
+HELD_BY_MODEL, HELD_BY_RULE = b"model", b"rule"
+
 _PREFIX = b"X-Spamicity-"
 _MAX_LINE_LENGTH = 1 << 16
 
@@ -33,6 +35,7 @@ class Envelope(Struct, frozen=True):
     sender: bytes
     options: list[bytes]  # These are the MAIL command's ESMTP parameters (RFC 5321, 4.1.2).
     recipients: list[Recipient]
+    held_by: bytes = b""  # This says why it was held. Format 1 did not record that.
 
     def recipient(self, name: str) -> Recipient:
         """Return the recipient that the index knows by `name`."""
@@ -48,6 +51,7 @@ class Envelope(Struct, frozen=True):
             (b"Held-At", b"%.6f" % self.held_at),
             (b"Queue-Id", self.queue_id),
             (b"Score", b"%.3f" % self.score),
+            (b"Held-By", self.held_by),
             (b"Sender", self.sender),
             *((b"Option", option) for option in self.options),
         ]
@@ -92,6 +96,7 @@ def read_envelope(file: IO[bytes]) -> Envelope:
             values[b"Sender"][0],
             values.get(b"Option", []),
             recipients,
+            values.get(b"Held-By", [b""])[0],
         )
         if recipients and ID.fullmatch(envelope.id):
             return envelope

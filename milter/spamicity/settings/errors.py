@@ -19,6 +19,9 @@ _PLAIN_WORDS = {
     "`float`": "a number",
     "`bool`": "true or false",
 }
+_REMOVED_KEYS = {
+    "reports.disputed_per_month": "a trial guards the model instead (see `spamicity lessons`)",
+}
 
 
 def explain_error(error: str, document: Any) -> str:
@@ -29,6 +32,8 @@ def explain_error(error: str, document: Any) -> str:
     if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", problem, re.DOTALL):
         path = f"{path}.{unknown[1]}".lstrip(".")
         problem = "unknown key; " + _likely_key(unknown[1], general_path, fields)
+        if path in _REMOVED_KEYS:
+            problem = f"this setting is gone, so delete its line; {_REMOVED_KEYS[path]}"
     elif missing := re.fullmatch(r"Object missing required field `(.*)`", problem):
         problem = f"`{missing[1]}` is missing; add it"
     elif isinstance(kind := fields.get(general_path), inspect.LiteralType):

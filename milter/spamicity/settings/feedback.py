@@ -47,7 +47,7 @@ class Retrain(Section, frozen=True):
     imap: tuple[ImapAccount, ...] = ()
     """`retrain` also reads folders in these IMAP accounts."""
     guess_after_days: Days | None = 14
-    """Held or tagged mail that nobody corrects is auto-learned as spam after this many days. Null turns
+    """Spam that the model held and nobody reviews is auto-learned after this many days. Null turns
     auto-learning off.
     """
     keep_days: Days = 730
@@ -78,11 +78,7 @@ class Reports(Listener, frozen=True):
     system_users: bool = False
     """If true, every other Unix account may report too, but only under its own name."""
     per_day: Annotated[int, Meta(ge=0)] = 50
-    """One person can teach at most this many lessons of each kind in 24 hours."""
-    disputed_per_month: Annotated[int, Meta(ge=0)] = 5
-    """In 30 days, one person can teach at most this many ham, and as many spam, that the model strongly
-    contradicts.
-    """
+    """One person can teach at most this many lessons of each kind in 24 hours. The rest wait."""
 
     def __post_init__(self) -> None:
         super().__post_init__()

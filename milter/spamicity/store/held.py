@@ -162,6 +162,10 @@ class HeldIndex(Database):
         with self.writing():
             self.run_many(query, [row[:3] for row in reviews])
 
+    def count_released(self, since: float) -> int:
+        query = "SELECT COUNT(*) FROM held_copies WHERE state = 'released' AND reviewed_at >= ?"
+        return int(self.column(query, [since])[0])
+
     def count_untaught(self, reviewed_before: float) -> int:
         query = "SELECT COUNT(DISTINCT id) FROM held_copies WHERE taught = 0 AND state <> 'held'"
         return int(self.column(f"{query} AND reviewed_at < ?", [reviewed_before])[0])

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from hashlib import sha256
 from typing import NamedTuple
 
 from msgspec import Struct, ValidationError, field, json, msgpack
@@ -15,6 +16,13 @@ from spamicity.store.database import LOCK_TIMEOUT, Database, placeholders
 from spamicity.store.engine import NewerFormat, Row, StoreError
 from spamicity.store.schema import LEDGER
 from spamicity.tokenizer import tokens
+
+ANSWERED = "answered"  # This is the source of a lesson whose content is only token hashes.
+
+
+def answered_identity(identity: bytes) -> bytes:
+    """Return the identity of a message's lesson of hashes. The message's own is kept for its text."""
+    return sha256(b"answered" + identity).digest()[:16]
 
 
 class Entry(Lesson, gc=False):
@@ -34,6 +42,9 @@ class Entry(Lesson, gc=False):
 # The table's columns have the names of an entry's fields.
 _COLUMNS = ", ".join(Entry.__struct_fields__)
 _ENTRIES = f"SELECT {_COLUMNS} FROM lessons WHERE retired_by IS NULL"
+_IS_LESSON = """weight IS NOT NULL AND NOT EXISTS (
+    SELECT 1 FROM lessons later
+    WHERE later.identity = lessons.identity AND later.seq > lessons.seq AND later.weight IS NOT NULL)"""
 
 
 class Selection(NamedTuple):
@@ -42,6 +53,16 @@ class Selection(NamedTuple):
     reporter: str | tuple[str, ...] | None = None  # One person may have lessons under several names.
     since: float | None = None
     batch: int | None = None
+
+    def as_condition(self) -> tuple[str, list[object]]:
+        tests = {"learned_at >= ?": self.since, "batch = ?": self.batch}
+        given: dict[str, Sequence[object]] = {
+            test: [each] for test, each in tests.items() if each is not None
+        }
+        if self.reporter is not None:
+            names = [self.reporter] if isinstance(self.reporter, str) else self.reporter
+            given[f"reporter IN ({placeholders(len(names))})"] = names
+        return " AND ".join(given) or "TRUE", [value for values in given.values() for value in values]
 
 
 class ReporterCounts(NamedTuple):
@@ -121,10 +142,12 @@ class Ledger(Database):
         return self.run("SELECT COUNT(DISTINCT batch), COUNT(*) FROM lessons WHERE seq > ?", [seq])[0]
 
     def corrections_since(self, since: float) -> list[Row]:
-        """Return the time, class and source of each entry that came from a report or a review."""
+        """Return the time, class and source of each report or review, whether it is learned or waits."""
         query = """SELECT learned_at, is_spam, source FROM lessons
-            WHERE learned_at >= ? AND trust >= ? AND retired_by IS NULL"""
-        return self.run(query, [since, int(Trust.REPORTED)])
+            WHERE learned_at >= ? AND trust >= ? AND retired_by IS NULL
+            UNION ALL SELECT learned_at, is_spam, source FROM waiting_lessons
+            WHERE learned_at >= ? AND trust >= ?"""
+        return self.run(query, [since, int(Trust.REPORTED)] * 2)
 
     def is_empty(self) -> bool:
         return not self.run("SELECT 1 FROM lessons LIMIT 1")
@@ -133,43 +156,55 @@ class Ledger(Database):
         """Return the entries that have not expired, oldest first."""
         return _entries(self.run(f"{_ENTRIES} AND seq > ?", [after_seq]))
 
+    def find(self, selection: Selection) -> list[Entry]:
+        condition, parameters = selection.as_condition()
+        return _entries(self.run(f"{_ENTRIES} AND {condition}", parameters))
+
     def entries_of(self, identities: Sequence[bytes]) -> list[Entry]:
         return _entries(self.run_for(_ENTRIES + " AND identity IN ({})", identities))
 
     def lessons_of(self, identities: Sequence[bytes]) -> dict[bytes, Entry]:
         return {entry.identity: entry for entry in self.entries_of(identities) if entry.weight is not None}
 
-    def recent_identities(self, limit: int) -> list[bytes]:
-        """Return the latest messages of each class that people labelled."""
+    def recent_identities(self, is_spam: bool, limit: int) -> list[bytes]:
+        """Return the latest messages of one class that people labelled."""
         query = f"{_ENTRIES} AND is_spam = ? AND trust != ? AND weight IS NOT NULL ORDER BY seq DESC LIMIT ?"
-        return [row[0] for spam in (0, 1) for row in self.run(query, [spam, int(Trust.AUTO_LEARNED), limit])]
+        return self.column(query, [int(is_spam), int(Trust.AUTO_LEARNED), limit])
+
+    def latest_feedback(self, is_spam: bool, limit: int) -> list[Entry]:
+        query = f"{_ENTRIES} AND is_spam = ? AND source != 'train' AND trust != ? ORDER BY seq DESC LIMIT ?"
+        return _entries(self.run(query, [int(is_spam), int(Trust.AUTO_LEARNED), limit]))
+
+    def record_of(self, reporter: str, is_spam: bool, limit: int) -> list[Entry]:
+        """Return the reporter's latest and heaviest lessons of one class, as far as they still count."""
+        query = f"{_ENTRIES} AND reporter = ? AND is_spam = ? AND source != 'train' AND {_IS_LESSON}"
+        rows = {
+            row
+            for order in ("seq", "weight")
+            for row in self.run(f"{query} ORDER BY {order} DESC LIMIT ?", [reporter, int(is_spam), limit])
+        }
+        return _entries(rows)
 
     def recent_filed(self) -> list[Entry]:
         """Return the fair sample that calibration uses, without the lessons that were corrected since."""
-        query = f"""{_ENTRIES} AND is_spam = ? AND trust = ? AND weight IS NOT NULL AND NOT EXISTS (
-            SELECT 1 FROM lessons later
-            WHERE later.identity = lessons.identity AND later.seq > lessons.seq AND later.weight IS NOT NULL
-        ) ORDER BY seq DESC LIMIT ?"""
+        query = f"{_ENTRIES} AND is_spam = ? AND trust = ? AND {_IS_LESSON} ORDER BY seq DESC LIMIT ?"
         rows = [row for label in (0, 1) for row in self.run(query, [label, int(Trust.FILED), RECENT_LESSONS])]
         return _entries(rows)
 
     def has_entries_before(self, moment: float) -> bool:
         return bool(self.run(f"{_ENTRIES} AND learned_at < ? LIMIT 1", [moment]))
 
-    def latest_label(self, identity: bytes, reporter: str) -> bool | None:
-        """Return whether the reporter last called the message spam, or None if they never labelled it."""
-        query = "SELECT is_spam FROM lessons WHERE identity = ? AND reporter = ? ORDER BY seq DESC LIMIT 1"
-        return next((bool(is_spam) for (is_spam,) in self.run(query, [identity, reporter])), None)
-
     def reporters(self) -> dict[str, bool]:
         """Return each reporter, and whether it is an address or a login that the postmaster never used."""
         query = """SELECT reporter, MAX(CASE WHEN source IN ('train', 'api', 'quarantine') THEN 1 ELSE 0 END)
-            FROM lessons GROUP BY reporter"""
+            FROM (SELECT reporter, source FROM lessons
+                UNION SELECT reporter, source FROM waiting_lessons) offered
+            GROUP BY reporter"""
         return {reporter: "@" in reporter or not is_own for reporter, is_own in self.run(query)}
 
     def count_by_reporter(self, selection: Selection) -> list[ReporterCounts]:
         """The busiest reporter comes first."""
-        condition, parameters = _where(selection)
+        condition, parameters = selection.as_condition()
         query = f"""SELECT reporter, COUNT(*), SUM(is_spam) FROM lessons WHERE {condition}
             GROUP BY reporter ORDER BY 2 DESC, reporter"""
         rows = self.run(query, parameters)
@@ -180,16 +215,11 @@ class Ledger(Database):
             FROM lessons WHERE learned_at > ? AND weight IS NOT NULL"""
         return self.run(query, [int(Trust.AUTO_LEARNED), since])[0]
 
-    def count_feedback(self, since: float) -> list[Row]:
+    def count_feedback(self, since: float, until: float) -> list[Row]:
         """Count the entries that did not come from `train`, by reporter, label and trust."""
         query = """SELECT reporter, is_spam, trust, COUNT(*) FROM lessons
-            WHERE learned_at > ? AND source != 'train' GROUP BY reporter, is_spam, trust"""
-        return self.run(query, [since])
-
-    def feedback_since(self, since: float) -> list[Entry]:
-        """Return the entries that did not come from `train`, even those that have expired."""
-        query = f"SELECT {_COLUMNS} FROM lessons WHERE learned_at > ? AND source != 'train'"
-        return _entries(self.run(query, [since]))
+            WHERE learned_at > ? AND learned_at < ? AND source != 'train' GROUP BY reporter, is_spam, trust"""
+        return self.run(query, [since, until])
 
     def append(self, entries: Iterable[Entry]) -> None:
         rows = ((e.identity, int(e.is_spam), int(e.trust), *astuple(e)[3:]) for e in entries)
@@ -214,13 +244,37 @@ class Ledger(Database):
         return [found[identity] for identity in identities]
 
     def erase(self, identities: Sequence[bytes]) -> None:
-        for table in "lessons", "lesson_contents":
+        for table in "lessons", "waiting_lessons", "lesson_contents":
             self.run_for(f"DELETE FROM {table} WHERE identity IN ({{}})", identities)
 
     def delete(self, selection: Selection) -> list[Row]:
         """Return the identity and the reporter of each deleted entry."""
-        condition, parameters = _where(selection)
+        condition, parameters = selection.as_condition()
         return self.run(f"DELETE FROM lessons WHERE {condition} RETURNING identity, reporter", parameters)
+
+    def delete_entries(self, entries: Iterable[Entry]) -> None:
+        self.run_many("DELETE FROM lessons WHERE seq = ?", ((entry.seq,) for entry in entries))
+
+    def lapsed_identities(self, content_start: bytes) -> list[bytes]:
+        """Return the lessons of token hashes whose contents do not start as today's do."""
+        query = """SELECT identity FROM lesson_contents
+            WHERE SUBSTR(content, 1, CAST(? AS INT)) != ? AND identity IN (
+            SELECT identity FROM lessons WHERE source = ?
+            UNION SELECT identity FROM waiting_lessons WHERE source = ?)"""
+        return self.column(query, [len(content_start), content_start, ANSWERED, ANSWERED])
+
+    def retrainings_after(self, moment: float) -> list[int]:
+        return self.column("SELECT batch FROM retrainings WHERE retrained_at > ?", [moment])
+
+    def entries_after(self, moment: float) -> list[Entry]:
+        return _entries(self.run(f"{_ENTRIES} AND learned_at > ?", [moment]))
+
+    def redate(self, after: float, now: float) -> None:
+        """Give the time `now` to all that is dated after a moment."""
+        for table, column in (
+            ("lessons", "learned_at"), ("waiting_lessons", "learned_at"), ("retrainings", "retrained_at")
+        ):  # fmt: skip
+            self.run(f"UPDATE {table} SET {column} = ? WHERE {column} > ?", [now, after])
 
     def expire(self, identities: Iterable[bytes], batch: int) -> None:
         """Hide the entries of these messages. They stay while the retraining `batch` can be rolled back."""
@@ -258,7 +312,10 @@ class Ledger(Database):
         self.run(query, [folder, msgpack.encode(bookmark)])
 
     def drop_unused_contents(self, identities: Sequence[bytes]) -> None:
-        unused = "NOT EXISTS (SELECT 1 FROM lessons WHERE lessons.identity = lesson_contents.identity)"
+        unused = " AND ".join(
+            f"NOT EXISTS (SELECT 1 FROM {table} WHERE {table}.identity = lesson_contents.identity)"
+            for table in ("lessons", "waiting_lessons")
+        )
         self.run_for(f"DELETE FROM lesson_contents WHERE identity IN ({{}}) AND {unused}", identities)
 
     def add_tombstones(self, tombstones: Iterable[tuple[bytes, str]]) -> None:
@@ -272,15 +329,6 @@ class Ledger(Database):
         return set(
             self.run_for("SELECT identity, reporter FROM tombstones WHERE identity IN ({})", identities)
         )
-
-
-def _where(selection: Selection) -> tuple[str, list[object]]:
-    tests = {"learned_at >= ?": selection.since, "batch = ?": selection.batch}
-    given: dict[str, Sequence[object]] = {test: [value] for test, value in tests.items() if value is not None}
-    if selection.reporter is not None:
-        names = [selection.reporter] if isinstance(selection.reporter, str) else selection.reporter
-        given[f"reporter IN ({placeholders(len(names))})"] = names
-    return " AND ".join(given) or "TRUE", [value for values in given.values() for value in values]
 
 
 def _entries(rows: Iterable[Row]) -> list[Entry]:

@@ -8,6 +8,7 @@ from spamicity.store.personal import PersonalTable
 from spamicity.store.schema import LEDGER
 
 LESSONS = PersonalTable(LEDGER, "lessons", "reporter", "lessons")
+WAITING = PersonalTable(LEDGER, "waiting_lessons", "reporter", "waiting lessons")
 TOMBSTONES = PersonalTable(LEDGER, "tombstones", "reporter", "undone lessons")
 BOOKMARKS = PersonalTable(LEDGER, "bookmarks", "folder", "bookmarks of mail folders")
 
@@ -35,6 +36,8 @@ def delete_entries(ledger: Ledger, seqs: Sequence[int], reporters: Sequence[str]
     deleted = [
         row[0] for row in ledger.run_for("DELETE FROM lessons WHERE seq IN ({}) RETURNING identity", seqs)
     ]
+    query = "DELETE FROM waiting_lessons WHERE reporter IN ({}) RETURNING identity"
+    deleted += [identity for (identity,) in ledger.run_for(query, reporters)]
     undone = ledger.run_for("DELETE FROM tombstones WHERE reporter IN ({}) RETURNING identity", reporters)
     identities = {*deleted, *(identity for (identity,) in undone)}
     in_use = {entry.identity for entry in ledger.entries_of(list(identities))}

@@ -35,6 +35,14 @@ LEDGER.migrations[1] = [
     # These are the retrainings that can still be rolled back.
     "CREATE TABLE retrainings (batch INTEGER PRIMARY KEY, retrained_at REAL NOT NULL)",
 ]
+LEDGER.migrations[2] = [
+    # A waiting lesson's `learned_at` is the time when it was offered. Its content is in `lesson_contents`.
+    """CREATE TABLE waiting_lessons (
+        identity BLOB NOT NULL, reporter TEXT NOT NULL, is_spam INTEGER NOT NULL, trust INTEGER NOT NULL,
+        source TEXT NOT NULL, learned_at REAL NOT NULL, reason TEXT NOT NULL, retry_at REAL NOT NULL,
+        PRIMARY KEY (identity, reporter))""",
+    "CREATE INDEX lessons_by_reporter ON lessons (reporter, is_spam)",
+]
 
 HELD = Area("held", {})
 HELD.migrations[1] = [
@@ -112,6 +120,10 @@ HISTORY.migrations[1] = [
 HISTORY.migrations[2] = [
     "ALTER TABLE verdicts ADD COLUMN message_id TEXT NOT NULL DEFAULT ''",
     "ALTER TABLE verdicts ADD COLUMN held_id TEXT NOT NULL DEFAULT ''",
+    """CREATE TABLE sample (
+        identity BLOB NOT NULL, people TEXT NOT NULL, is_flagged INTEGER NOT NULL, seen_at REAL NOT NULL,
+        message_hash INTEGER, sender_hash INTEGER NOT NULL, client_hash INTEGER NOT NULL,
+        token_format BLOB NOT NULL, hashes BLOB NOT NULL, PRIMARY KEY (identity, people))""",
 ]
 
 AREAS = (LEDGER, HELD, HISTORY)

@@ -1,15 +1,30 @@
 """This module gives a message the tokens that a model's settings call for."""
 
 from functools import cache
+from hashlib import sha256
 
 from spamicity.classifier.model import Model
 from spamicity.classifier.model_settings import stop_list
+from spamicity.tokenizer import tokens
 from spamicity.tokenizer.tokens import tokenize, tokenize_words
 from spamicity.tokenizer.tokenset import TokenSet
 from spamicity.tokenizer.words import WORDS, add_words
 from spamicity.util import log
 from spamicity.util.errors import describe, panics_as_errors
 from spamicity.util.pointers import as_hashes
+
+_HASHES_MARK = b"\r"  # No message's canonical form has this byte.
+
+
+def token_format(model: Model) -> bytes:
+    """Return a digest of all that decides which hashes this model gives a message."""
+    facts = tokens.VERSION, model.key, model.settings.kind, model.settings.stop_words
+    return sha256(repr(facts).encode()).digest()[:8]
+
+
+def as_content(format: bytes, hashes: bytes) -> bytes:
+    """Return what the ledger stores for a lesson of which we have only the token hashes."""
+    return _HASHES_MARK + format + hashes
 
 
 def tokenize_for(model: Model, content: bytes) -> TokenSet:
@@ -21,6 +36,10 @@ def tokenize_for(model: Model, content: bytes) -> TokenSet:
 
 
 def hash_tokens(model: Model, content: bytes) -> bytes:
+    """Return a lesson's token hashes, or none if the tokenizer fails."""
+    if content.startswith(_HASHES_MARK):
+        start = as_content(token_format(model), b"")
+        return content[len(start) :] if content.startswith(start) else b""
     return tokenize_lesson(model, content).hashes
 
 

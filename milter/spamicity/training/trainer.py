@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from functools import cached_property, partial
@@ -18,13 +18,23 @@ from spamicity.mail.canonical import identity
 from spamicity.settings.schema import Settings
 from spamicity.settings.values import DAY
 from spamicity.store.database import LOCK_TIMEOUT
-from spamicity.store.ledger import Bookmark, Entry, Ledger, ReporterCounts, Selection, new_generation
+from spamicity.store.ledger import (
+    Bookmark,
+    Entry,
+    Ledger,
+    ReporterCounts,
+    Selection,
+    answered_identity,
+    new_generation,
+)
 from spamicity.store.lesson_erasure import delete_entries
+from spamicity.store.sample import MailSample
 from spamicity.store.snapshot import Snapshot
+from spamicity.store.waiting import WaitingLessons
 from spamicity.tokenizer import tokens
 from spamicity.training import replica
-from spamicity.training.expiry import find_expired
 from spamicity.training.learner import Learner, Lessons, label_changes
+from spamicity.training.tokenizing import as_content, token_format
 from spamicity.util import log
 from spamicity.util.errors import SpamicityError
 from spamicity.util.progress import progress
@@ -44,6 +54,7 @@ class LabelledMessage(Struct, frozen=True, gc=False):
     source: str
     reporter: str
     identity: bytes | None = None  # The content's identity, if a worker has computed it already.
+    is_postmasters: bool = False  # The postmaster's own word has no quota and no trial.
 
 
 class Outcome(StrEnum):
@@ -53,6 +64,7 @@ class Outcome(StrEnum):
     KNOWN = "known"
     RELABELLED = "relabelled"
     REFUSED = "refused"  # It was forgotten or undone, or someone more trusted says otherwise.
+    WAITING = "waiting"
     FORGOTTEN = "forgotten"
     UNKNOWN = "unknown"
 
@@ -115,7 +127,12 @@ class Trainer:
     def learn(self, messages: Iterable[LabelledMessage], explicit: bool = False) -> Counter[Outcome]:
         """An `explicit` label is the postmaster's: it overrides tombstones and any earlier label."""
         outcomes: Counter[Outcome] = Counter()
-        offered = self._store_contents(messages, outcomes)
+        offered = self.store_contents(messages, outcomes)
+        return outcomes + self.learn_stored(offered, explicit)
+
+    def learn_stored(self, offered: list[Entry], explicit: bool = False) -> Counter[Outcome]:
+        """Learn entries whose contents are stored. A transaction is one batch, so call this only once."""
+        outcomes: Counter[Outcome] = Counter()
         earlier = self.ledger.entries_of(list({entry.identity for entry in offered}))
         lessons = {entry.identity: entry for entry in earlier if entry.weight is not None}
         entries = self._admit(offered, earlier, explicit, outcomes)
@@ -130,22 +147,40 @@ class Trainer:
 
     def forget(self, identities: Sequence[bytes]) -> Counter[Outcome]:
         """Unlearn these messages, and erase their content."""
-        lessons = list(self.ledger.lessons_of(identities).values())
-        few = len(lessons) * _LESSONS_FOR_EACH_SUBTRACTED <= sum(self.model.lessons)
-        if few:
-            for lesson, hashes in zip(lessons, _hashes_of(self.ledger, self.model, lessons), strict=True):
-                self.model.subtract(hashes, lesson.is_spam, lesson.weight or 0)
-        self.ledger.erase(identities)
-        self.ledger.add_tombstones((each, "") for each in identities)
+        both = [*identities, *map(answered_identity, identities)]
+        lessons = self.ledger.lessons_of(both)
+        known = {*lessons, *(entry.identity for entry in WaitingLessons(self.ledger).of(both))}
+        self._unlearn(list(lessons.values()), partial(self.ledger.erase, both))
+        self.ledger.add_tombstones((each, "") for each in both)
+        with MailSample(self._settings) as sample:
+            sample.forget(identities)
         self.erased = True
-        if not few:
+        found = sum(each in known or answered_identity(each) in known for each in identities)
+        return +Counter({Outcome.FORGOTTEN: found, Outcome.UNKNOWN: len(identities) - found})
+
+    def withdraw(self, labels: Collection[tuple[bytes, str]]) -> None:
+        """Take back what these reporters said of these messages, given as pairs of identity and reporter."""
+        entries = self.ledger.entries_of(list({identity for identity, _ in labels}))
+        own = [entry for entry in entries if (entry.identity, entry.reporter) in labels]
+        lessons = [entry for entry in own if entry.weight is not None]
+        counts = Counter(entry.identity for entry in entries)
+        if not own:
+            return
+        if all(counts[lesson.identity] == 1 for lesson in lessons):
+            self._unlearn(lessons, partial(self.ledger.delete_entries, own))
+        else:  # Another entry takes the place of a lesson, and needs a weight.
+            self.ledger.delete_entries(own)
             self.rebuild()
-        elif lessons:
-            self._start_generation()
-        return +Counter({Outcome.FORGOTTEN: len(lessons), Outcome.UNKNOWN: len(identities) - len(lessons)})
+
+    def discard(self, entries: Sequence[Entry]) -> None:
+        """Erase waiting lessons. Their reporters cannot offer them again."""
+        WaitingLessons(self.ledger).remove(entries)
+        self.ledger.add_tombstones((entry.identity, entry.reporter) for entry in entries)
+        self._erase_contents([entry.identity for entry in entries])
 
     def undo(self, selection: Selection) -> list[ReporterCounts]:
         """Unlearn the selected entries. The model becomes the one that never saw them."""
+        self.discard([each.entry for each in WaitingLessons(self.ledger).find(selection)])
         if unlearned := self._delete(selection):
             self.rebuild()
         return unlearned
@@ -156,12 +191,20 @@ class Trainer:
             self._erase_contents(identities)
             self.rebuild()
 
-    def expire(self) -> int:
-        """Unlearn the messages that are older than the settings allow, and return their number."""
-        if expired := find_expired(self.ledger, self._settings.retrain):
-            self.ledger.expire(expired, self.batch)
+    def expire(self, identities: Sequence[bytes]) -> None:
+        self.ledger.expire(identities, self.batch)
+        self.rebuild()
+
+    def repair_future(self) -> None:
+        """Reverse what a run with its clock ahead did too early, and give its other lessons today's date."""
+        now = time.time()
+        restored = sum(map(self.ledger.restore_expired, self.ledger.retrainings_after(now + DAY)))
+        early = [each for each in self.ledger.entries_after(now + DAY) if each.trust == Trust.AUTO_LEARNED]
+        self.ledger.delete_entries(early)
+        self._erase_contents([entry.identity for entry in early])
+        self.ledger.redate(now + DAY, now)
+        if restored or early:
             self.rebuild()
-        return len(expired)
 
     def purge_expired(self) -> None:
         """Erase the expired lessons that no rollback can restore any more."""
@@ -191,6 +234,8 @@ class Trainer:
     def rebuild(self) -> None:
         """Make the model that the ledger's entries would have made, had there never been any others."""
         empty = Model(self._state.model_settings, self._state.key)
+        if self._state.tokens_version <= tokens.VERSION:  # A newer release's hashes are not ours to drop.
+            self.ledger.erase(self.ledger.lapsed_identities(as_content(token_format(empty), b"")))
         self._learner = Learner(empty, partial(_hashes_of, self.ledger))
         self._learner.rebuild(entries := self.ledger.entries())
         self._save_rebuild(entries)
@@ -206,7 +251,7 @@ class Trainer:
         is_due = state.generation != before.generation or state.last_seq // tail != before.last_seq // tail
         return Snapshot(self.model, state) if is_due else None
 
-    def _store_contents(self, messages: Iterable[LabelledMessage], outcomes: Counter[Outcome]) -> list[Entry]:
+    def store_contents(self, messages: Iterable[LabelledMessage], outcomes: Counter[Outcome]) -> list[Entry]:
         """Return the messages' entries. Contents are stored as they come, so any batch fits in memory."""
         now, remaining = time.time(), iter(messages)
         offered: dict[tuple[bytes, str], Entry] = {}
@@ -270,6 +315,18 @@ class Trainer:
         if replayed is not None:
             self._save_rebuild(replayed)
         elif self.model.token_counts is not unpruned:
+            self._start_generation()
+
+    def _unlearn(self, lessons: list[Entry], delete: Callable[[], None]) -> None:
+        """Take lessons out of the model. `delete` takes them out of the ledger."""
+        few = len(lessons) * _LESSONS_FOR_EACH_SUBTRACTED <= sum(self.model.lessons)
+        if few:
+            for lesson, hashes in zip(lessons, _hashes_of(self.ledger, self.model, lessons), strict=True):
+                self.model.subtract(hashes, lesson.is_spam, lesson.weight or 0)
+        delete()
+        if not few:
+            self.rebuild()
+        elif lessons:
             self._start_generation()
 
     def _delete(self, selection: Selection) -> list[ReporterCounts]:

@@ -25,7 +25,7 @@ from spamicity.mail.subject import tagged
 from spamicity.people.resolution import CATCH_ALL_NAME
 from spamicity.protocols.smtp_client import received_field, submit
 from spamicity.protocols.transaction import Answer, Disposition, Mail, Recipient
-from spamicity.quarantine.envelope import Envelope, new_id
+from spamicity.quarantine.envelope import HELD_BY_MODEL, HELD_BY_RULE, Envelope, new_id
 from spamicity.quarantine.maildir import Maildir
 from spamicity.store.held_limits import EVERYONE
 from spamicity.util.errors import SpamicityError, describe
@@ -157,6 +157,7 @@ class Delivery:
         return Answer(Disposition.DEFER)
 
     def _hold(self, mail: Mail, scan: Scan, group: Group) -> bool:
+        is_models = any(each.verdict and each.verdict.action > _TAG for each in group.decisions)
         envelope = Envelope(
             new_id(),
             time.time(),
@@ -165,6 +166,7 @@ class Delivery:
             mail.sender,
             mail.sender_options,
             group.recipients,
+            HELD_BY_MODEL if is_models else HELD_BY_RULE,
         )
         try:
             self._maildir.hold(envelope, _whole(mail), mail.server_name or b"unknown")

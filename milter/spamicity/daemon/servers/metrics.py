@@ -2,10 +2,11 @@
 
 import logging
 import time
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from contextlib import asynccontextmanager
 from functools import partial
 from itertools import accumulate
+from typing import Any
 
 from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
@@ -26,9 +27,11 @@ from spamicity.daemon.model_reloader import ModelReloader
 from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.worker import WorkerConfig
 from spamicity.quarantine.limits import overdue_copies
+from spamicity.settings.values import DAY
 from spamicity.store.held import Filter, HeldIndex
 from spamicity.store.held_limits import EVERYONE
 from spamicity.store.ledger import Ledger
+from spamicity.store.waiting import WaitingLessons
 
 _STORE_READ_SECONDS = 5
 _COUNTERS = {
@@ -71,6 +74,7 @@ class Monitor(Collector):
         self._index = LazyConnection(partial(HeldIndex, settings, LOCK_TIMEOUT))
         self._held: int | None = None
         self._overdue = 0
+        self._feedback: list[Metric] = []
         self._learned_at: float | None = None
         self.reader = PeriodicTask("reading figures for the metrics", self._read_store, _STORE_READ_SECONDS)
         self._tasks = [*tasks, self.reader]
@@ -136,6 +140,7 @@ class Monitor(Collector):
             yield _gauge("model_age_seconds", "Time since the latest lesson.", time.time() - self._learned_at)
         used = self._counters.usage.fullness(EVERYONE, self._settings.quarantine)
         yield _gauge("quarantine_used_ratio", "The part of the quarantine's size limit that is used.", used)
+        yield from self._feedback
         if self._held is not None:
             yield _gauge("overdue_copies", "Held copies past the age limit, told to nobody.", self._overdue)
             yield _gauge("held_messages", "Messages that wait in the quarantine.", self._held)
@@ -144,9 +149,26 @@ class Monitor(Collector):
         self._reloader.refresh()
         with self._ledger as ledger:
             self._learned_at = ledger.last_learned_at()
+            corrections = ledger.corrections_since(time.time() - DAY)
+            waiting = WaitingLessons(ledger).count_by_reason()
         with self._index as index:
             self._held = index.count(Filter())
             self._overdue = len(overdue_copies(index, self._settings.quarantine))
+            released = index.count_released(time.time() - DAY)
+        labels = [is_spam for _, is_spam, source in corrections if source not in ("quarantine", "train")]
+        reports = {"ham": labels.count(False), "spam": labels.count(True)}
+        self._feedback = [
+            _gauges("reports_last_day", "People's reports of the last 24 hours.", "label", reports),
+            _gauge("releases_last_day", "Held copies that were released in the last 24 hours.", released),
+            _gauges("waiting_lessons", "Lessons that wait, by the reason.", "reason", waiting),
+        ]
+
+
+def _gauges(name: str, meaning: str, label: str, values: Mapping[Any, int]) -> Metric:
+    family = GaugeMetricFamily(f"spamicity_{name}", meaning, labels=[label])
+    for key, value in values.items():
+        family.add_metric([str(key)], value)
+    return family
 
 
 def _gauge(name: str, meaning: str, value: float) -> Metric:

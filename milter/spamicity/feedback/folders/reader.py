@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from typing import NamedTuple
 
 from spamicity.feedback.auto_learning import was_tagged
-from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record, Rereading
+from spamicity.feedback.folders.spool import BookmarkEdit, FiledMessage, Record, is_due
 from spamicity.feedback.taste import sender_of
 from spamicity.mail.canonical import MAX_HEADER_BYTES
 from spamicity.mailboxes import marks
@@ -47,11 +47,9 @@ def open_folder_access(retrain: Retrain) -> Iterator[FolderAccess]:
 class FolderReader:
     """This reader yields the messages that the bookmarks lack. It writes nothing to the ledger."""
 
-    def __init__(
-        self, access: FolderAccess, ledger: Ledger, settings: Settings, rereading: Rereading
-    ) -> None:
+    def __init__(self, access: FolderAccess, ledger: Ledger, settings: Settings) -> None:
         self.problems = list(access.problems)
-        self._access, self._ledger, self._settings, self._rereading = access, ledger, settings, rereading
+        self._access, self._ledger, self._settings = access, ledger, settings
         self._seen: set[str] = set()
         self._labelled_junk = 0  # This counts within the current folder.
 
@@ -83,7 +81,7 @@ class FolderReader:
         self._seen.add(folder.bookmark)
         # The bookmark is loaded first, or what another run has just added to it would seem to have gone.
         old = self._ledger.bookmark(folder.bookmark)
-        stamp, is_due = mailbox.stamp(), self._rereading.is_due
+        stamp = mailbox.stamp()
         if stamp and stamp == old.stamp and not any(map(is_due, old.statuses.values())):
             return
         keys = mailbox.list_keys()

@@ -1,6 +1,7 @@
 """This module keeps what was read from the folders in a file, so that the ledger is locked only to learn."""
 
 import pickle
+import time
 from collections.abc import Iterator, Sequence
 from tempfile import TemporaryFile
 from typing import IO, NamedTuple
@@ -11,20 +12,14 @@ from spamicity.settings.schema import Settings
 from spamicity.store.ledger import Ledger
 
 MAX_SPOOL_SIZE = 256 * 1024 * 1024
-# A bookmark gives each message one of these statuses, or, if we tagged it, the time when we first saw it.
+# A bookmark gives each message that was read the status DONE. Format 1 also has SET_ASIDE, for a lesson
+# that it refused, and times, for mail that we tagged.
 DONE, SET_ASIDE = 0, -1
 
 
-class Rereading(NamedTuple):
-    """This is the rule for which of a bookmark's messages are read again."""
-
-    set_aside: bool
-    tagged_before: float
-
-    def is_due(self, status: int | None) -> bool:
-        if status is None:
-            return True
-        return self.set_aside if status == SET_ASIDE else DONE < status <= self.tagged_before
+def is_due(status: int | None) -> bool:
+    """Say whether a message with this status in its folder's bookmark has yet to be read."""
+    return status in (None, SET_ASIDE)
 
 
 class FiledMessage(NamedTuple):
@@ -54,6 +49,7 @@ class Spool:
 
     def __init__(self, file: IO[bytes], last_seq: int) -> None:
         self.last_seq = last_seq  # The ledger's newest entry before these records were read.
+        self.started_at = time.time()
         self._file = file
         self._count = 0
 
