@@ -1,28 +1,21 @@
-"""Time `retrain` over many users' Maildirs, and Dovecot's hook.
-
-With CORPUS, a folder with an `index` file, it also counts how often the check refuses a batch of real mail.
-"""
+"""Time `retrain` over many users' Maildirs, and Dovecot's hook."""
 
 import argparse
 import os
 import resource
 import sys
 import time
-from collections import Counter
 from pathlib import Path
 from statistics import median
 
 HERE = Path(__file__).parent
-sys.path += [str(HERE / "yardstick"), str(HERE.parent / "tests/support")]
-
-from corpus import read_corpus  # noqa: E402
+sys.path += [str(HERE.parent / "tests/support")]
 
 from installation import Installation, fixture_mail, numbered, unseen  # noqa: E402
 from lessons import file_into  # noqa: E402
 from servers.process import scratch_folder  # noqa: E402
 
 USERS = 200
-BATCH = 200
 
 
 def measure(name, work, repeats=1):
@@ -64,31 +57,9 @@ def measure_speed(folder, files):
         measure("hook, 10 MB", lambda: site.run(*hook, input=large), repeats=3)
 
 
-def count_refusals(folder, corpus):
-    """Every batch comes with its labels swapped first, as a dry run, and then as it is."""
-    mail = read_corpus(corpus)
-    site = installation(folder, per_day=len(mail))
-    right = site.values["retrain"]
-    swapped = {"ham": right["spam"], "spam": right["ham"]}
-    refused = Counter()
-    starts = range(0, len(mail), BATCH)
-    for start in starts:
-        for is_spam, label in enumerate(("ham", "spam")):
-            batch = (each.raw for each in mail[start : start + BATCH] if each.is_spam == is_spam)
-            file_into(folder / f"mail/all/{label}", *batch)
-        refused["swapped"] += "refused" in site.configure(retrain=swapped).attempt("retrain", "-n").err
-        refused["right"] += "refused" in site.configure(retrain=right).attempt("retrain").err
-    print(f"of {len(starts)} batches, refused: {refused['right']} right, {refused['swapped']} swapped")
-
-
 parser = argparse.ArgumentParser(description=__doc__)
-parser.add_argument("corpus", type=Path, nargs="?", metavar="CORPUS")
-parser.add_argument("--files", type=int, default=100_000, help="0 skips the timing")
+parser.add_argument("--files", type=int, default=100_000)
 args = parser.parse_args()
 print(f"load average {os.getloadavg()[0]:.1f}")
-if args.files:
-    with scratch_folder() as scratch:
-        measure_speed(scratch, args.files)
-if args.corpus:
-    with scratch_folder() as scratch:
-        count_refusals(scratch, args.corpus)
+with scratch_folder() as scratch:
+    measure_speed(scratch, args.files)

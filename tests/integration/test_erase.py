@@ -25,7 +25,7 @@ from spamicity.training.trainer import LabelledMessage, open_trainer
 
 LEAVER, BOB = "zelda@example.com", "bob@example.com"
 # `erase` has steps of its own for these tables.
-SHARED = {
+SHARED = {"sample", "waiting_lessons", 
     "held",
     "held_copies",
     "held_contents",

@@ -7,7 +7,6 @@ from types import SimpleNamespace
 from unittest import mock
 
 from lessons import file_into
-from spamicity.classifier.costs import Action
 from spamicity.classifier.lessons import Trust
 from spamicity.daemon.sampler import Sampler
 from spamicity.feedback.admission import retry_waiting

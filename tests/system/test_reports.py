@@ -113,7 +113,7 @@ def test_reports_and_reviews_wait_for_the_database(site):
             assert sorted(words(site, 2)) == [("postmaster", True), (READER, False)]
 
 
-def test_a_campaign_is_caught_after_three_reports_at_most(trained):
+def test_a_campaign_is_caught_once_three_people_have_reported_it(trained):
     def campaign(number):
         head = b"From: Deals <deal%d@offers.example>\nSubject: Notes on your garden %d\n\n" % (number, number)
         return (
@@ -125,7 +125,7 @@ def test_a_campaign_is_caught_after_three_reports_at_most(trained):
 
     assert verdict(0) != "spam"
     for number in 1, 2, 3:
-        spool_report(trained.settings, campaign(number), True, READER, "test")
+        spool_report(trained.settings, campaign(number), True, f"reader{number}@example.com", "test")
         learn_reports(trained.settings)
     assert verdict(4) == "spam"
 
@@ -281,6 +281,8 @@ def test_moves_in_dovecot(trained):
         move(dovecot, READER, "<2@numbered", "Junk", "Trash")
         move(dovecot, READER, "<2@numbered", "Trash", "Junk")  # As a client's rule on our tag would.
         move(dovecot, READER, "<1@numbered", "INBOX", "Junk")
+        wait_for(lambda: waiting(site))  # It is good mail, so the model contradicts the report.
+        site.run("lessons", "approve", "--all")
         assert words(site, 1) == [(READER, True)]
         move(dovecot, READER, "<3@numbered", "Junk", "INBOX")
         assert words(site, 2)[1:] == [(READER, False)]

@@ -16,6 +16,7 @@ from spamicity.feedback.folders.scan import FolderScan
 from spamicity.feedback.folders.spool import Spool, fill_spools
 from spamicity.feedback.reports import learn_reports
 from spamicity.feedback.review import Result, learn_reviews, review_filed
+from spamicity.feedback.taste import record_filed_taste
 from spamicity.quarantine.quarantine import Quarantine
 from spamicity.settings.schema import Settings
 from spamicity.store.database import LOCK_TIMEOUT
@@ -54,6 +55,8 @@ def retrain(
             done.corrections += learn_answered(settings)
         reader = FolderReader(access, ledger, settings)
         for number, spool in enumerate(fill_spools(reader.read(), ledger, settings)):
+            if not dry_run:
+                record_filed_taste(quarantine.index, settings, spool)
             try:
                 _learn_spool(quarantine, spool, done, dry_run, force, expire=number == 0)
             except AgeingRefused as refusal:

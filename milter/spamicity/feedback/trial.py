@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from spamicity.classifier.costs import Action
 from spamicity.classifier.lessons import Trust
 from spamicity.classifier.model import Model
 from spamicity.classifier.thresholds import Judge, Stage, probability
@@ -26,7 +27,8 @@ from spamicity.training.trainer import Trainer
 QUORUM = 3  # So many people who report the same mail outweigh the model, and those who said nothing of it.
 
 # Each pair is for ham lessons, then for spam lessons.
-_MAX_HARM = 0.008, 0.003  # One person may turn this part of the others' spam, or of their good mail.
+_MAX_HARM = 0.005, 0.003  # One person may turn this part of the others' spam, or of their good mail.
+_MAX_HARM_OF_AUTO_LEARNING = 0.001  # It is less, as any sender can supply those lessons.
 _MIN_SAMPLE = 100, 300  # With fewer of the others' messages the sample is thin, and the ledger adds its own.
 _LEDGER_MESSAGES = 300
 # The model flatly contradicts a spam lesson that scores this low: with no sample, and with a full one.
@@ -35,8 +37,9 @@ _CONTRADICTED_BELOW = -1.0, -6.0
 
 # A quorum may turn more, as much of that is like what they reported. But it must spare each regular sender.
 _MAX_HARM_OF_QUORUM = 0.02
-_MAX_HARM_TO_SENDER = 0.2
+_MAX_HARM_TO_SENDER = 0.01
 _MIN_MESSAGES_OF_SENDER = 10
+_TOLERATED_OF_SENDER = 2  # In messages. Spam also comes from the domains of good mail.
 
 _MARGIN = 0.5  # A message that comes this close to the threshold counts in part.
 _LEDGER_MARGIN = 1.5  # It is wider, as the model is surer of the mail of its lessons' time than of new mail.
@@ -54,7 +57,7 @@ class _Offer(NamedTuple):
 
 
 class _Harm(NamedTuple):
-    """This is how far all of a reporter's lessons turn a message, from 0 to 1, and the new ones alone."""
+    """This is how far all of a reporter's lessons turn a message, and the new ones alone."""
 
     message: TrialMessage
     total: float
@@ -79,6 +82,8 @@ class Trial:
         if self._judge.stage_status.stage is Stage.LEARNING:  # Such a model can judge nothing.
             return
         self._is_spam, self._reporter = entries[0].is_spam, entries[0].reporter
+        is_auto_learned = entries[0].trust == Trust.AUTO_LEARNED
+        self._max_harm = _MAX_HARM_OF_AUTO_LEARNING if is_auto_learned else _MAX_HARM[self._is_spam]
         self._base = self._without_record()
         offers = list(map(_Offer, entries, cached_hashes(self._ledger, self._model, entries)))
         doubtful = list(filter(self._is_contradicted, offers))
@@ -164,18 +169,23 @@ class Trial:
 
     def _is_harmless(self, harms: list[_Harm], mail: list[TrialMessage], limit: float = 0) -> bool:
         size = sum(message.is_spam != self._is_spam for message in mail)
-        return _is_within(harms, (limit or _MAX_HARM[self._is_spam]) * size)
+        return _is_within(harms, (limit or self._max_harm) * size)
 
     def _spares_senders(self, harms: list[_Harm], mail: list[TrialMessage]) -> bool:
         sizes = Counter(message.sender for message in mail if message.is_spam != self._is_spam)
         return all(
-            _is_within([harm for harm in harms if harm.message.sender == sender], _MAX_HARM_TO_SENDER * size)
+            _is_within(
+                [harm for harm in harms if harm.message.sender == sender],
+                max(_TOLERATED_OF_SENDER, _MAX_HARM_TO_SENDER * size),
+            )
             for sender, size in sizes.items()
             if size >= _MIN_MESSAGES_OF_SENDER
         )
 
     def _turned(self, margin: float, score: float) -> float:
-        """Return how far, from 0 to 1, a message with this score is on the lessons' side of the threshold."""
+        """Return how far, from 0 to 1, this score is on the lessons' side of the threshold, or 2 if held."""
+        if self._is_spam and self._judge.verdict(score, "").action > Action.TAG:
+            return 2
         past = score - self._judge.required
         return min(1.0, max(0.0, 1 + (past if self._is_spam else -past) / margin))
 
