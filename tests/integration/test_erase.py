@@ -25,7 +25,9 @@ from spamicity.training.trainer import LabelledMessage, open_trainer
 
 LEAVER, BOB = "zelda@example.com", "bob@example.com"
 # `erase` has steps of its own for these tables.
-SHARED = {"sample", "waiting_lessons", 
+SHARED = {
+    "sample",
+    "waiting_lessons",
     "held",
     "held_copies",
     "held_contents",

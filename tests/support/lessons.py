@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 from installation import FIXTURES, fixture_mail, numbered
+from servers.process import wait_for
 from spamicity.store.ledger import Ledger, Selection
 from spamicity.store.waiting import WaitingLessons
 
@@ -20,6 +21,12 @@ def entries(site, reporter=None):
 def waiting(site):
     with Ledger(site.settings) as ledger:
         return WaitingLessons(ledger).find(Selection())
+
+
+def approve_once_offered(site, count):
+    """Wait until people have offered `count` lessons, and approve those that wait."""
+    wait_for(lambda: len(entries(site)) + len(waiting(site)) >= count, explain=lambda: site.log)
+    site.run("lessons", "approve", "--all")
 
 
 def sql(site, query, *parameters):

@@ -7,7 +7,7 @@ import dkim
 
 from browser import chromium, link_in, with_page
 from installation import HOLD_SURE_SPAM, unseen
-from lessons import entries, file_into
+from lessons import approve_once_offered, entries, file_into
 from reporting import dovecot_for, move, postfix_for, with_reports
 from servers.process import wait_for
 from servers.smtp import crlf
@@ -81,9 +81,9 @@ def test_a_release_and_a_move_to_junk_put_the_next_mail_right(stored):
             assert signer.verifies(released)
             assert not signer.verifies(released.replace(b"scout hut", b"town hall"))
 
-            wait_for(lambda: len(entries(site)) == 1, explain=lambda: site.log)
+            approve_once_offered(site, 1)  # So new a site has no sample that could vouch for them.
             move(dovecot, READER, "<2@letters", "INBOX", "Junk")
-            wait_for(lambda: len(entries(site)) == 2, explain=lambda: site.log)
+            approve_once_offered(site, 2)
             move(dovecot, READER, "<1@letters", "INBOX", "Archive")
             # The copies that Dovecot delivered are the lessons that the milter's copies gave.
             assert "mail: 2 known." in site.run("retrain", "--verbose")

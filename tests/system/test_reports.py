@@ -14,7 +14,7 @@ from pathlib import Path
 import pytest
 
 from installation import HOLD_SURE_SPAM, TAG_ONLY, fixture_mail, numbered, unseen
-from lessons import entries, forward, more, waiting
+from lessons import approve_once_offered, entries, forward, more, waiting
 from reporting import dovecot_for, move, postfix_for, report_as, with_reports
 from servers.postgresql import PostgreSQL
 from servers.process import children_of, free_port, wait_for
@@ -281,10 +281,10 @@ def test_moves_in_dovecot(trained):
         move(dovecot, READER, "<2@numbered", "Junk", "Trash")
         move(dovecot, READER, "<2@numbered", "Trash", "Junk")  # As a client's rule on our tag would.
         move(dovecot, READER, "<1@numbered", "INBOX", "Junk")
-        wait_for(lambda: waiting(site))  # It is good mail, so the model contradicts the report.
-        site.run("lessons", "approve", "--all")
+        approve_once_offered(site, 1)  # These labels are wrong, so they fail their trial.
         assert words(site, 1) == [(READER, True)]
         move(dovecot, READER, "<3@numbered", "Junk", "INBOX")
+        approve_once_offered(site, 2)
         assert words(site, 2)[1:] == [(READER, False)]
         move(dovecot, READER, "<3@numbered", "INBOX", "Junk")
         assert words(site, 3)[2:] == [(READER, True)]

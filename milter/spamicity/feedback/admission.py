@@ -85,7 +85,7 @@ def _screen(trainer: Trainer, settings: Settings, offered: list[Entry]) -> list[
     if groups:
         trial = Trial(trainer, settings)
         for entries in groups.values():
-            trial.run(entries)
+            trial.try_lessons(entries)
         failed += trial.failed
         WaitingLessons(ledger).make_due(trial.supported)
     _take_back(trainer, offered, [entry for entry, _ in failed], own_labels)

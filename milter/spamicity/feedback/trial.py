@@ -5,7 +5,7 @@ lessons of that class. So it measures all that one reporter has done, however sm
 benchmarks/site.py measures a change to any constant here.
 """
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain
@@ -32,14 +32,17 @@ _MAX_HARM_OF_AUTO_LEARNING = 0.001  # It is less, as any sender can supply those
 _MIN_SAMPLE = 100, 300  # With fewer of the others' messages the sample is thin, and the ledger adds its own.
 _LEDGER_MESSAGES = 300
 # The model flatly contradicts a spam lesson that scores this low: with no sample, and with a full one.
-# It never contradicts a ham lesson, as good mail of a new kind can get any score.
 _CONTRADICTED_BELOW = -1.0, -6.0
+# It contradicts a ham lesson that is familiar spam with this score. A few such pass even while the sample is
+# thin, as a false positive is the worse mistake.
+_CONTRADICTED_ABOVE = 4.5
+_TOLERATED_RESCUES = 3
 
 # A quorum may turn more, as much of that is like what they reported. But it must spare each regular sender.
 _MAX_HARM_OF_QUORUM = 0.02
-_MAX_HARM_TO_SENDER = 0.01
+_MAX_HARM_TO_SENDER = 0.02
 _MIN_MESSAGES_OF_SENDER = 10
-_TOLERATED_OF_SENDER = 2  # In messages. Spam also comes from the domains of good mail.
+_TOLERATED_OF_SENDER = 6  # In messages. Spam also comes from the domains of good mail.
 
 _MARGIN = 0.5  # A message that comes this close to the threshold counts in part.
 _LEDGER_MARGIN = 1.5  # It is wider, as the model is surer of the mail of its lessons' time than of new mail.
@@ -77,18 +80,19 @@ class Trial:
         self.failed: list[tuple[Entry, Reason]] = []
         self.supported: list[Entry] = []  # Other people's lessons that agree with one that passed.
 
-    def run(self, entries: Sequence[Entry]) -> None:
+    def try_lessons(self, entries: Sequence[Entry]) -> None:
         """Try lessons that have one reporter and one label. Those that fail are added to `failed`."""
         if self._judge.stage_status.stage is Stage.LEARNING:  # Such a model can judge nothing.
             return
         self._is_spam, self._reporter = entries[0].is_spam, entries[0].reporter
         is_auto_learned = entries[0].trust == Trust.AUTO_LEARNED
         self._max_harm = _MAX_HARM_OF_AUTO_LEARNING if is_auto_learned else _MAX_HARM[self._is_spam]
-        self._base = self._without_record()
+        record = self._ledger.record_of(self._reporter, self._is_spam, _HISTORY_LENGTH)
+        self._base = self._without([entry for entry in record if entry.identity not in self._lessons])
         offers = list(map(_Offer, entries, cached_hashes(self._ledger, self._model, entries)))
-        doubtful = list(filter(self._is_contradicted, offers))
+        doubtful = self._contradicted(offers, record)
         mail = self._mail_of_others(frozenset([self._reporter]))
-        if self._is_spam and self._fullness < 1:
+        if self._is_spam and self._fullness() < 1:
             mail += self._stand_ins(doubtful)
         failed = self._try_in_halves([each for each in offers if each not in doubtful], mail)
         for reason, group in (Reason.HARM, failed), (Reason.CONTRADICTED, doubtful):
@@ -120,7 +124,7 @@ class Trial:
             return is_recent and _are_alike(text, _text_tokens(message.hashes))
 
         def suits_quorum(harms: list[_Harm], mail: list[TrialMessage]) -> bool:
-            harms = [harm for harm in harms if not is_of_campaign(harm.message)]
+            harms = _one_of_each_text([harm for harm in harms if not is_of_campaign(harm.message)])
             return self._is_harmless(harms, mail, _MAX_HARM_OF_QUORUM) and self._spares_senders(harms, mail)
 
         mail = self._mail_of_others(people)
@@ -169,7 +173,8 @@ class Trial:
 
     def _is_harmless(self, harms: list[_Harm], mail: list[TrialMessage], limit: float = 0) -> bool:
         size = sum(message.is_spam != self._is_spam for message in mail)
-        return _is_within(harms, (limit or self._max_harm) * size)
+        # However little spam is known, a false positive is worth one missed message.
+        return _is_within(harms, max((limit or self._max_harm) * size, 0 if self._is_spam else 1))
 
     def _spares_senders(self, harms: list[_Harm], mail: list[TrialMessage]) -> bool:
         sizes = Counter(message.sender for message in mail if message.is_spam != self._is_spam)
@@ -189,16 +194,25 @@ class Trial:
         past = score - self._judge.required
         return min(1.0, max(0.0, 1 + (past if self._is_spam else -past) / margin))
 
-    def _is_contradicted(self, offer: _Offer) -> bool:
-        if not self._is_spam:
-            return False
-        limit = (1 - self._fullness) * _CONTRADICTED_BELOW[0] + self._fullness * _CONTRADICTED_BELOW[1]
-        return self._base.weigh(offer.hashes, exact=False).score < limit
+    def _contradicted(self, offers: list[_Offer], record: list[Entry]) -> list[_Offer]:
+        fullness = self._fullness()
+        weighed = [(offer, self._base.weigh(offer.hashes, exact=False)) for offer in offers]
+        if self._is_spam:
+            limit = (1 - fullness) * _CONTRADICTED_BELOW[0] + fullness * _CONTRADICTED_BELOW[1]
+            return [offer for offer, evidence in weighed if evidence.score < limit]
+        if fullness == 1:
+            return []
+        sure = [offer for offer, each in weighed if each.score >= _CONTRADICTED_ABOVE and not each.doubt]
+        rescues = sum(
+            self._model.calibration.apply(each.held_out or 0) >= _CONTRADICTED_ABOVE for each in record
+        )
+        return sure[max(0, _TOLERATED_RESCUES - rescues) :]
 
-    @cached_property
     def _fullness(self) -> float:
-        """This says, from 0 to 1, how well the sample shows what mail the site gets."""
-        return min(1, sum(not message.is_spam for message in self._sample) / _MIN_SAMPLE[True])
+        """Say, from 0 to 1, how well the sample shows the site's mail of the other class."""
+        return min(
+            1, sum(each.is_spam != self._is_spam for each in self._sample) / _MIN_SAMPLE[self._is_spam]
+        )
 
     def _stand_ins(self, doubtful: list[_Offer]) -> list[TrialMessage]:
         """Return what the reporter calls spam against the model's word. Others may get such mail too."""
@@ -208,11 +222,9 @@ class Trial:
         hashes = {offer.entry.identity: offer.hashes for offer in chain(earlier, doubtful)}
         return [TrialMessage(key, each, False, frozenset([""]), 0) for key, each in hashes.items()]
 
-    def _without_record(self) -> Model:
-        """Return the model without the reporter's lessons of this class."""
+    def _without(self, record: list[Entry]) -> Model:
+        """Return the model without these lessons."""
         model = self._model.fork()
-        record = self._ledger.record_of(self._reporter, self._is_spam, _HISTORY_LENGTH)
-        record = [entry for entry in record if entry.identity not in self._lessons]
         for entry, hashes in zip(record, cached_hashes(self._ledger, model, record), strict=True):
             model.subtract(hashes, entry.is_spam, entry.weight or 0)
             if entry.replaced_weight is not None:
@@ -268,6 +280,18 @@ class Trial:
 def _is_within(harms: list[_Harm], limit: float) -> bool:
     """A reporter who is over the limit, as the mail has changed, can still teach what adds nothing to it."""
     return sum(harm.total for harm in harms) <= limit or sum(harm.added for harm in harms) <= _NEGLIGIBLE
+
+
+def _one_of_each_text(harms: list[_Harm]) -> list[_Harm]:
+    """Count like messages once. Many copies of one text are more often another campaign than wanted mail."""
+    kept: list[_Harm] = []
+    texts: deque[set[int]] = deque(maxlen=_MAX_COMPARED_PER_PERSON)
+    for harm in sorted(harms, key=lambda harm: harm.message.seen_at):
+        text = _text_tokens(harm.message.hashes)
+        if harm.message.lesson or not any(_are_alike(text, other) for other in texts):
+            kept.append(harm)
+            texts.append(text)
+    return kept
 
 
 def _text_tokens(hashes: bytes) -> set[int]:
