@@ -390,6 +390,7 @@ def test_two_daemons_under_load_account_for_every_message_and_lesson_after_a_cra
     assert len(b.held()) == len(spams)
     assert sorted(rows(a, HISTORY, "SELECT queue_id FROM verdicts")) == sorted((id,) for _, id in sent)
     lessons = rows(b, LEDGER, "SELECT reporter FROM lessons WHERE source = 'lmtp' AND weight IS NOT NULL")
+    lessons += rows(b, LEDGER, "SELECT reporter FROM waiting_lessons")
     assert sorted(lessons) == sorted((reporter,) for reporter in reported)
     for host in a, b:
         assert "works again" in host.log and "unscanned" not in host.log

@@ -33,15 +33,14 @@ _MIN_SAMPLE = 100, 300  # With fewer of the others' messages the sample is thin,
 _LEDGER_MESSAGES = 300
 # The model flatly contradicts a spam lesson that scores this low: with no sample, and with a full one.
 _CONTRADICTED_BELOW = -1.0, -6.0
-# It contradicts a ham lesson that is familiar spam with this score. A few such pass even while the sample is
-# thin, as a false positive is the worse mistake.
+# It contradicts a ham lesson that is familiar spam with this score. While the sample is thin, only a few
+# such corrections go on to the trial, as a false positive is the worse mistake.
 _CONTRADICTED_ABOVE = 4.5
 _TOLERATED_RESCUES = 3
 
 # A quorum may turn more, as much of that is like what they reported. But it must spare each regular sender.
 _MAX_HARM_OF_QUORUM = 0.02
 _MAX_HARM_TO_SENDER = 0.02
-_MIN_MESSAGES_OF_SENDER = 10
 _TOLERATED_OF_SENDER = 6  # In messages. Spam also comes from the domains of good mail.
 
 _MARGIN = 0.5  # A message that comes this close to the threshold counts in part.
@@ -88,7 +87,11 @@ class Trial:
         is_auto_learned = entries[0].trust == Trust.AUTO_LEARNED
         self._max_harm = _MAX_HARM_OF_AUTO_LEARNING if is_auto_learned else _MAX_HARM[self._is_spam]
         record = self._ledger.record_of(self._reporter, self._is_spam, _HISTORY_LENGTH)
-        self._base = self._without([entry for entry in record if entry.identity not in self._lessons])
+        lessons = self._ledger.lessons_of([entry.identity for entry in entries]).values()
+        taken_back = [each for each in lessons if each.reporter == self._reporter and each not in record]
+        self._base = self._without(
+            [entry for entry in record + taken_back if entry.identity not in self._lessons]
+        )
         offers = list(map(_Offer, entries, cached_hashes(self._ledger, self._model, entries)))
         doubtful = self._contradicted(offers, record)
         mail = self._mail_of_others(frozenset([self._reporter]))
@@ -184,7 +187,7 @@ class Trial:
                 max(_TOLERATED_OF_SENDER, _MAX_HARM_TO_SENDER * size),
             )
             for sender, size in sizes.items()
-            if size >= _MIN_MESSAGES_OF_SENDER
+            if size > _TOLERATED_OF_SENDER
         )
 
     def _turned(self, margin: float, score: float) -> float:
@@ -206,7 +209,8 @@ class Trial:
         rescues = sum(
             self._model.calibration.apply(each.held_out or 0) >= _CONTRADICTED_ABOVE for each in record
         )
-        return sure[max(0, _TOLERATED_RESCUES - rescues) :]
+        tolerated = [offer for offer in sure if offer.entry.trust >= Trust.REPORTED]
+        return [offer for offer in sure if offer not in tolerated[: max(0, _TOLERATED_RESCUES - rescues)]]
 
     def _fullness(self) -> float:
         """Say, from 0 to 1, how well the sample shows the site's mail of the other class."""
