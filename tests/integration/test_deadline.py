@@ -93,5 +93,5 @@ def test_the_start_of_a_message_is_short_plain_text():
     start = plain_start(headers + b"\n<p>words" + b" more" * 9000)
     reading = read(start)
     assert len(start) <= MAX_PARTIAL_HEADERS + MAX_PARTIAL_BODY + 2
-    assert reading.headers.text(b"subject") == "hello"
+    assert reading.header(b"subject") == "hello"
     assert "<p>words" in reading.text

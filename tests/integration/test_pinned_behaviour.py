@@ -19,6 +19,7 @@ KINDS = "weighted", "multinomial", "bernoulli"
 TOKEN_DIGESTS = {
     3: ("196a6b95db0f04b2", "1121d3ffa297e6b5", "c2598fb6e8bbb5a3"),
     4: ("196a6b95db0f04b2", "1121d3ffa297e6b5", "c2598fb6e8bbb5a3"),
+    5: ("196a6b95db0f04b2", "1121d3ffa297e6b5", "c2598fb6e8bbb5a3"),
 }
 
 

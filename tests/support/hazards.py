@@ -41,6 +41,11 @@ HAZARDS = {
     "bad encoded words": b"Subject: =?x?b?=?= =?utf-8?q?=FF=?= =?utf-7?q?+2AA-?= =??q??=\n\nwords\n",
     "surrogates": b"Content-Type: text/html; charset=utf-16le\n\n\x00\xd8a\x00",
     "codec that is no charset": b"Content-Type: text/plain; charset=zlib\n\nwords\n",
+    "charset to be guessed": b"Subject: \xe9\n\n" + bytes(range(128, 256)) * 2000,
+    "many charsets in subjects": (b"Subject: \xff" + b"=?a?q?=FF?==?b?b?/w?=" * 190 + b"\n") * 20,
+    "short uuencoded lines": b"Content-Transfer-Encoding: x-uuencode\n\nbegin 644 a\n" + b"M!!\n" * 64_000,
+    "comments in many types": MIXED
+    + b"".join(b"\n--b\nContent-Type: text/%d%b\n\nx" % (n, b"()" * 480) for n in range(256)),
     "deep MIME": nested(3000),
     "deep messages": b"Content-Type: message/rfc822\n\n" * 5000 + b"words\n",
     "many parts": b"Content-Type: multipart/mixed; boundary=b\n\n"

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from spamicity.mail.headers import HeaderNameTable, Headers, decoded
-from spamicity.mail.reading import HOST, links_in
+from spamicity.mail.reading import host_of, links_in
 from spamicity.mail.received import outside_client
 
 FIELD = re.compile(rb"([!-9;-~]+)[ \t]*:.*\n?(?:[ \t].*\n?)*")
@@ -81,8 +81,7 @@ def test_no_link_is_skipped(text):
     [(" https://ann:pw@a.b:80/c@d", "a.b"), ("//a.b?c", "a.b"), ("mailto:ann@a.b", ""), ("http:///a", "")],
 )
 def test_the_host_of_a_link(link, host):
-    found = HOST.match(link)
-    assert (found[1] if found else "") == host
+    assert host_of(link) == host
 
 
 def test_a_client_is_public_if_the_standard_library_says_so():

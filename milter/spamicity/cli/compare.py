@@ -18,7 +18,7 @@ from msgspec import Struct
 from spamicity.cli.options import PATH_HELP, print_json
 from spamicity.evaluation.other_filters import OTHER_FILTERS, shadow_verdict
 from spamicity.filtering.scan import Scanner
-from spamicity.mail.headers import decoded
+from spamicity.mail.header_text import header_text
 from spamicity.mail.rewrite import raw_headers
 from spamicity.mailboxes.sources import Source, find_messages
 from spamicity.settings.load import load_settings
@@ -109,7 +109,7 @@ def _read(scanner: Scanner, rescore: bool, source: Source) -> _Verdicts | str:
         recorded = None if rescore else shadow_verdict(head)
         return _Verdicts(
             path,
-            printable(decoded(head.value(b"subject")[:1000]), 80),
+            printable(header_text(head.value(b"subject")[:1000]), 80),
             recorded or source.use(scanner.scan).verdict.label,
             recorded is None,
             {name: verdict for name, read in OTHER_FILTERS.items() if (verdict := read(head))},

@@ -11,7 +11,8 @@ from spamicity.daemon.counters import Counters
 from spamicity.daemon.sampler import Sampler
 from spamicity.filtering.decision import Decision, Group
 from spamicity.filtering.scan import Scan
-from spamicity.mail.headers import Headers, decoded
+from spamicity.mail.header_text import header_text
+from spamicity.mail.headers import Headers
 from spamicity.protocols.transaction import Mail, Recipient
 from spamicity.settings.schema import Settings
 from spamicity.store.history import MAX_CLUES_KEPT, History, Record, new_id
@@ -103,7 +104,7 @@ class VerdictRecorder:
                 readable(mail.sender),
                 readable(paths, _MAX_RECIPIENTS_LENGTH).lower(),
                 # Mail that we leave alone has no scan, and keeps its subject to itself.
-                printable(decoded(mail.subject)) if scan and mail.subject else "",
+                printable(header_text(mail.subject)) if scan and mail.subject else "",
                 score,
                 verdict.required if verdict else None,
                 label,

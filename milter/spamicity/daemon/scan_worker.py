@@ -1,6 +1,7 @@
 """The scan worker answers the MTA and spamd's clients. Its event loop never waits for a database."""
 
 import asyncio
+import codecs
 import gc
 import socket
 import sys
@@ -8,9 +9,6 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-
-import webencodings
-from webencodings.labels import LABELS
 
 from spamicity.daemon.context import Context
 from spamicity.daemon.counters import ScannerState
@@ -23,6 +21,7 @@ from spamicity.daemon.servers.spamd import SpamdConnection
 from spamicity.daemon.servers.spamd_filter import SpamdFilter
 from spamicity.daemon.tasks import LOCK_TIMEOUT, LazyConnection, PeriodicTask
 from spamicity.daemon.worker import WorkerConfig, WorkerLifecycle
+from spamicity.mail.charsets import MAIL_CODECS
 from spamicity.store.held import HeldIndex
 from spamicity.store.history import History
 from spamicity.store.sample import MailSample
@@ -105,8 +104,8 @@ def _warm_up(context: Context) -> None:
         tokenize(message, key=1)  # There may be no model yet.
         if scanner := context.reloader.scanner:
             scanner.scan(message)
-    for charset in set(LABELS.values()):
-        webencodings.lookup(charset)
+    for codec in MAIL_CODECS.values():
+        codecs.lookup(codec)
     # Once glibc has freed a block this large, it stops returning smaller ones to the kernel each time.
     bytes(8 * 1024 * 1024)
     sys.setswitchinterval(0.0002)  # A thread with a large message must not keep the event loop waiting.

@@ -14,7 +14,8 @@ from spamicity.classifier.lessons import Trust
 from spamicity.classifier.model import Model
 from spamicity.classifier.model_settings import ModelSettings
 from spamicity.mail.canonical import Site, identity
-from spamicity.mail.headers import Headers, decoded
+from spamicity.mail.header_text import header_text
+from spamicity.mail.headers import Headers
 from spamicity.mailboxes.content import EmptyMessage, read_canonical
 from spamicity.mailboxes.sources import Source
 from spamicity.settings.schema import Settings
@@ -91,7 +92,7 @@ def _sample(model: Model, is_spam: bool, content: bytes, name: str = "") -> Samp
     with suppress(ValueError, OverflowError, IndexError):
         date = parsedate_tz(head.value(b"date")[:100].decode("latin-1"))
         sent_at = float(mktime_tz(date)) if date else None
-    name = name or ": ".join(decoded(head.value(field)[:200]) for field in (b"from", b"subject"))
+    name = name or ": ".join(header_text(head.value(field)[:200]) for field in (b"from", b"subject"))
     tokens = tokenize_lesson(model, content)
     return Sample(printable(name), is_spam, identity(content), sent_at, tokens.hashes, tokens.is_encrypted)
 

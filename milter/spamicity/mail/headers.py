@@ -114,9 +114,6 @@ class Headers:
                 return _value_in(self.message, self._offsets[2 * at], self._offsets[2 * at + 2])
         return b""
 
-    def text(self, name: bytes) -> str:
-        return decoded(self.value(name))
-
     def encoded(self) -> bytearray:
         """Return for each field whether it must be `decoded` to be read."""
         found: bytearray = bytearray(self._count)
@@ -191,7 +188,10 @@ def _value_in(raw: cython.p_uchar, start: cython.Py_ssize_t, end: cython.Py_ssiz
 
 @cython.ccall
 def decoded(value: bytes) -> str:
-    """Return the start of a header value as text, unfolded, with its RFC 2047 words decoded."""
+    """Return the start of a header value as text, unfolded, with its RFC 2047 words decoded.
+
+    Messages' identities rest on this result, so it must not change. `header_text` reads more.
+    """
     value = _single_spaced(value, 0, min(len(value), _MAX_VALUE_LENGTH))
     if not _is_encoded(value, 0, len(value)):
         return value.decode("ascii")

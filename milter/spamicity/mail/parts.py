@@ -1,24 +1,22 @@
 """This module decodes the leaves of a message's MIME tree. No damage to the tree hides their text."""
 
-import binascii
 import re
-from functools import lru_cache
 
-import webencodings
 from fast_mail_parser import ParseError
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spamicity.mail.charsets import as_text
 from spamicity.mail.encryption import PGP_DATA_TYPE, PGP_TYPE, SMIME_TYPES, names_ciphertext, signed_content
 from spamicity.mail.excerpt import PART_START
 from spamicity.mail.headers import HeaderNameTable, Headers
 from spamicity.mail.mime import MAX_PARTS, Node, decode_body, parse_tree
+from spamicity.mail.mime_headers import MimeHeaders, mime_headers
+from spamicity.mail.transfer_encodings import decode_leniently
 
-_CHARSET = re.compile(r"""charset\s*=\s*["']?([\w.:-]+)""", re.IGNORECASE)
-_BASE64_LINES = re.compile(rb"(?:^[A-Za-z0-9+/]{40,}=*\s*\n)+(?:[A-Za-z0-9+/]+=*$)?|^\S{3,}=$", re.MULTILINE)
-_NOT_BASE64 = re.compile(rb"[^A-Za-z0-9+/=]+")
+# The next line's quote marks and stuffed space go too. A signature's dashes end a line (RFC 3676, 4).
+_SOFT_BREAK = re.compile(r" (?<!^-- )\r?\n>*+ ?", re.MULTILINE)
 _MIME = HeaderNameTable({b"content-type": 1, b"content-transfer-encoding": 1, b"content-disposition": 1})
-_MAX_TYPE_LENGTH = 1000
 
 
 class Part(Struct, gc=False):
@@ -29,6 +27,7 @@ class Part(Struct, gc=False):
     text: str | None  # None unless the part is text.
     shown: bool  # False for an alternative that mail clients pass over.
     is_encrypted: bool = False
+    charset: str = ""  # The text was read in this charset.
 
 
 def read_parts(headers: Headers, may_unwrap: bool = True) -> list[Part]:
@@ -45,12 +44,13 @@ def read_parts(headers: Headers, may_unwrap: bool = True) -> list[Part]:
 def _collect(node: Node, shown: bool, may_unwrap: bool, parts: list[Part]) -> None:
     headers = node.headers
     if node.children:
+        if headers.media_type.startswith("application/"):  # A message that came as a file is both.
+            parts.append(Part(headers.media_type, headers.filename, None, shown))
         chosen = _richest(node.children) if headers.media_type == "multipart/alternative" else None
         for child in node.children:
             _collect(child, shown and (chosen is None or child is chosen), may_unwrap, parts)
     elif _is_text(headers.media_type):
-        text = _as_text(decode_body(headers, node.body), headers.content_type)
-        parts.append(Part(headers.media_type, headers.filename, text, shown))
+        parts.append(_text_part(headers, decode_body(headers, node.body), shown))
     elif headers.media_type in SMIME_TYPES:
         parts += _smime_parts(node, shown, may_unwrap and not parts)
     else:
@@ -71,11 +71,12 @@ def _smime_parts(node: Node, shown: bool, may_unwrap: bool) -> list[Part]:
 
 
 def _richest(alternatives: list[Node]) -> Node | None:
-    """Return the alternative that clients show, which is the last that they can (RFC 2046, 5.1.4)."""
-    for node in reversed(alternatives):
-        if node.headers.media_type == "text/html" or node.children:
-            return node
-    return None
+    """Return the last of the richest alternatives (RFC 2046, 5.1.4), or None if clients can show none."""
+    richest = alternatives[0]
+    for node in alternatives:
+        if node.richness >= richest.richness:
+            richest = node
+    return richest if richest.richness else None
 
 
 def _is_text(media_type: str) -> bool:
@@ -83,17 +84,11 @@ def _is_text(media_type: str) -> bool:
     return media_type.startswith(("text/", "message/")) or "/" not in media_type
 
 
-def _as_text(body: bytes, content_type: str) -> str:
-    encoding = _encoding(content_type[:_MAX_TYPE_LENGTH])
-    # Mail labelled as ASCII or Latin-1 is read as windows-1252, whose decoder is slow.
-    is_ascii = encoding.name == "windows-1252" and body.isascii()
-    return body.decode() if is_ascii else webencodings.decode(body, encoding)[0]
-
-
-@lru_cache(maxsize=256)
-def _encoding(content_type: str) -> webencodings.Encoding:
-    label = _CHARSET.search(content_type)
-    return (webencodings.lookup(label[1]) if label else None) or webencodings.UTF8
+def _text_part(headers: MimeHeaders, body: bytes, shown: bool) -> Part:
+    text, charset = as_text(body, headers.charset)
+    if headers.breaks_words and headers.media_type == "text/plain":
+        text = _SOFT_BREAK.sub("", text)
+    return Part(headers.media_type, headers.filename, text, shown, False, charset)
 
 
 def _salvage(headers: Headers, body: bytes) -> list[Part]:
@@ -109,24 +104,12 @@ def _salvage(headers: Headers, body: bytes) -> list[Part]:
     return parts
 
 
-def _salvage_part(headers: Headers, body: bytes) -> Part:
-    content_type = headers.value(b"content-type").decode("latin-1")
-    media_type = content_type.partition(";")[0].strip().lower() or "text/plain"
+def _salvage_part(fields: Headers, body: bytes) -> Part:
+    names = ("content-type", "content-transfer-encoding")
+    headers = mime_headers({name: fields.value(name.encode()).decode("latin-1") for name in names})
+    media_type = headers.media_type
     if media_type.startswith("multipart/"):
-        media_type = "text/html" if b"<html" in body.lower() else "text/plain"
-    if not _is_text(media_type):
+        headers = replace(headers, media_type="text/html" if b"<html" in body.lower() else "text/plain")
+    elif not _is_text(media_type):
         return Part(media_type, "", None, True, media_type == PGP_TYPE or media_type in SMIME_TYPES)
-    encoding = headers.value(b"content-transfer-encoding").lower()
-    if encoding == b"base64":
-        body = _lenient_base64(body)
-    elif encoding == b"quoted-printable":
-        body = binascii.a2b_qp(body)
-    return Part(media_type, "", _as_text(body, content_type), True)
-
-
-def _lenient_base64(body: bytes) -> bytes:
-    """Skip stray characters as mail clients do, and keep a list's plain footer as the text it is."""
-    end = max((lines.end() for lines in _BASE64_LINES.finditer(body)), default=0)
-    runs = _NOT_BASE64.sub(b"", body[:end] or body).split(b"=")
-    whole_runs = (run[:-1] if len(run) % 4 == 1 else run for run in runs if run)
-    return b"".join(binascii.a2b_base64(run + b"==") for run in whole_runs) + b"\n" + body[end:]
+    return _text_part(headers, decode_leniently(headers.transfer_encoding, body), True)

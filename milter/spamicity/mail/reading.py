@@ -2,18 +2,27 @@
 
 import re
 from unicodedata import normalize
+from urllib.parse import unquote
 
 from msgspec import Struct
 
 from spamicity.mail.encryption import ARMOR_START, without_armor
+from spamicity.mail.header_text import header_text
 from spamicity.mail.headers import Headers
 from spamicity.mail.parts import Part, read_parts
+from spamicity.mail.subject import subject_of
 
 _NFC_PIECE = 512
 _MAX_LINKS = 1000
 _LINK = re.compile(r"""https?://[^\s<>"']{1,300}""")
 # Its group is the host of a link, without user and port (RFC 3986, 3.2).
-HOST = re.compile(r"\s*+(?:\w++:)?//(?:[^/?#@]*+@)?([^/?#:]+)")
+_HOST = re.compile(r"\s*+(?:\w++:)?//(?:[^/\\?#@]*+@)?([^/\\?#:]+)")
+# Browsers drop these from a host: tabs and line ends, and the invisible characters that UTS 46 ignores.
+_IGNORED_IN_HOST = re.compile(
+    "[\t\n\r\xad\u034f\u115f\u1160\u17b4\u17b5\u180b-\u180f\u200b\u2060-\u2064\u206a-\u206f\u3164"
+    "\ufe00-\ufe0f\ufeff\uffa0\U0001bca0-\U0001bca3\U0001d173-\U0001d17a\U000e0100-\U000e01ef]+"
+)
+_MAX_HOST_LENGTH = 300
 
 
 class Reading(Struct, gc=False):
@@ -26,6 +35,11 @@ class Reading(Struct, gc=False):
     markup: list[dict[str, dict[str, str | None]]]
     parts: list[Part]
     is_encrypted: bool  # Some or all of what the recipient sees is encrypted.
+
+    def header(self, name: bytes) -> str:
+        """Return the first field of this lower-case name as a client shows it."""
+        value = subject_of(self.headers) if name == b"subject" else self.headers.value(name)
+        return header_text(value, "" if value.isascii() else charset_of(self.parts))
 
 
 def read(content: bytes) -> Reading:
@@ -56,6 +70,21 @@ def read(content: bytes) -> Reading:
         (visible if part.shown else hidden).append(text)
     text = _composed("\n".join(visible))
     return Reading(headers, text, "\n".join(hidden), links + links_in(text), markup, parts, is_encrypted)
+
+
+def charset_of(parts: list[Part]) -> str:
+    """Return the charset of a message's body, which is that of its first text that has one."""
+    return next((part.charset for part in parts if part.charset), "")
+
+
+def host_of(link: str) -> str:
+    """Return the host that a browser would go to, or "" if the link has none."""
+    found = _HOST.match(link)
+    host = found[1] if found else ""
+    if host.isascii() and host.isprintable() and "%" not in host:
+        return host
+    host = _IGNORED_IN_HOST.sub("", unquote(host))[:_MAX_HOST_LENGTH]
+    return normalize("NFKC", host).replace("\u3002", ".")
 
 
 def links_in(text: str) -> list[str]:

@@ -3,7 +3,12 @@
 import re
 from functools import cache
 
-from spamicity.mail.headers import decoded, value_of
+from spamicity.mail.header_text import header_text
+from spamicity.mail.headers import Headers, decoded, value_of
+
+# A message's identity rests on its Subject as `decoded` gives it. Where that loses characters, the canonical
+# form has this field too, right after it. No sender can supply one, as X-Spam fields are left out.
+SHOWN_SUBJECT = b"x-spamicity-subject"
 
 
 def tagged(value: bytes, tag: str) -> bytes | None:
@@ -16,11 +21,30 @@ def tagged(value: bytes, tag: str) -> bytes | None:
 def remove_tags(field: bytes, tag: str | None) -> bytes:
     """Return the field in UTF-8 without tags, or b"" if it had nothing else."""
     value = value_of(field)
+    shown = b""
     if value.find(b"=?") >= 0:  # A reply can quote the tag inside an encoded word.
-        value = b" ".join(decoded(value).encode().split())
+        text = decoded(value)
+        if "\ufffd" in text or not value.isascii():
+            shown = _without_tags(b" ".join(header_text(value).encode().split()), tag)
+        value = b" ".join(text.encode().split())
     if tag or value.lower().find(b"spam") >= 0:
-        value = b" ".join(_tags(tag).sub(b"", value).split())
+        value = _without_tags(value, tag)
+    if value and shown and shown != value:
+        return b"Subject: %b\n%b: %b\n" % (value, SHOWN_SUBJECT, shown)
     return value and b"Subject: " + value + b"\n"
+
+
+def subject_of(headers: Headers) -> bytes:
+    """Return the value of the first Subject of a message in canonical form, with no character lost."""
+    if shown := headers.value(SHOWN_SUBJECT):
+        names = [name for name, _ in headers.fields()]
+        if b"subject" in names and names.index(SHOWN_SUBJECT) == names.index(b"subject") + 1:
+            return shown
+    return headers.value(b"subject")
+
+
+def _without_tags(value: bytes, tag: str | None) -> bytes:
+    return b" ".join(_tags(tag).sub(b"", value).split())
 
 
 @cache

@@ -26,7 +26,7 @@ class Preview(NamedTuple):
 def read_preview(quarantine: Quarantine, id: str) -> Preview:
     with quarantine.open(id) as (_, file):
         reading = read(canonical(file, quarantine.settings.site))
-    headers = {name: text for name in _SHOWN_HEADERS if (text := reading.headers.text(name.encode()))}
+    headers = {name: text for name in _SHOWN_HEADERS if (text := reading.header(name.encode()))}
     lines = [
         printable(line.strip(), _MAX_TEXT_LENGTH) for line in reading.text[:_MAX_TEXT_LENGTH].split("\n")
     ]

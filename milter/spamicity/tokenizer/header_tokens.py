@@ -6,6 +6,7 @@ from __future__ import annotations
 import cython
 
 from spamicity.mail.headers import MAX_VALUE_LENGTH, HeaderNameTable, Headers, decoded
+from spamicity.mail.subject import SHOWN_SUBJECT
 from spamicity.tokenizer import fields
 from spamicity.tokenizer.words import PAIRS
 
@@ -40,6 +41,7 @@ _LIST_HEADERS = b"list-archive list-help list-owner list-post list-subscribe lis
 _WORDLESS = [b"date", b"subject", *_LIST_HEADERS]
 # Neither the transfer encoding of a text nor its charset is evidence.
 _BY_NAME = {b"received": _HOP, b"content-transfer-encoding": _SKIP} | dict.fromkeys(_WORDLESS, _NO_WORDS)
+_BY_NAME[SHOWN_SUBJECT] = _SKIP
 _FIELDS = {
     b"from": fields.FROM,
     b"reply-to": fields.FROM,

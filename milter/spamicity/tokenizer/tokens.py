@@ -5,14 +5,14 @@ from itertools import islice
 import cython
 
 from spamicity.mail.parts import Part
-from spamicity.mail.reading import HOST, read
+from spamicity.mail.reading import host_of, read
 from spamicity.tokenizer import fields
 from spamicity.tokenizer.header_tokens import add_headers
 from spamicity.tokenizer.tokenset import HEADERS, HIDDEN, TokenSet
 from spamicity.tokenizer.words import PAIRS, SIGNS, STEMS, WORDS, add_token, add_words
 
 # Raise it with any change to the tokens: models made with another version are rebuilt.
-VERSION = 4
+VERSION = 5
 MAX_TOKENS = 8000
 
 # The most new tokens that each source may give. Repeats are free, so they cannot push text out of reach.
@@ -33,7 +33,7 @@ def tokenize(content: bytes, key: int) -> TokenSet:
     tokens = TokenSet(key, MAX_TOKENS)
     tokens.start_field(fields.ANY_MESSAGE)
     add_token(tokens, "", "(every message)")  # The model reads its totals from this first token's counts.
-    subject = reading.headers.text(b"subject")
+    subject = reading.header(b"subject")
     text = reading.text.strip()
     tokens.is_encrypted = reading.is_encrypted
     # That we can read nothing of encrypted mail is no evidence, nor is the form of its wrapping.
@@ -84,7 +84,7 @@ def tokenize_words(content: bytes, key: int, repeats: bool, stop_words: frozense
     tokens = TokenSet(key, MAX_TOKENS, repeats, stop_words)
     tokens.is_encrypted = reading.is_encrypted
     tokens.start_field(fields.TEXT)
-    add_words(tokens, "", reading.headers.text(b"subject") + "\n" + reading.text, MAX_TOKENS, WORDS)
+    add_words(tokens, "", reading.header(b"subject") + "\n" + reading.text, MAX_TOKENS, WORDS)
     return tokens
 
 
@@ -95,6 +95,6 @@ def _is_text_or_encrypted(part: Part) -> bool:
 @cython.cfunc
 def _add_links(tokens: TokenSet, links: list[str]) -> None:
     for link in islice(dict.fromkeys(links), _MAX_LINKS):
-        if host := HOST.match(link):
-            add_token(tokens, "host", host[1])
+        if host := host_of(link):
+            add_token(tokens, "host", host)
         add_words(tokens, "link", link[:200], _MAX_FROM_LINK, WORDS)

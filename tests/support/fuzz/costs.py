@@ -18,7 +18,7 @@ import tracemalloc
 from typing import NamedTuple
 
 from spamicity.filtering.deadline import MAX_INLINE_SIZE, MAX_SECONDS_IN_THREAD, MAX_SECONDS_ON_LOOP
-from spamicity.mail import mime, parts
+from spamicity.mail import mime
 from spamicity.mail import received as hops
 from spamicity.mail.canonical import Site, canonical
 from spamicity.mail.html import styles
@@ -31,7 +31,6 @@ CACHES = (
     letters.classify,
     letters._table_lookalikes,
     mime._cached_headers,
-    parts._encoding,
     styles.restyled,
     styles.simple_rules,
 )
