@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from spamicity.feedback.reports import drop_reports
 from spamicity.mail.canonical import canonical, identity
-from spamicity.mail.headers import Headers, decoded
+from spamicity.mail.headers import Headers
 from spamicity.people.leaver import Leaver
 from spamicity.quarantine.links import revoke_links
 from spamicity.quarantine.purge import delete
@@ -155,7 +155,7 @@ class Erasure:
         for at in range(0, len(entries), _CONTENTS_AT_ONCE):
             seqs, identities = zip(*entries[at : at + _CONTENTS_AT_ONCE], strict=True)
             for seq, headers in zip(seqs, map(Headers, ledger.contents(identities)), strict=True):
-                values = filter(None, (decoded(headers.value(name)) for name in (b"to", b"cc")))
+                values = filter(None, map(headers.text, (b"to", b"cc")))
                 addressees[seq] = {address for _, address in getaddresses(list(values))}
         own = self._leaver.own_addresses(set().union(*addressees.values()))
         return [seq for seq, addresses in addressees.items() if addresses and addresses <= own]

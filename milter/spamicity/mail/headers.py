@@ -114,6 +114,9 @@ class Headers:
                 return _value_in(self.message, self._offsets[2 * at], self._offsets[2 * at + 2])
         return b""
 
+    def text(self, name: bytes) -> str:
+        return decoded(self.value(name))
+
     def encoded(self) -> bytearray:
         """Return for each field whether it must be `decoded` to be read."""
         found: bytearray = bytearray(self._count)
