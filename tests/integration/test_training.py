@@ -129,6 +129,10 @@ def test_every_command_unpacks_mail_and_refuses_what_is_none(trained, command):
     assert "doveadm" in done.err
 
 
+def test_an_empty_file_gets_no_verdict(trained):
+    assert "- was not scored: it is empty" in trained.fails("score", "-", input=b"")
+
+
 @pytest.mark.parametrize(
     "command",
     [

@@ -27,7 +27,7 @@ def test_status_says_which_it_is(site, uncompiled):
 
 def test_both_give_the_same_tokens_and_shares(trained, uncompiled):
     disguised = "Subject: Grаtulation\n\nРaссылкa fr\u200bee 𝐕𝐈𝐀 v i a g r a $5 中文 Καλημέρα".encode()
-    for raw in disguised, unseen("ham-newsletter"), unseen("spam-ja"), HAZARDS["binary"]:
+    for raw in disguised, unseen("ham-newsletter"), unseen("spam-ja"), b"Subject: x\n" + HAZARDS["binary"]:
         arguments = "explain", "--json", "-"
         assert trained.run(*arguments, input=raw, **uncompiled) == trained.run(*arguments, input=raw)
 

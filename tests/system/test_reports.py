@@ -1,6 +1,7 @@
 """People's corrections: the spool, Dovecot's hook, and the report addresses."""
 
 import base64
+import gzip
 import os
 import signal
 import smtplib
@@ -170,10 +171,12 @@ def test_the_report_command_says_what_is_wrong_and_takes_odd_mail(trained):
     assert "is no address" in trained.fails(*command, "--socket", "nowhere")
     with trained.serving() as daemon:
         assert "is empty" in trained.fails(*command, input=b"")
+        assert "not a message" in trained.fails(*command, input=b"CRYPTED\x03\x07")
+        assert "has 2 messages" in trained.fails(*command, input=b"From - \nSubject: a\n\nb\n" * 2)
         assert "at most 64 MiB" in trained.fails(*command, input=bytes(65 << 20))
         daemon.send_signal(signal.SIGHUP)
         trained.wait_for_log("reloaded")
-        trained.run(*command, input=odd)
+        trained.run(*command, input=gzip.compress(odd))
         assert words(trained, 1) == [(READER, True)]
     assert "1 known" in trained.run("train", "--spam", "-", input=odd)
 

@@ -109,7 +109,6 @@ def test_an_mbox_is_split_as_programs_write_it(store, separator, gap):
         b"From Mon 4 Jan 2027 10:00 we are closed.\nReason: works\n",
         b"From me\nPS: hello\n",
         b"From the log:\nReceived: by a\nReceived: by b\n",
-        b">" + FROM + b"Subject: quoted\n",
     ],
 )
 def test_a_from_line_of_a_body_cuts_nothing(store, lines):
@@ -117,10 +116,19 @@ def test_a_from_line_of_a_body_cuts_nothing(store, lines):
     assert read(store(as_mbox(mail))) == contents(mail)
 
 
-def test_quoting_as_in_mboxrd_keeps_the_identity(store):
-    raw = message(1, body=b"From here\n>From there\n")
-    [content] = read(store(FROM + raw.replace(b"From ", b">From ")))
-    assert identity(content) == identity(*contents([raw]))
+def test_quoting_as_in_mboxrd_is_undone(store):
+    raw = message(1, body=b"From here\n>From there\n\n" + FROM + MAIL[0])
+    quoted = raw.replace(b"From ", b">From ")
+    assert read(store(FROM + quoted)) == contents([raw])
+    assert read(store(quoted)) == contents([quoted])
+    assert identity(*contents([raw])) == identity(*contents([quoted]))  # An older ledger has the quotes.
+
+
+@pytest.mark.parametrize("gap", [b"", b"\f\n"])
+@pytest.mark.parametrize("count", [1, 2])
+def test_the_output_of_doveadm_is_split(store, gap, count):
+    mail = [message(number, body=b"text:\nNote: of the body\n\nBye.\n") for number in range(count)]
+    assert read(store(as_mbox(mail, b"text:\n", gap))) == contents(mail)
 
 
 def test_content_length_counts_only_where_it_is_right(store):

@@ -14,7 +14,8 @@ from argparse import ArgumentParser, Namespace
 from io import BytesIO
 from urllib.parse import quote
 
-from spamicity.mailboxes.unpacking import open_message
+from spamicity.mailboxes.mbox import mbox_spans
+from spamicity.mailboxes.unpacking import open_message, open_unpacked
 from spamicity.protocols.smtp_client import Refused, SmtpClient
 from spamicity.util.errors import SpamicityError, describe
 
@@ -43,7 +44,7 @@ def run(args: Namespace) -> None:
             client.send_command(b"RCPT TO:<%b@localhost>" % args.label.encode())
             # The daemon ignores a bare CR, which the client would turn into a space.
             client.send_message([message.replace(b"\r", b"")])
-    except Refused as refusal:
+    except SpamicityError as refusal:
         raise SpamicityError(f"not reported: {refusal}") from None
     except OSError as error:
         address = f"{host}:{port}" if port else host
@@ -53,17 +54,18 @@ def run(args: Namespace) -> None:
 
 
 def _read_message(limit: int) -> bytes:
-    """Standard input is one message. Splitting it would let a sender's "From " line spoil the report."""
     message = sys.stdin.buffer.read(limit + 1)
     if len(message) <= limit:
-        try:
-            with open_message(BytesIO(message)) as file:
-                message = file.read(limit + 1)
-        except SpamicityError as error:
-            raise Refused(f"standard input: {error}") from None
+        with open_unpacked(BytesIO(message)) as (file, _):
+            file.seek(0)
+            message = file.read(limit + 1)
     if len(message) > limit:
         raise Refused(f"a message may have at most {limit >> 20} MiB")
-    return message
+    spans = list(mbox_spans(lambda size, offset: message[offset : offset + size], len(message)))
+    if len(spans) > 1:
+        raise Refused(f"standard input has {len(spans)} messages, and `report` takes one; use `train`")
+    with open_message(BytesIO(message[slice(*spans[0])])) as file:
+        return file.read()
 
 
 def _load_address(args: Namespace) -> tuple[str, int]:

@@ -2,6 +2,7 @@
 
 from spamicity.mail.canonical import Site, canonical
 from spamicity.mailboxes.sources import Source
+from spamicity.mailboxes.unpacking import EmptyFile
 from spamicity.util.errors import SpamicityError, describe
 
 
@@ -13,6 +14,8 @@ def read_canonical(source: Source, site: Site) -> bytes | SpamicityError:
     """Return the canonical form, or the error, since one bad message must not stop its batch."""
     try:
         content = source.use(lambda message: canonical(message, site))
+    except EmptyFile:
+        content = b"\n"
     except Exception as error:
         return SpamicityError(
             describe(error) if isinstance(error, OSError) else f"{source.name}: {describe(error)}"

@@ -1,4 +1,7 @@
-"""This module finds where the messages of an mbox begin, in each dialect that mail programs write."""
+"""This module finds where the messages of an mbox begin, in each dialect that mail programs write.
+
+The output of `doveadm fetch text` counts as a dialect, since it is how any Dovecot store can be read.
+"""
 
 import re
 from collections.abc import Callable, Iterator
@@ -30,21 +33,39 @@ _SEPARATOR = re.compile(
     rb"\n(?=From )(?:%b%b%b|%b%b%b[^\n]{0,998}\n(?:[ \t]|%b))"
     % (_SURE, _REPEATED, _FIELD, _DOUBTFUL, _REPEATED, _USUAL_FIELD, _FIELD)
 )
+# Some versions of doveadm also put a form feed between messages.
+_FETCHED_START = b"text:\n"
+_FETCHED_SEPARATOR = re.compile(rb"\n(?:\f\n)?text:\n(?=%b[^\n]{0,998}\n(?:[ \t]|%b))" % (_FIELD, _FIELD))
+_QUOTE = re.compile(rb"\n>(?=>{0,100}From )")
 _START = re.compile(rb"(?:\xef\xbb\xbf)?\s{0,100}From (?! *:)")
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _CONTENT_LENGTH = re.compile(rb"\ncontent-length:[ \t]*(\d{1,12})[ \t\r]*\n", re.IGNORECASE)
 
 
 def is_mbox(start: bytes) -> bool:
-    return bool(_START.match(start))
+    return bool(_START.match(start)) or start.startswith(_FETCHED_START)
+
+
+def unquoted(message: bytes) -> bytes:
+    """Undo the quoting of "From " lines, which would otherwise be read as a quotation."""
+    return _QUOTE.sub(b"\n", message)
 
 
 def mbox_spans(read: ReadAt, size: int) -> Iterator[tuple[int, int]]:
     """Yield where each message of a file starts and ends. A file that is no mbox is one message."""
-    start = 0
-    if first := _START.match(read(_SEARCH_OVERLAP, 0)):
+    start, head = 0, read(_SEARCH_OVERLAP, 0)
+    if head.startswith(_FETCHED_START):
+        start = len(_FETCHED_START)
+        for separator, end in _search(_FETCHED_SEPARATOR, read, start, size):
+            yield start, separator
+            start = end
+        size -= 2 * (read(2, size - 2) == b"\f\n")
+    elif first := _START.match(head):
         declared_end = None
-        for separator in _separators(read, first.end(), size):
+        # The first separator is skipped whole, as a repeated "From " line begins no second message.
+        whole = _SEPARATOR.match(b"\nFrom " + head[first.end() :])
+        skipped = first.end() + (whole.end() - len(b"\nFrom ") if whole else 0)
+        for separator, _ in _search(_SEPARATOR, read, skipped, size):
             if declared_end is None:
                 declared_end = _declared_end(read, start, separator, size)
             if separator >= declared_end:
@@ -53,17 +74,18 @@ def mbox_spans(read: ReadAt, size: int) -> Iterator[tuple[int, int]]:
     yield start, size
 
 
-def _separators(read: ReadAt, start: int, size: int) -> Iterator[int]:
-    """The file is read in blocks, as mapping it would kill us if a mail client shortened it meanwhile."""
-    if first := _SEPARATOR.match(b"\nFrom " + read(_SEARCH_OVERLAP, start)):
-        start += first.end() - len(b"\nFrom ")  # A repeated "From " line begins no second message.
+def _search(pattern: re.Pattern[bytes], read: ReadAt, start: int, size: int) -> Iterator[tuple[int, int]]:
+    """Yield where each match starts, after its first line end, and where it ends.
+
+    The file is read in blocks, because mapping it would kill us if a mail client shortened it meanwhile.
+    """
     for block_start in range(start, size, _SEARCH_BLOCK):
         offset = max(0, block_start - _SEARCH_OVERLAP)
         block = read(min(size - offset, _SEARCH_BLOCK + 2 * _SEARCH_OVERLAP), offset)
-        for separator in _SEPARATOR.finditer(block, max(block_start, start) - offset):
+        for separator in pattern.finditer(block, max(block_start, start) - offset):
             if (found := offset + separator.start() + 1) <= block_start + _SEARCH_BLOCK:
                 start = offset + separator.end()
-                yield found
+                yield found, start
 
 
 def _declared_end(read: ReadAt, start: int, next_separator: int, size: int) -> int:

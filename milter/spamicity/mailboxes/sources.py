@@ -16,7 +16,7 @@ from msgspec import Struct
 
 from spamicity.mail.excerpt import MAX_BODY_BYTES
 from spamicity.mailboxes import marks
-from spamicity.mailboxes.mbox import is_mbox, mbox_spans
+from spamicity.mailboxes.mbox import is_mbox, mbox_spans, unquoted
 from spamicity.mailboxes.unpacking import (
     HEAD_BYTES,
     MAX_MESSAGE_SIZE,
@@ -59,8 +59,16 @@ class Source(Struct, frozen=True, gc=False):
     @contextmanager
     def open(self) -> Iterator[IO[bytes]]:
         """Open the message, unpacked. Raise SpamicityError if it is no message."""
-        with self.open_stored() as stored, open_message(stored) as message:
-            yield message
+        with self.open_stored() as stored:
+            is_quoted = is_mbox(stored.read(HEAD_BYTES))
+            stored.seek(0)
+            with open_message(stored) as message:
+                # A longer message stays quoted, or its excerpt would shift and it would be another lesson.
+                if is_quoted and len(start := message.read(MAX_BODY_BYTES + 1)) <= MAX_BODY_BYTES:
+                    yield BytesIO(unquoted(start))
+                else:
+                    message.seek(0)
+                    yield message
 
     def open_stored(self) -> IO[bytes]:
         if self.data is not None:
@@ -210,8 +218,9 @@ def _find_in_file(path: str) -> list[Source]:
     with open(path, "rb", buffering=0) as file:
         if _is_compressed_mbox(file):
             return _find_in_compressed(path, file)
-        spans = list(mbox_spans(partial(os.pread, file.fileno()), os.fstat(file.fileno()).st_size))
-    if len(spans) == 1:
+        size = os.fstat(file.fileno()).st_size
+        spans = list(mbox_spans(partial(os.pread, file.fileno()), size))
+    if spans == [(0, size)]:
         return [Source(path, path)]
     return [Source(name, path, span) for name, span in _named(path, spans)]
 

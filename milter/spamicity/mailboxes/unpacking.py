@@ -37,8 +37,13 @@ _ADVICE = {
 }
 _NO_MESSAGE = (
     "not a message, as it does not begin with a mail's header fields; if Dovecot stores it encrypted, "
-    "compressed or as dbox, copy it out with `doveadm backup -u USER maildir:FOLDER` (see docs/training.md)"
+    "compressed or as dbox, pipe in `doveadm fetch -u USER text mailbox FOLDER undeleted` "
+    "and give - as the path"
 )
+
+
+class EmptyFile(SpamicityError):
+    """This error says that there is nothing where a message should be, as after a failed export."""
 
 
 def is_compressed(start: bytes) -> bool:
@@ -83,7 +88,7 @@ def open_unpacked(file: IO[bytes]) -> Iterator[tuple[IO[bytes], bytes]]:
 
 @contextmanager
 def open_message(stored: IO[bytes]) -> Iterator[IO[bytes]]:
-    """Yield the message itself, or raise an error if there is something else. An empty file passes."""
+    """Yield the message itself, or raise an error if there is something else."""
     with ExitStack() as stack:
         file, head = stack.enter_context(open_unpacked(stored))
         start = fields_start(head)
@@ -101,7 +106,7 @@ def fields_start(head: bytes) -> int:
     """Return where the header fields begin, after an emlx's length or an mbox's "From " lines."""
     emlx = EMLX_LENGTH.match(head)
     preamble = _PREAMBLE.match(head, emlx.end() if emlx else 0)
-    return preamble.end() if preamble and (not emlx or preamble.end() < len(head)) else 0
+    return preamble.end() if preamble and preamble.end() < len(head) else 0
 
 
 def _check_fields(head: bytes) -> None:
@@ -111,7 +116,9 @@ def _check_fields(head: bytes) -> None:
         and _MAIL_FIELD.search(head.replace(b"\r", b"\n"))
     ):
         raise SpamicityError("its lines end in CR alone; convert it with tr '\\r' '\\n'")
-    if _MAIL_FIELD.match(head) or not head.strip():
+    if not head.strip():
+        raise EmptyFile("it is empty")
+    if _MAIL_FIELD.match(head):
         return
     if not (_FIELD.match(head) and _MAIL_FIELD.search(_BLANK_LINE.split(head, 1)[0])):
         advice = (advice for starts, advice in _ADVICE.items() if head.startswith(starts))
