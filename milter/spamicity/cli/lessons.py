@@ -19,6 +19,8 @@ from spamicity.cli.options import local_time, parse_time, print_json, tally
 from spamicity.feedback.admission import approve
 from spamicity.feedback.reporters import stored_names
 from spamicity.mail.headers import Headers
+from spamicity.mail.reading import shown_values
+from spamicity.mail.subject import subject_of
 from spamicity.settings.load import load_settings
 from spamicity.settings.schema import Settings
 from spamicity.store.ledger import ANSWERED, Entry, Ledger, Selection
@@ -98,7 +100,7 @@ def _list_lessons(ledger: Ledger, selection: Selection, args: Namespace) -> None
     shown = entries if args.all or args.json else entries[-_MAX_LISTED:]
     for entry in shown:
         headers = Headers(b"" if entry.source == ANSWERED else ledger.contents([entry.identity])[0])
-        author, subject = (printable(headers.text(name)) for name in (b"from", b"subject"))
+        author, subject = map(printable, shown_values(headers, headers.value(b"from"), subject_of(headers)))
         label, reason = "spam" if entry.is_spam else "ham", reasons.get((entry.identity, entry.reporter))
         if args.json:
             fields = {"id": _id(entry), "time": entry.learned_at, "label": label, "reporter": entry.reporter}

@@ -20,8 +20,8 @@ def header_text(value: bytes, body_charset: str = "") -> str:
     """Return the start of a value as text, unfolded. Raw bytes that are not UTF-8 are in `body_charset`."""
     charset = "utf-8" if is_utf8(value) else "" if body_charset.startswith(_NOT_8_BIT) else body_charset
     value = b" ".join(value[:MAX_VALUE_LENGTH].split())
-    if charset == "utf-8" and value.find(b"=?") < 0:
-        return value.decode(errors="replace")
+    if value.find(b"=?") < 0:
+        return value.decode(errors="replace") if charset == "utf-8" else as_text(value, charset)[0]
     first, *rest = _ENCODED_WORD.split(value, MAX_ENCODED_WORDS)
     pieces = [(charset, first)]
     for at in range(0, len(rest), 4):

@@ -7,8 +7,8 @@ from urllib.parse import unquote
 from msgspec import Struct
 
 from spamicity.mail.encryption import ARMOR_START, without_armor
-from spamicity.mail.header_text import header_text
-from spamicity.mail.headers import Headers
+from spamicity.mail.header_text import header_text, is_utf8
+from spamicity.mail.headers import MAX_VALUE_LENGTH, Headers
 from spamicity.mail.parts import Part, read_parts
 from spamicity.mail.subject import subject_of
 
@@ -39,7 +39,9 @@ class Reading(Struct, gc=False):
     def header(self, name: bytes) -> str:
         """Return the first field of this lower-case name as a client shows it."""
         value = subject_of(self.headers) if name == b"subject" else self.headers.value(name)
-        return header_text(value, "" if value.isascii() else charset_of(self.parts))
+        if value.isascii() and value.find(b"=?") < 0:  # Most are, and every message pays for this call.
+            return value[:MAX_VALUE_LENGTH].decode()
+        return header_text(value, _charset_of(self.parts))
 
 
 def read(content: bytes) -> Reading:
@@ -72,9 +74,18 @@ def read(content: bytes) -> Reading:
     return Reading(headers, text, "\n".join(hidden), links + links_in(text), markup, parts, is_encrypted)
 
 
-def charset_of(parts: list[Part]) -> str:
+def shown_values(headers: Headers, *values: bytes) -> list[str]:
+    """Return header values of a message as a client shows them. Its body is read only if they need that."""
+    charset = "" if all(map(is_utf8, values)) else _charset_of(read_parts(headers))
+    return [header_text(value, charset) for value in values]
+
+
+def _charset_of(parts: list[Part]) -> str:
     """Return the charset of a message's body, which is that of its first text that has one."""
-    return next((part.charset for part in parts if part.charset), "")
+    for part in parts:
+        if part.charset:
+            return part.charset
+    return ""
 
 
 def host_of(link: str) -> str:

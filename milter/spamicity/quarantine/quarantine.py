@@ -9,10 +9,8 @@ from typing import IO, Self
 
 from spamicity.mail.address import MAX_LENGTH, address_key, normal_domain
 from spamicity.mail.canonical import MAX_HEADER_BYTES
-from spamicity.mail.header_text import header_text, is_utf8
 from spamicity.mail.headers import Headers
-from spamicity.mail.parts import read_parts
-from spamicity.mail.reading import charset_of
+from spamicity.mail.reading import shown_values
 from spamicity.people.names import shared_directory
 from spamicity.quarantine.envelope import Envelope, read_envelope
 from spamicity.quarantine.maildir import Maildir, Subfolder
@@ -160,9 +158,7 @@ def subfolder_of(states: set[CopyState]) -> Subfolder:
 
 def _read_summary(envelope: Envelope, file: IO[bytes], state: CopyState) -> HeldMessage:
     headers = Headers(file.read(MAX_HEADER_BYTES))
-    values = headers.value(b"from"), headers.value(b"subject")
-    charset = "" if all(map(is_utf8, values)) else charset_of(read_parts(headers))
-    author, subject = (printable(header_text(value, charset)) for value in values)
+    author, subject = map(printable, shown_values(headers, headers.value(b"from"), headers.value(b"subject")))
     return HeldMessage(
         envelope.id,
         envelope.held_at,
