@@ -35,7 +35,8 @@ def test_only_replies_bounces_and_proven_mail_gain(stored):
     with site.serving():
         id = send(site, "In-Reply-To: <question@example.org>", "Subject: zanzibar")
         wait_until_known(site, id)
-        bounce = mail("sure-spam", author="daemon@example.net") + f"\nMessage-ID: {id}\n".encode()
+        nameless = mail("sure-spam", author="daemon@example.net") + f"\nMessage-ID: {id}\n".encode()
+        bounce = nameless + f"Final-Recipient: rfc822; {FRIEND}\n".encode()
         assert "note=reply" in status(site, mail("sure-spam", f"References: {id} <b@example.org>"))
         assert "note=bounce" in status(site, bounce, sender="")
         assert "note=correspondent" in status(site, mail("sure-spam", *PROVEN))
@@ -46,6 +47,8 @@ def test_only_replies_bounces_and_proven_mail_gain(stored):
             status(site, reply("<other@example.com>")),
             status(site, reply(id), BOB),
             status(site, bounce),
+            status(site, nameless, sender=""),
+            status(site, reply(id, author="stranger@example.org"), sender=""),
             status(site, bounce, BOB, sender=""),
             status(site, mail("sure-spam")),
         ]

@@ -8,7 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import cython
 
-from spamicity.filtering.correspondents import address_hash, quoted_ids, reply_hash, returned_ids
+from spamicity.filtering.correspondents import (
+    address_hash,
+    named_addresses,
+    quoted_ids,
+    reply_hash,
+    returned_ids,
+)
 from spamicity.filtering.decision import Decision
 from spamicity.filtering.policy import PathFinder
 from spamicity.filtering.profiles import Profile
@@ -49,8 +55,12 @@ class PersonalShares:
             if not (profiles := self._profiles_of(recipient)):
                 continue
             message = message or _Message(self._settings, scan, mail, milters_before)
+            verdict = decisions[min(at, len(decisions) - 1)].verdict
+            is_ham = bool(verdict and verdict.label == "ham")
             for profile in profiles:
-                if (finding := message.finding_in(profile)) and (recipient.resolved or recipient.address):
+                if (finding := message.finding_in(profile, is_ham)) and (
+                    recipient.resolved or recipient.address
+                ):
                     if len(decisions) < len(mail.recipients):
                         decisions = decisions * len(mail.recipients)
                     decisions[at] = with_share(decisions[at], *finding, is_list=bool(message.list_name))
@@ -91,18 +101,19 @@ class _Message:
         self._origin = None
 
     @cython.cfunc
-    def finding_in(self, profile: Profile) -> _Finding | None:
+    def finding_in(self, profile: Profile, is_ham: cython.bint) -> _Finding | None:
+        entries = profile.taste.get(self.list_name or self._author)
         wrote_at = profile.sent_at(address_hash(self._key, self._author)) if profile.hashes else 0
         if wrote_at and self._is_expired(wrote_at):
             wrote_at = 0
-        entries = profile.taste.get(self.list_name or self._author)
         taste = entries and self._taste(entries, is_correspondent=bool(wrote_at))
         if taste and taste[0] is Reason.RESCUED:
             return taste
         answer = self._answer(profile, bool(wrote_at)) if wrote_at or not self._mail.sender else None
         if taste and taste[0] is Reason.JUNKED and not (answer and answer[1] > taste[1]):
             return taste  # Of a report and a sent message, the later one says what the person wants.
-        if not answer and wrote_at and self._settings.verifier and self._parsed().is_verified:
+        # Proof takes long to parse, and could not change what happens to ham.
+        if not (answer or is_ham) and wrote_at and self._settings.verifier and self._parsed().is_verified:
             return Reason.CORRESPONDENT, wrote_at
         return answer or taste or None
 
@@ -113,8 +124,13 @@ class _Message:
             return (Reason.REPLY, sent_at) if self._parsed().author else None
         if self._mail.sender or not self._mail.is_sender_known:
             return None
-        sent_at = self._sent_at(profile, ids + returned_ids(self._headers), "")
-        return (Reason.BOUNCE, sent_at) if sent_at else None
+        ids += returned_ids(self._headers)
+        for address in named_addresses(self._headers) if ids else ():
+            if profile.sent_at(address_hash(self._key, address)) and (
+                sent_at := self._sent_at(profile, ids, address)
+            ):
+                return Reason.BOUNCE, sent_at
+        return None
 
     def _sent_at(self, profile: Profile, ids: list[bytes], author: str) -> int:
         times = (profile.sent_at(reply_hash(self._key, each, author)) for each in ids)
