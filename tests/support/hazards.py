@@ -7,6 +7,7 @@ MIXED = b"Content-Type: multipart/mixed; boundary=b\n\n"
 # Each "=?" starts an encoded word, and each "?=" after it nearly ends one.
 NEARLY_ENCODED = b" =?a?=a"
 SELF_COPYING = b"<select><button><SelectedContent></selectedcontent></button><option selected>x<object>"
+DEEP = b"</style>" + b"<div>" * 2000
 
 
 def nested(depth):
@@ -69,6 +70,10 @@ HAZARDS = {
     "one word in many disguises": b"Subject: x\n\n"
     + " ".join("aа" + f"{n:b}".translate({48: 0x200B, 49: 0x200C}) for n in range(5000)).encode(),
     "nested sheets": HTML + (b"<svg><style>" + b"x" * 45 + b"\n") * 4100,
+    "many rules": HTML + b"<style>" + b"".join(b".a%d *{color:red}" % n for n in range(400)) + DEEP,
+    "long selectors": HTML + b"<style>" + (b"div " * 400 + b"{top:0}") * 30 + DEEP,
+    "counting selectors": HTML + b"<style>p:nth-child(odd){top:0}</style>" + b"<p>x" * 4900,
+    "many styles": HTML + b"".join(b"<p style='top:%d%s'>x" % (n, b"," * 150) for n in range(350)),
     "options that copy themselves": HTML + SELF_COPYING * 18,
     "many options": HTML + b"<select>" + b"<option selected>x</option>" * 2400,
     "long link left open": HTML + b"<p><a href=//" + b"x" * 240_000 + b">" + b"<p>x" * 290,

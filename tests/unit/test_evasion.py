@@ -61,7 +61,7 @@ def test_the_charset_is_no_token(charset):
     [
         "<div hidden>",
         '<div style="DISPLAY : none !important">',
-        '<div style="font-size:0.05em">',
+        '<div style="font-size:16px"><div style="font-size:0.05em">',
         '<div style="opacity:0">',
         '<div style="max-height:0;overflow:hidden">',
         '<div style="position:absolute;left:-5000px">',

@@ -21,7 +21,7 @@ from spamicity.filtering.deadline import MAX_INLINE_SIZE, MAX_SECONDS_IN_THREAD,
 from spamicity.mail import mime
 from spamicity.mail import received as hops
 from spamicity.mail.canonical import Site, canonical
-from spamicity.mail.html import styles
+from spamicity.mail.html import declarations, selectors, sheets, styles
 from spamicity.tokenizer import letters
 from spamicity.tokenizer.tokens import tokenize
 
@@ -32,7 +32,12 @@ CACHES = (
     letters._table_lookalikes,
     mime._cached_headers,
     styles.restyled,
-    styles.simple_rules,
+    styles.default_style,
+    sheets.sheet_rules,
+    selectors.parse_selectors,
+    declarations.inline_style,
+    declarations.merged,
+    declarations._declaration,
 )
 
 # In a piece, "#" becomes a number that counts up, and "~" a character that does.

@@ -26,6 +26,7 @@ _MAX_GAPS_IN_A_TAG = cython.declare(cython.int, 500)
 _NEVER = cython.declare(cython.int, 2**30)
 
 _COSTLY_NAMES = b"a b i s u big body code em font html nobr small strike strong tt".split()
+ALIASED_NAMES = frozenset(name.decode() for name in _COSTLY_NAMES)
 _COSTLY = cython.declare(frozenset, frozenset(map(int.from_bytes, _COSTLY_NAMES)))
 _MAX_COSTLY_LENGTH = cython.declare(cython.int, max(map(len, _COSTLY_NAMES)))
 # The parser goes through all of a list's options for each new one. It fills a <selectedcontent> with a copy

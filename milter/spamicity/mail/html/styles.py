@@ -1,111 +1,155 @@
-"""This module understands enough CSS to tell whether text is legible."""
+"""This module tells from an element's styles whether its text is legible. In doubt, it is."""
 
 import re
 from functools import lru_cache
 from operator import sub
 from typing import NamedTuple
 
-Color = tuple[int, int, int]
-UNKNOWN: Color = (-1000, -1000, -1000)  # A picture, for example. It contrasts with every color.
+from spamicity.mail.html.declarations import (
+    EXTENTS,
+    FAR,
+    MIN_OPACITY,
+    MIN_PIXELS,
+    OFFSETS,
+    UNKNOWN,
+    Color,
+    Style,
+    Values,
+    style_of,
+)
 
-MAX_STYLE_LENGTH = 2000
-MAX_SHEET_LENGTH = 30_000
-_MAX_DECLARED = 100_000  # Characters of declarations in a sheet, counted once for each selector.
 _MIN_CONTRAST = 40  # Summed over red, green and blue.
+_HEX_COLOR = re.compile(r"#[0-9a-fA-F]{3}|#?[0-9a-fA-F]{6}")
 
-_DECLARATION = re.compile(r"(?<![\w-])([a-z-]{3,20})\s*:\s*([^;!]*)")
-_NUMBER = re.compile(r"(-?\d{1,9}(?:\.\d*)?|-?\.\d+)(p[xt]|r?em|%)?")
-_RGB = re.compile(r"rgba?\(\s*(\d{1,3})[\s,]+(\d{1,3})[\s,]+(\d{1,3})[\s,/]*([\d.]*)")
-_HEX = re.compile(r"#?([0-9a-f]{6}|[0-9a-f]{3})\b")  # `\d` would take other scripts' digits too.
-_COMMENT = re.compile(r"/\*.*?(?:\*/|$)|<!--|-->", re.DOTALL)
-_BRACE = re.compile(r"([{}])")
-_SIMPLE_SELECTOR = re.compile(r"[a-z\d]*([.#][\w-]+)|[a-z\d]+")
-_PIXELS = {"em": 16.0, "rem": 16.0, "%": 0.16}
-_NAMED = {"white": (255, 255, 255), "black": (0, 0, 0)}
-_NO_COLOR = ("", "none", "inherit", "initial", "transparent")
-# An element is gone if one of these properties is below its minimum.
-_MIN_SIZES = {
-    "opacity": 0.05,
-    **dict.fromkeys(("left", "top", "margin-left", "margin-top", "text-indent"), -900),
+
+def _each(names: str, values: Values) -> dict[str, Values]:
+    return dict.fromkeys(names.split(), values)
+
+
+# This is the browser's own style sheet. "content" is for what no style sheet can change.
+_OWN_FONT = {"font-size": "medium", "color": UNKNOWN}
+_DEFAULTS = {
+    **_each("title datalist rp dialog", {"display": "none"}),
+    **_each("noembed noframes iframe video audio progress meter", {"content": "none"}),
+    **_each("div p center blockquote section article h1 h2 h3 h4 h5 h6 ul ol li pre", {"display": "block"}),
+    # A table starts afresh in quirks mode, and the client chooses the mode.
+    **_each("table", _OWN_FONT),
+    **_each("button select textarea", _OWN_FONT | {"background-color": UNKNOWN}),
+    **_each("mark", {"color": UNKNOWN, "background-color": UNKNOWN}),
+    **_each("details", {"content": "folded"}),
+    **_each("summary", {"content": "unfolded"}),
+    **_each("svg", {"content": "drawing", "effects": True}),
+    **_each("text foreignObject", {"content": "caption"}),
+    **_each("desc metadata", {"content": "description"}),
 }
-_MIN_IF_CLIPPED = _MIN_SIZES | dict.fromkeys(("height", "max-height", "width", "max-width"), 2)
+_WITH_BACKGROUND = frozenset("body table thead tbody tfoot tr td th marquee".split())
+_COLOR_ATTRIBUTES = (("font", "color"), ("body", "text"))
 
 
 class Appearance(NamedTuple):
     """This says how an element's text is drawn. A descendant can change all of it but `gone`."""
 
     gone: bool = False
-    tiny: bool = False
+    invisible: bool = False
+    displaced: bool = False  # It is far off the page, or outside a box that clips it.
+    folded: bool = False
+    in_drawing: bool = False
+    has_effects: bool = False
+    size: float | None = None  # None follows the reader's own size, which browsers keep legible.
     color: Color | None = (0, 0, 0)  # None is transparent.
     background: Color = (255, 255, 255)
 
     @property
     def is_legible(self) -> bool:
-        if self.gone or self.tiny or self.color is None:
+        if self.gone or self.invisible or self.displaced or self.folded or self.in_drawing:
+            return False
+        if self.has_effects:
+            return True
+        if (self.size is not None and self.size < MIN_PIXELS) or self.color is None:
             return False
         return sum(map(abs, map(sub, self.color, self.background))) >= _MIN_CONTRAST or self.color == UNKNOWN
 
 
 @lru_cache(maxsize=4096)
-def restyled(appearance: Appearance, style: str) -> tuple[Appearance, bool]:
-    """Return the appearance within an element with these declarations, and whether it is legible."""
-    gone, tiny, color, background = appearance
-    declared = {name: value.strip() for name, value in _DECLARATION.findall(style.lower())}
-    for name, value in declared.items():
-        if name == "color" and value != "inherit":
-            color = None if value == "transparent" else _color(value)
-        elif name in ("background", "background-color", "background-image") and value not in _NO_COLOR:
-            background = UNKNOWN if "url(" in value or "gradient(" in value else _color(value) or background
-        elif name == "font-size":
-            tiny = _size(value) < 2
-    appearance = Appearance(gone or _removes(declared), tiny, color, background)
-    return appearance, appearance.is_legible
+def default_style(tag: str, attributes: tuple[tuple[str, str], ...] = ()) -> Style | None:
+    """Return the style that an element has without any CSS, if it has one."""
+    values = dict(_DEFAULTS.get(tag, ()))
+    given = dict(attributes)
+    if "open" in given and tag in ("dialog", "details"):
+        values = {"color": UNKNOWN, "background-color": UNKNOWN} if tag == "dialog" else {}
+    for name, value in attributes:
+        if name == "hidden" or (name == "popover" and "open" not in given):
+            values["display"] = "none"
+        elif (tag, name) == ("a", "href"):
+            values["color"] = UNKNOWN
+        elif (tag, name) == ("font", "size"):
+            values["font-size"] = "medium"
+        elif value and (tag, name) in _COLOR_ATTRIBUTES:
+            values["color"] = _attribute_color(value)
+        elif value and name == "bgcolor" and tag in _WITH_BACKGROUND:
+            values["background-color"] = _attribute_color(value)
+        elif value and name == "background" and tag in _WITH_BACKGROUND:
+            values["background-image"] = True
+    return Style(values, {}) if values else None
 
 
-@lru_cache(maxsize=32)
-def simple_rules(sheet: str) -> dict[str, str]:
-    """Return the declarations for each `tag`, `.class` and `#id`. Those under `@media` are left out.
-
-    The cache keeps `sheet`, so it must be cut to MAX_SHEET_LENGTH first.
-    """
-    rules: dict[str, str] = {}
-    pieces = _BRACE.split(_COMMENT.sub("", sheet.lower()))
-    depth = declared = 0
-    selectors = ""
-    for text, brace in zip(pieces[::2], pieces[1::2], strict=False):
-        if brace == "{":
-            selectors = "" if depth else text.rpartition(";")[2]
-        elif selectors:
-            for selector in selectors.split(",", 50):
-                if simple := _SIMPLE_SELECTOR.fullmatch(selector.strip()[:100]):
-                    name = simple[1] or simple[0]
-                    rules[name] = f"{rules.get(name, '')}{text[:MAX_STYLE_LENGTH]};"[-MAX_STYLE_LENGTH:]
-                    declared += len(text)
-                    if declared > _MAX_DECLARED:
-                        return rules
-            selectors = ""
-        depth = max(0, depth + (1 if brace == "{" else -1))
-    return rules
-
-
-def _removes(declared: dict[str, str]) -> bool:
-    if declared.get("display") == "none" or declared.get("visibility") in ("hidden", "collapse"):
-        return True
-    minimum = _MIN_IF_CLIPPED if declared.get("overflow") == "hidden" else _MIN_SIZES
-    return any(_size(declared[name]) < minimum[name] for name in declared.keys() & minimum.keys())
-
-
-def _size(value: str) -> float:
-    """Return the rough size in pixels. A keyword is of ordinary size."""
-    number = _NUMBER.match(value)
-    return float(number[1]) * _PIXELS.get(number[2], 1) if number else 16
-
-
-def _color(value: str) -> Color | None:
-    if rgb := _RGB.match(value):
-        return None if rgb[4] and _size(rgb[4]) < 0.05 else (int(rgb[1]), int(rgb[2]), int(rgb[3]))
-    if digits := _HEX.match(value):
-        six_digits = digits[1] if len(digits[1]) == 6 else "".join(2 * digit for digit in digits[1])
-        red, green, blue = bytes.fromhex(six_digits)
+def _attribute_color(value: str) -> Color:
+    if _HEX_COLOR.fullmatch(value):
+        digits = value.removeprefix("#")
+        red, green, blue = bytes.fromhex(digits if len(digits) == 6 else "".join(2 * each for each in digits))
         return red, green, blue
-    return _NAMED.get(value, UNKNOWN)
+    return (
+        style_of([f"background:{value}"]).normal["background-color"] if value.isalpha() else None
+    ) or UNKNOWN
+
+
+@lru_cache(maxsize=8192)
+def restyled(outer: Appearance, default: Style, style: Style) -> tuple[Appearance, bool]:
+    """Return the appearance within an element, and whether it is legible."""
+    values = default.normal | style.normal | style.important
+    get = values.get
+    content = get("content")
+    color = get("color", "inherit")
+    visibility = get("visibility", "inherit")
+    floats = get("position") in ("absolute", "fixed", "unknown")
+    background = get("background-color") or (UNKNOWN if floats else outer.background)
+    inner = Appearance(
+        gone=outer.gone
+        or "none" in (get("display"), content)
+        or get("opacity", 1) < MIN_OPACITY
+        or (outer.in_drawing and content == "description"),
+        invisible=outer.invisible if visibility == "inherit" else visibility != "visible",
+        displaced=_is_displaced(values, outer.displaced and not floats),
+        folded=content == "folded" or (outer.folded and content != "unfolded"),
+        in_drawing=content == "drawing" or (outer.in_drawing and content != "caption"),
+        has_effects=outer.has_effects or "effects" in values,
+        size=_size(get("font-size", (0, 1)), outer.size),
+        color=outer.color if color == "inherit" else color,
+        background=UNKNOWN if get("background-image") else background,
+    )
+    return inner, inner.is_legible
+
+
+def _size(value: str | tuple[float, float], outer: float | None) -> float | None:
+    if isinstance(value, str):
+        return None
+    pixels, ems = value
+    if not ems:
+        return pixels
+    return None if outer is None else ems * outer
+
+
+def _is_displaced(values: Values, is_within_displaced: bool) -> bool:
+    if "effects" in values:
+        return False
+    get = values.get
+    is_positioned = get("position") in ("relative", "absolute", "fixed")
+    is_box = get("display", "inline") != "inline" or get("position") in ("absolute", "fixed")
+    clips = is_box and get("overflow", "visible") != "visible" and "room" not in values
+    if clips and any(get(name, FAR) < MIN_PIXELS for name in EXTENTS):
+        return True
+    offsets = [get(name, 0) for name in OFFSETS]
+    if max(offsets) >= FAR or "room" in values:  # Either may bring the text back.
+        return is_within_displaced and max(offsets) < FAR
+    left, top, margin_left, _ = offsets
+    return is_within_displaced or (is_positioned and min(left, top) < -FAR) or (is_box and margin_left < -FAR)

@@ -4,8 +4,18 @@ import cython
 from msgspec import Struct
 from selectolax.lexbor import LexborHTMLParser, LexborNode
 
+from spamicity.mail.html.budget import MAX_STEPS, Budget, UnknownStyles
+from spamicity.mail.html.declarations import (
+    MAX_STYLE_LENGTH,
+    NO_STYLE,
+    UNKNOWN_STYLE,
+    Style,
+    inline_style,
+    merged,
+)
 from spamicity.mail.html.limits import ALIAS, limit_html
-from spamicity.mail.html.styles import MAX_SHEET_LENGTH, MAX_STYLE_LENGTH, Appearance, restyled, simple_rules
+from spamicity.mail.html.sheets import styles_by_element
+from spamicity.mail.html.styles import Appearance, default_style, restyled
 
 Attributes = dict[str, str | None]
 
@@ -17,13 +27,11 @@ _BREAKING = frozenset(
     select table td textarea th tr ul""".split()
 )
 _LINKING = frozenset(("href", "src", "action", "background"))
-# The attributes that are older spellings of a style.
-_AS_STYLE = {"color": "color:", "text": "color:", "bgcolor": "background:", "background": "background:url("}
-_RELEVANT = cython.declare(frozenset, frozenset((*_LINKING, *_AS_STYLE, "hidden", "style", "class", "id")))
-_MAX_CLASSES = 10
-_MAX_SHEETS = 200
-_MAX_STYLING = 500_000  # Characters. Past it, only the end of each style is read.
-_MAX_STYLE_LENGTH = cython.declare(cython.int, MAX_STYLE_LENGTH)
+# These attributes change how an element is shown. Only some do so by their value.
+_WITH_VALUE = frozenset(("color", "text", "bgcolor", "background"))
+_PRESENTING = cython.declare(frozenset, _WITH_VALUE | {"hidden", "popover", "open", "href", "size"})
+_RELEVANT = cython.declare(frozenset, _LINKING | _PRESENTING)
+_MAX_NAME_LENGTH = 20  # A cache keeps the names of tags, and no known one is longer.
 _PLAIN = Appearance()
 
 
@@ -43,28 +51,43 @@ class _Tag:
 
     is_read: cython.bint
     is_breaking: cython.bint
-    is_link: cython.bint
-    is_title: cython.bint
-    rule: str
+    name: str
+    default: Style | None
     attributes: dict[str, str | None]
 
-    def __init__(self, spelling: str, rules: dict[str, str], markup: dict[str, Attributes]) -> None:
+    def __init__(self, spelling: str, is_aliased: bool, markup: dict[str, Attributes]) -> None:
         name = spelling.removeprefix(ALIAS)
         self.is_read, self.is_breaking = spelling not in _SKIPPED, name in _BREAKING
-        self.is_link, self.is_title = name == "a", name == "title"
-        self.rule = rules.get(name, "")
+        # A <b> would end an <svg>, but its alias does not.
+        self.name = "" if is_aliased and name == "svg" else name[:_MAX_NAME_LENGTH]
+        self.default = default_style(self.name)
         self.attributes = markup.setdefault(name, {}) if self.is_read else {}
 
 
 def read_html(source: str, parts: int = 1) -> Page:
-    """Walk the document in order. `parts` is the number of HTML parts in the message."""
+    """Read an HTML part. `parts` is the number of HTML parts in the message."""
+    limited = limit_html(source.encode(errors="ignore"), parts)
+    document = LexborHTMLParser(limited)
+    is_aliased = f"<{ALIAS}".encode() in limited
+    budget = Budget(MAX_STEPS // parts)
+    try:
+        sheets = document.tags("style")
+        styles = styles_by_element(document, sheets, limited, is_aliased, budget) if sheets else {}
+        return _walk(document, styles, is_aliased, budget)
+    except UnknownStyles:
+        return _walk(document, {}, is_aliased, None)
+
+
+@cython.cfunc
+def _walk(
+    document: LexborHTMLParser, styles: dict[int, Style], is_aliased: bool, budget: Budget | None
+) -> Page:
+    """Walk the document in order. Without a budget the CSS is unknown, and might show any element."""
     visible: list[str] = []
     hidden: list[str] = []
     links: list[str] = []
     markup: dict[str, Attributes] = {}
-    document = LexborHTMLParser(limit_html(source.encode(errors="ignore"), parts))
-    sheets = document.tags("style")
-    rules = simple_rules(_joined(sheets[: _MAX_SHEETS // parts + 1])) if sheets else {}
+    inline_styles: dict[str, Style] = {}
     # Each entry has an element, the appearance and legibility outside it, and whether it ends a word.
     open_elements: list[tuple[LexborNode, Appearance, bool, bool]] = []
     appearance = _PLAIN
@@ -73,7 +96,6 @@ def read_html(source: str, parts: int = 1) -> Page:
     breaks: cython.bint
     tags: dict[str, _Tag] = {}
     tag: _Tag | None
-    styling_left: cython.int = _MAX_STYLING // parts
     node = document.root
     while node is not None or open_elements:
         breaks = False
@@ -84,17 +106,25 @@ def read_html(source: str, parts: int = 1) -> Page:
         else:
             spelling = node.tag or ""
             if (tag := tags.get(spelling)) is None:
-                tag = tags[spelling] = _Tag(spelling, rules, markup)
+                tag = tags[spelling] = _Tag(spelling, is_aliased, markup)
             if not tag.is_read:
                 node = node.next
                 continue
             attributes: dict[str, str | None] = node.attributes
+            default = tag.default
+            style = styles.get(node.mem_id) if styles else None
             if attributes:
                 tag.attributes.update(attributes)
+                default = _default(tag, attributes, links)
+                if budget is not None and (css := attributes.get("style")):
+                    if (inline := inline_styles.get(css)) is None:
+                        inline = inline_styles[css] = _inline(css, budget)
+                    style = inline if style is None else merged(style, inline)
+            if budget is None and spelling != "title":
+                style = UNKNOWN_STYLE
             within, legible_within = appearance, legible
-            if style := _style(tag, attributes, rules, links):
-                styling_left -= len(style)
-                within, legible_within = restyled(appearance, style if styling_left > 0 else style[-40:])
+            if default is not None or style is not None:
+                within, legible_within = restyled(appearance, default or NO_STYLE, style or NO_STYLE)
             breaks = tag.is_breaking and (legible_within or not within[0])
             if (child := node.first_child) is not None:
                 if breaks or (legible and not legible_within):
@@ -109,43 +139,27 @@ def read_html(source: str, parts: int = 1) -> Page:
 
 
 @cython.cfunc
-def _joined(sheets: list[LexborNode]) -> str:
-    """Join style sheets up to the limit. In SVG they can nest, and each repeats all those within it."""
-    text = ""
-    for sheet in sheets:
-        text += sheet.text()
-        if len(text) >= MAX_SHEET_LENGTH:
-            break
-    return text[:MAX_SHEET_LENGTH]
-
-
-@cython.cfunc
-def _style(tag: _Tag, attributes: dict[str, str | None], rules: dict[str, str], links: list[str]) -> str:
-    """Return an element's declarations, the strongest last, and add its links to `links`."""
-    older: str = ""
-    named: str = ""
-    inline: str = ""
+def _default(tag: _Tag, attributes: dict[str, str | None], links: list[str]) -> Style | None:
+    """Return the style that an element has without CSS, or None, and add its links to `links`."""
+    presenting: tuple[tuple[str, str], ...] = ()
     name: str
     value: str | None
     for name, value in attributes.items():
         if name not in _RELEVANT:
             continue
-        if name == "hidden":
-            older += "display:none;"
-        elif not value:
-            continue
-        elif name == "style":
-            inline = value
-        elif name in _AS_STYLE:
-            older += f"{_AS_STYLE[name]}{value[:30]};"
-        elif rules and name in ("class", "id"):
-            for each in value.lower().split(None, _MAX_CLASSES):
-                named += rules.get(("#" if name == "id" else ".") + each, "")
         if value and name in _LINKING:
             links.append(value)
-    if tag.is_title:
-        return "display:none"
-    if tag.is_link and "href" in attributes:
-        older += "color:#00e;"
-    style: str = older + tag.rule + named + inline
-    return style[-_MAX_STYLE_LENGTH:] if len(style) > _MAX_STYLE_LENGTH else style
+        if name in _PRESENTING:
+            presenting += ((name, value[:30] if value and name in _WITH_VALUE else ""),)
+    return default_style(tag.name, presenting) if presenting else tag.default
+
+
+@cython.cfunc
+def _inline(css: str, budget: Budget) -> Style:
+    if len(css) > MAX_STYLE_LENGTH:
+        return UNKNOWN_STYLE
+    if len(css) > budget.left:  # A style takes up to a step for each character.
+        raise UnknownStyles
+    style = inline_style(css)
+    budget.spend(style.steps)
+    return style
