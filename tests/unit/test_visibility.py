@@ -41,6 +41,7 @@ def seen(html):
         "<style>\\d800{color:red}</style><p>",
         '<p style="color:\\d800">',
         "<dialog open>",
+        '<noframes style="display:block">',
         "<desc>",
         "<svg><text>",
         "<details><summary>",

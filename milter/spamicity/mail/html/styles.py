@@ -29,8 +29,8 @@ def _each(names: str, values: Values) -> dict[str, Values]:
 # This is the browser's own style sheet. "content" is for what no style sheet can change.
 _OWN_FONT = {"font-size": "medium", "color": UNKNOWN}
 _DEFAULTS = {
-    **_each("title datalist rp dialog", {"display": "none"}),
-    **_each("noembed noframes iframe video audio progress meter", {"content": "none"}),
+    **_each("title datalist rp dialog noframes", {"display": "none"}),
+    **_each("noembed iframe video audio progress meter", {"content": "none"}),
     **_each("div p center blockquote section article h1 h2 h3 h4 h5 h6 ul ol li pre", {"display": "block"}),
     # A table starts afresh in quirks mode, and the client chooses the mode.
     **_each("table", _OWN_FONT),
