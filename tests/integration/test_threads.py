@@ -55,7 +55,7 @@ def test_a_panic_in_a_forked_worker_arrives_as_an_ordinary_error(monkeypatch):
 
 
 def test_a_message_that_makes_the_parser_panic_spoils_neither_its_batch_nor_the_ledger(site, monkeypatch):
-    monkeypatch.setattr(intake, "_read_checked", panic)
+    monkeypatch.setattr(intake, "canonical", panic)
     refusal = intake.read_canonical(Source("bad.eml", data=novel(1)), site.settings.site)
     assert isinstance(refusal, SpamicityError) and "bad.eml" in str(refusal)
     teach(site, [novel(1)])
