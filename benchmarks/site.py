@@ -165,7 +165,8 @@ def honest(mail):
         for trial in False, True:
             with trained_site(first, trial) as site:
                 costs.append(live(site, second + third, share))
-        yield f"{share:.0%}", *costs, f"{costs[1] / costs[0]:.2f}", f"{mean(site.report_seconds or [0]):.3f}"
+        ratio = f"{costs[1] / costs[0]:.2f}" if costs[0] else "none"
+        yield f"{share:.0%}", *costs, ratio, f"{mean(site.report_seconds or [0]):.3f}"
 
 
 def campaigns(mail):

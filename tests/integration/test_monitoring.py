@@ -15,6 +15,7 @@ from spamicity.daemon import counters
 from spamicity.daemon.counters import Counters, ScannerState
 from spamicity.daemon.servers.metrics import Monitor
 from spamicity.daemon.worker import WorkerConfig
+from spamicity.feedback.reports import learn_reports, spool_report
 from spamicity.store.history import History
 
 
@@ -41,6 +42,21 @@ def test_metrics_count_both_protocols_on_all_workers_and_match_the_manual(traine
     assert (samples["stage", "learning"], samples["stage", status["stage"]]) == (0, 1)
     assert 0 < samples["model_age_seconds",] < 600
     assert names == set(re.findall(r"\| `(spamicity_\w+)", (ROOT / "docs/monitoring.md").read_text()))
+
+
+def test_metrics_count_reports_releases_and_waiting_lessons(trained, sink):
+    monitoring = Monitoring(trained.configure(release={"smtp": f"127.0.0.1:{sink.port}"}))
+    with trained.serving():
+        trained.send(unseen("sure-spam"))
+    trained.run("quarantine", "release", trained.held()[0]["id"])
+    for name in "ham", "spam":
+        spool_report(trained.settings, unseen(name), True, "ann@example.com", "test")
+    learn_reports(trained.settings)
+    with trained.serving():
+        wait_for(lambda: ("releases_last_day",) in monitoring.samples())
+        samples = monitoring.samples()
+    assert (samples["reports_last_day", "spam"], samples["reports_last_day", "ham"]) == (2, 0)
+    assert (samples["releases_last_day",], samples["waiting_lessons", "contradicted"]) == (1, 1)
 
 
 def test_health_fails_while_the_history_cannot_be_written_and_then_recovers(trained):
