@@ -13,7 +13,11 @@ PAGES = 200
 
 # We follow all of these, so we must agree with the browser on each word.
 TAGS = "div div div span span section em".split()
-RARE_TAGS = [*"noembed noframes dialog datalist video desc noscript".split(), "div hidden", "div popover"]
+RARE_TAGS = [
+    *"noembed noframes dialog datalist video desc noscript title".split(),
+    "div hidden",
+    "div popover",
+]
 DECLARATIONS = """display:none | display:block | display:inline | DISPLAY : NONE | displ\\61y:n\\6f ne
     | /*display:none*/ | /*;display:none;*/ | display:/**/none | dis/**/play:none | x:'a;display:none;'
     | x:url(a;display:none;) | x:url(/*) | x:(;display:none;) | x:[;display:none;] | x:a\\;display:none

@@ -10,6 +10,7 @@ from spamicity.mail.html.declarations import (
     FAR,
     MIN_OPACITY,
     MIN_PIXELS,
+    NO_STYLE,
     OFFSETS,
     UNKNOWN,
     Color,
@@ -31,7 +32,6 @@ _OWN_FONT = {"font-size": "medium", "color": UNKNOWN}
 _DEFAULTS = {
     **_each("title datalist rp dialog noframes", {"display": "none"}),
     **_each("noembed iframe video audio progress meter", {"content": "none"}),
-    **_each("div p center blockquote section article h1 h2 h3 h4 h5 h6 ul ol li pre", {"display": "block"}),
     # A table starts afresh in quirks mode, and the client chooses the mode.
     **_each("table", _OWN_FONT),
     **_each("button select textarea", _OWN_FONT | {"background-color": UNKNOWN}),
@@ -42,7 +42,9 @@ _DEFAULTS = {
     **_each("text foreignObject", {"content": "caption"}),
     **_each("desc metadata", {"content": "description"}),
 }
+_BLOCKS = frozenset("div p center blockquote section article h1 h2 h3 h4 h5 h6 ul ol li pre".split())
 _WITH_BACKGROUND = frozenset("body table thead tbody tfoot tr td th marquee".split())
+_BLOCK = Style({"display": "block"}, {})
 _COLOR_ATTRIBUTES = (("font", "color"), ("body", "text"))
 
 
@@ -76,7 +78,7 @@ def default_style(tag: str, attributes: tuple[tuple[str, str], ...] = ()) -> Sty
     values = dict(_DEFAULTS.get(tag, ()))
     given = dict(attributes)
     if "open" in given and tag in ("dialog", "details"):
-        values = {"color": UNKNOWN, "background-color": UNKNOWN} if tag == "dialog" else {}
+        values = {"color": UNKNOWN, "position": "unknown"} if tag == "dialog" else {}
     for name, value in attributes:
         if name == "hidden" or (name == "popover" and "open" not in given):
             values["display"] = "none"
@@ -91,6 +93,11 @@ def default_style(tag: str, attributes: tuple[tuple[str, str], ...] = ()) -> Sty
         elif value and name == "background" and tag in _WITH_BACKGROUND:
             values["background-image"] = True
     return Style(values, {}) if values else None
+
+
+def box_style(tag: str) -> Style:
+    """Return the default style that matters only to an element that has CSS."""
+    return _BLOCK if tag in _BLOCKS else NO_STYLE
 
 
 def _attribute_color(value: str) -> Color:

@@ -15,11 +15,12 @@ from spamicity.mail.html.declarations import (
 )
 from spamicity.mail.html.limits import ALIAS, limit_html
 from spamicity.mail.html.sheets import styles_by_element
-from spamicity.mail.html.styles import Appearance, default_style, restyled
+from spamicity.mail.html.styles import Appearance, box_style, default_style, restyled
 
 Attributes = dict[str, str | None]
 
-_SKIPPED = frozenset(("script", "style", "template", "-comment", "-doctype"))
+_CODE = frozenset(("script", "style"))
+_SKIPPED = _CODE | frozenset(("template", "-comment", "-doctype"))
 # Other tags, known or not, do not end a word: "Vi<b>ag</b>ra" is one.
 _BREAKING = frozenset(
     """address article aside blockquote body br button caption center dd div dl dt fieldset figcaption
@@ -53,6 +54,7 @@ class _Tag:
     is_breaking: cython.bint
     name: str
     default: Style | None
+    box: Style
     attributes: dict[str, str | None]
 
     def __init__(self, spelling: str, is_aliased: bool, markup: dict[str, Attributes]) -> None:
@@ -60,7 +62,7 @@ class _Tag:
         self.is_read, self.is_breaking = spelling not in _SKIPPED, name in _BREAKING
         # A <b> would end an <svg>, but its alias does not.
         self.name = "" if is_aliased and name == "svg" else name[:_MAX_NAME_LENGTH]
-        self.default = default_style(self.name)
+        self.default, self.box = default_style(self.name), box_style(name)
         self.attributes = markup.setdefault(name, {}) if self.is_read else {}
 
 
@@ -107,7 +109,7 @@ def _walk(
             spelling = node.tag or ""
             if (tag := tags.get(spelling)) is None:
                 tag = tags[spelling] = _Tag(spelling, is_aliased, markup)
-            if not tag.is_read:
+            if not tag.is_read and not (spelling in _CODE and _is_displayed(node, styles, budget)):
                 node = node.next
                 continue
             attributes: dict[str, str | None] = node.attributes
@@ -124,7 +126,7 @@ def _walk(
                 style = UNKNOWN_STYLE
             within, legible_within = appearance, legible
             if default is not None or style is not None:
-                within, legible_within = restyled(appearance, default or NO_STYLE, style or NO_STYLE)
+                within, legible_within = restyled(appearance, default or tag.box, style or NO_STYLE)
             breaks = tag.is_breaking and (legible_within or not within[0])
             if (child := node.first_child) is not None:
                 if breaks or (legible and not legible_within):
@@ -136,6 +138,16 @@ def _walk(
             (visible if legible else hidden).append("\n")
         node = node.next
     return Page("".join(visible), "".join(hidden), links, markup)
+
+
+@cython.cfunc
+def _is_displayed(code: LexborNode, styles: dict[int, Style], budget: Budget | None) -> bool:
+    """Whether CSS makes a <script> or <style> show its source as text."""
+    style = styles.get(code.mem_id, NO_STYLE)
+    if budget is not None and (css := code.attributes.get("style")):
+        style = merged(style, _inline(css, budget))
+    is_in_head = code.parent is not None and code.parent.tag == "head"
+    return not is_in_head and (style.normal | style.important).get("display", "none") != "none"
 
 
 @cython.cfunc
