@@ -240,7 +240,7 @@ def test_a_state_folder_of_a_newer_release_is_left_alone(holding, area):
         filters(holding)
     path = holding.state_dir / f"{area}.db"
     with closing(sqlite3.connect(path)) as database, database:
-        database.execute(f"UPDATE {area}_format SET version = 999")
+        database.execute(f"INSERT INTO {area}_format VALUES (999)")
     before = path.read_bytes()
     for command in ["serve"], ["backup", holding.folder / "backup"]:
         assert "newer Spamicity" in holding.fails(*command)
@@ -284,7 +284,7 @@ def killed(site, when, function, *arguments):
         ("after", "spamicity.store.ledger:Ledger.add_contents", False),
         ("after", "spamicity.store.ledger:Ledger.append", False),
         ("after", "spamicity.store.ledger:Ledger.set_state", False),
-        ("before", "spamicity.training.replica:save", True),
+        ("before", "spamicity.training.replica:save_snapshot", True),
         ("before", "os:utime", True),  # The snapshot's draft is written, but has not taken its place.
     ],
 )

@@ -182,7 +182,8 @@ def test_always_allow_does_what_the_page_says(stored):
 
         wait_for(lambda: is_allowed(proof + spam))
         assert not is_allowed(spam) and not is_allowed(proof + spam, BOB)
-        assert "Remove" not in client.submit(link, action="disallow", sender="winner@lotto.example")
+        page = client.submit(link, action="disallow", sender="winner@lotto.example")
+        assert "is off your allowed list" in page and 'value="disallow"' not in page
         wait_for(lambda: not is_allowed(proof + spam))
 
 

@@ -110,7 +110,9 @@ def test_it_repairs_and_creates_nothing(site, postfix):
     site.train_on_fixtures()
     (site.state_dir / "model.snapshot").write_bytes(b"damaged")
     before = contents(site.state_dir), contents(postfix.config_dir)
-    assert site.attempt("doctor", *postfix.option).out.startswith("SPAMICITY CRITICAL: see message\n")
+    # The daemon is not running, which two checks notice.
+    summary = site.attempt("doctor", *postfix.option).out.partition("\n")[0]
+    assert summary == "SPAMICITY CRITICAL: see message, bounces"
     site.configure(model={"max_tokens": 20_000})
     names(site, "stage", "warning", "other settings", "spamicity rebuild")
     assert (contents(site.state_dir), contents(postfix.config_dir)) == before

@@ -57,6 +57,8 @@ class PostgreSQL(Server):
         self._process.kill()
         self._process.wait()
         wait_for(lambda: not any(map(_holds_memory, children)))
+        # Recovery syncs each file of every test's database by itself, which is slow unless they are clean.
+        output_of("sync", "--file-system", self.folder)
 
     def offer_tls(self, name):
         """Serve a new self-signed certificate for the IP address `name`, and return its path."""
