@@ -141,14 +141,14 @@ def test_unreadable_messages_and_folders_are_reported_and_the_rest_goes_on(train
     down = {"host": "127.0.0.1", "port": free_port(), "user": BOB, "password_file": str(password)}
     site = with_folders(trained, imap=[down | {"spam": ["Junk"]}], spam=[f"{trained.folder}/mistyped/*"])
     archive = box(site, ALICE, ".Archive")
-    file_into(archive, gzip.compress(unseen("ham-de")), b"", unseen("ham"))
+    file_into(archive, gzip.compress(unseen("ham-de"))[:-9], b"", unseen("ham"))
     os.mkfifo(archive / "cur/pipe")
     box(site, BOB, ".Archive").mkdir(parents=True)
     done = site.attempt("retrain")
     assert done.returncode == 1
     problems = (
         "matches no folder",
-        "compressed with gzip",
+        "cannot be unpacked",
         "pipe: not a file",
         "no Maildir or mbox",
         "refused",
