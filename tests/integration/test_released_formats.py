@@ -21,7 +21,7 @@ def old(request, site):
         archive.extraction_filter = getattr(tarfile, "tar_filter", None)  # Debian 12 has no filters.
         archive.extractall(site.folder)
     site.facts = json.loads((site.folder / "facts.json").read_text())
-    return site.configure(costs=HOLD_SURE_SPAM, history={"keep_days": 36500})
+    return site.configure(costs=HOLD_SURE_SPAM, history={"keep_days": 36500}, verifier="mx.example.com")
 
 
 def is_whole(site):
@@ -31,8 +31,12 @@ def is_whole(site):
     # Format 1 did not store the rest of a score by field, and `why` now says so.
     why = [line.replace("(all other tokens)", "(not recorded)") for line in site.facts["why"]]
     assert site.run("why", "PASSED").splitlines()[1:] == why
-    assert len(rows(site, LEDGER, "SELECT * FROM tombstones")) == 1
+    assert len(rows(site, LEDGER, "SELECT * FROM tombstones")) == site.facts.get("tombstones", 1)
     assert rows(site, HELD, "SELECT pattern FROM sender_rules") == [("friend@example.org",)]
+    for command, listed in site.facts.get("lists", {}).items():
+        assert site.json_lines(*command.split(), "--json") == listed != []
+    for table, count in site.facts.get("rows", {}).items():
+        assert len(rows(site, HELD, f"SELECT * FROM {table}")) == count > 0
 
     site.run("train", "--ham", FIXTURES / "ham.mbox")
     assert site.status()["ham"] == site.facts["status"]["ham"]  # Its lessons are still known as the same.
