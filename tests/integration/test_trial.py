@@ -6,6 +6,7 @@ from installation import fixture_mail, numbered, unseen
 from lessons import DAY, entries, more, scores, sql, waiting
 from simulated_site import simulated
 from spamicity.classifier.costs import Action
+from spamicity.feedback import admission
 from spamicity.feedback.answered import learn_answered
 from spamicity.mail.message_ids import message_id_hash
 from spamicity.store import sample as sample_store
@@ -118,6 +119,17 @@ def test_a_lesson_can_be_taken_back_past_the_quota_but_that_is_no_way_round_the_
     world.settings = stored.configure(reports={"per_day": 0}).settings
     assert world.report(unseen("spam"), False, ANN) == {"waiting": 1}
     assert (entries(world), scores(stored)) == ([], before)
+
+
+def test_one_persons_waiting_lessons_cannot_fill_the_disk(world, stored, monkeypatch, capfd):
+    monkeypatch.setattr(admission, "MAX_WAITING_PER_REPORTER", 2)
+    world.settings = stored.configure(reports={"per_day": 0}).settings
+    [(before,)] = sql(stored, "SELECT COUNT(*) FROM lesson_contents")
+    outcomes = [world.report(post(number), True, MALLORY) for number in (1, 2, 3, 1)]
+    assert outcomes == [{"waiting": 1}, {"waiting": 1}, {"refused": 1}, {"waiting": 1}]
+    assert world.report(post(4), True, ANN) == {"waiting": 1}
+    assert sql(stored, "SELECT COUNT(*) FROM lesson_contents") == [(before + 3,)]
+    assert f"lessons of {MALLORY} are refused" in capfd.readouterr().err
 
 
 def test_a_retraining_with_the_clock_a_year_ahead_does_no_lasting_harm(world, stored):

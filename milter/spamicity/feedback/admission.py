@@ -18,7 +18,9 @@ from spamicity.store.database import LOCK_TIMEOUT
 from spamicity.store.ledger import Entry, Ledger, answered_identity
 from spamicity.store.waiting import Reason, WaitingLesson, WaitingLessons
 from spamicity.training.trainer import LabelledMessage, Outcome, Trainer, open_trainer, reporter_key
+from spamicity.util import log
 
+MAX_WAITING_PER_REPORTER = 10_000
 _RETRIES_PER_TRANSACTION = 25  # Reports wait for the ledger meanwhile.
 _RETRY_AFTER = {Reason.QUOTA: DAY, Reason.HARM: 7 * DAY, Reason.CONTRADICTED: DAY}
 _LONGEST_WAIT = max(_RETRY_AFTER.values()) + DAY
@@ -110,11 +112,29 @@ def _take_back(
 def _learn_the_rest(trainer: Trainer, offered: list[Entry], waiting: list[WaitingLesson]) -> Counter[Outcome]:
     table, now = WaitingLessons(trainer.ledger), time.time()
     table.remove(offered)
-    table.add(waiting)
+    kept = _within_limit(table, waiting)
+    table.add(kept)
+    if refused := len(waiting) - len(kept):
+        trainer.ledger.drop_unused_contents([each.entry.identity for each in waiting])
     held_back = {(each.entry.identity, each.entry.reporter) for each in waiting}
     rest = [
         replace(entry, batch=trainer.batch, learned_at=now)
         for entry in offered
         if (entry.identity, entry.reporter) not in held_back
     ]
-    return trainer.learn_stored(rest) + Counter({Outcome.WAITING: len(waiting)})
+    return trainer.learn_stored(rest) + Counter({Outcome.WAITING: len(kept), Outcome.REFUSED: refused})
+
+
+def _within_limit(table: WaitingLessons, waiting: list[WaitingLesson]) -> list[WaitingLesson]:
+    """Refuse further lessons of a reporter who has too many waiting, as they could fill the disk."""
+    counts = table.count_by_reporter() if waiting else Counter()
+    kept, full = [], set()
+    for lesson in waiting:
+        counts[lesson.entry.reporter] += 1
+        if counts[lesson.entry.reporter] <= MAX_WAITING_PER_REPORTER:
+            kept.append(lesson)
+        else:
+            full.add(lesson.entry.reporter)
+    for reporter in sorted(full):
+        log.warning(f"lessons of {reporter} are refused, as {MAX_WAITING_PER_REPORTER:,} are waiting already")
+    return kept

@@ -1,5 +1,6 @@
 """This module stores the lessons that wait: they failed their trial, or came over their reporter's quota."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple
@@ -78,6 +79,10 @@ class WaitingLessons:
             self._ledger.run("SELECT reason, COUNT(*) FROM waiting_lessons GROUP BY reason")
         )
         return {reason: counts.get(reason, 0) for reason in Reason}
+
+    def count_by_reporter(self) -> Counter[str]:
+        query = "SELECT reporter, COUNT(*) FROM waiting_lessons GROUP BY reporter"
+        return Counter(dict(self._ledger.run(query)))
 
     def count_auto_learned(self, since: float) -> int:
         query = "SELECT COUNT(*) FROM waiting_lessons WHERE trust = ? AND learned_at > ?"
