@@ -19,6 +19,7 @@ COMMANDS = {
     "doctor": "check the whole set-up and name each fix",
     "serve": "run the daemon",
     "status": "show the model's stage, and what is held",
+    "import": "learn from all the mail that a site has already",
     "train": "learn from ham and spam",
     "score": "score messages",
     "explain": "show what made a message's score",

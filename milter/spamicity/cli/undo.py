@@ -31,17 +31,23 @@ def configure(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--since", type=parse_time, metavar="WHEN", help="a date, a time, or an age such as 3d"
     )
+    parser.add_argument("--batch", type=int, metavar="N", help="the lessons of one `import`, which names N")
     parser.add_argument("-n", "--dry-run", action="store_true", help="only count them, by reporter")
 
 
 def run(args: Namespace) -> None:
     settings = load_settings(args.config)
-    if args.by is None and args.since is None and not args.dry_run:
+    if args.batch is not None and (args.by is not None or args.since is not None):
+        raise SpamicityError("--batch goes with neither --by nor --since")
+    if args.by is None and args.since is None and args.batch is None and not args.dry_run:
         raise SpamicityError(
             "say what to undo: --by WHO, --since WHEN, or both; --dry-run lists the reporters"
         )
     found = []
-    if not args.dry_run:
+    if args.batch is not None and not args.dry_run:
+        with open_trainer(settings) as trainer:
+            found = trainer.undo(_selection(settings, args))
+    elif not args.dry_run:
         learn_reports(settings)  # What is still on its way must be taken back too.
         with Quarantine(settings) as quarantine:
             learn_reviews(quarantine, LOCK_TIMEOUT)
@@ -66,6 +72,6 @@ def run(args: Namespace) -> None:
 
 def _selection(settings: Settings, args: Namespace) -> Selection:
     if args.by is None:
-        return Selection(since=args.since)
+        return Selection(since=args.since, batch=args.batch)
     with Ledger(settings) as ledger:
         return Selection(stored_names(ledger, settings, args.by), args.since)

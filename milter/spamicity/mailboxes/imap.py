@@ -2,7 +2,7 @@
 
 import ssl
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from fnmatch import fnmatchcase
 from pathlib import Path
 from tempfile import TemporaryFile
@@ -11,13 +11,16 @@ from imapclient import IMAPClient
 from imapclient.exceptions import IMAPClientError
 
 from spamicity.mailboxes.mailbox import Folder, Mailbox, check_count, check_size, message_key
+from spamicity.mailboxes.roles import role_in_account
 from spamicity.mailboxes.sources import Source
+from spamicity.mailboxes.survey import SurveyedFolder
 from spamicity.settings.feedback import ImapAccount
 from spamicity.util.errors import SpamicityError, describe
 
 _TIMEOUT = 30
 _PIECE_SIZE = 4 * 1024 * 1024  # A larger message is fetched piece by piece, into a file.
 _MAX_SEARCH_RANGE = 50_000  # The answer is one line, and imaplib refuses a line of over 1 MB.
+_MAX_DATES_AT_ONCE = 500  # Servers limit the length of a command.
 _NO_MAILBOX = {rb"\noselect", rb"\nonexistent"}  # RFC 9051, 7.3.1. Servers differ in letter case.
 
 
@@ -25,13 +28,8 @@ def open_imap_folders(account: ImapAccount, password: str, scratch: Path) -> Ite
     """Yield the folders, each usable until the next. Large messages pass through the folder `scratch`."""
     location = f"imap://{account.user}@{account.host}"
     with _as_connection_error(location), _connect(account) as client:
-        log_in = client.plain_login if client.has_capability("AUTH=PLAIN") else client.login
-        log_in(account.user, password)  # Only PLAIN takes a password that is not ASCII.
-        names = [
-            name
-            for flags, _, name in client.list_folders()
-            if _NO_MAILBOX.isdisjoint(map(bytes.lower, flags))
-        ]
+        _log_in(client, account.user, password)
+        names = list(_list_folders(client))
         missing = []
         for is_spam, patterns in (True, account.spam), (False, account.ham):  # As with local folders.
             for pattern in patterns:
@@ -46,6 +44,38 @@ def open_imap_folders(account: ImapAccount, password: str, scratch: Path) -> Ite
                     )
         if missing:
             raise SpamicityError(f"{location}: no folder is named {missing[0]}; it has {', '.join(names)}")
+
+
+@contextmanager
+def survey_imap(account: ImapAccount, password: str, scratch: Path) -> Iterator[list[SurveyedFolder]]:
+    """Yield all of the account's folders, for `import`. They can be read until the block ends."""
+    location = f"imap://{account.user}@{account.host}"
+    with ExitStack() as stack:
+        with _as_connection_error(location):
+            client = _connect(account)
+            stack.callback(client.shutdown)
+            _log_in(client, account.user, password)
+            flags = _list_folders(client)
+        folders = []
+        for name in sorted(flags):
+            mailbox = _ImapMailbox(client, name, f"{location}/{name}", scratch)
+            role = role_in_account(name, flags)
+            folders.append(SurveyedFolder(account.user, name, role, mailbox.list_times(), mailbox.fetch_each))
+        yield folders
+
+
+def _log_in(client: IMAPClient, user: str, password: str) -> None:
+    log_in = client.plain_login if client.has_capability("AUTH=PLAIN") else client.login
+    log_in(user, password)  # Only PLAIN takes a password that is not ASCII.
+
+
+def _list_folders(client: IMAPClient) -> dict[str, list[str]]:
+    """Return the flags of each folder that can hold mail."""
+    return {
+        name: [flag.decode(errors="replace") for flag in flags]
+        for flags, _, name in client.list_folders()
+        if _NO_MAILBOX.isdisjoint(map(bytes.lower, flags))
+    }
 
 
 class _ImapMailbox(Mailbox):
@@ -66,6 +96,28 @@ class _ImapMailbox(Mailbox):
                 uids.update(self._client.search([f"{first}:{last}", "UNDELETED"]))
         self._uids = {message_key(f"{status[b'UIDVALIDITY']} {uid}"): uid for uid in sorted(uids)}
         return list(self._uids)
+
+    def list_times(self) -> list[tuple[float, int]]:
+        """Return the time of arrival and the key of each message."""
+        times, keys = [], self.list_keys()
+        with _as_connection_error(self._url):
+            for start in range(0, len(keys), _MAX_DATES_AT_ONCE):
+                chunk = {self._uids[key]: key for key in keys[start : start + _MAX_DATES_AT_ONCE]}
+                answers = self._client.fetch(list(chunk), ["INTERNALDATE"])
+                for uid, key in chunk.items():
+                    if date := answers.get(uid, {}).get(b"INTERNALDATE"):
+                        times.append((date.timestamp(), key))
+        return times
+
+    def fetch_each(self, keys: list[int]) -> Iterator[Source]:
+        """A message that is gone comes as an empty one."""
+        self.list_keys()  # This selects the folder again.
+        for key in keys:
+            try:
+                with self.fetch(key) as source:
+                    yield source
+            except (KeyError, FileNotFoundError):
+                yield Source(self._url, data=b"")
 
     @contextmanager
     def fetch(self, key: int) -> Iterator[Source]:

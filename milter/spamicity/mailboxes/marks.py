@@ -4,6 +4,7 @@ import re
 from typing import IO
 
 from spamicity.mail.headers import Headers
+from spamicity.mailboxes.roles import SPAM_NAMES, TRASH_NAMES
 from spamicity.mailboxes.unpacking import EMLX_LENGTH, HEAD_BYTES, fields_start
 
 DELETED = "deleted"
@@ -17,14 +18,6 @@ _PLACEHOLDER_SUBJECT = b"DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA"
 _EMLX_FLAGS = re.compile(rb"<key>flags</key>\s*<integer>(\d{1,20})<")
 _EMLX_DELETED = 0x2
 _LABEL = re.compile(r'"[^"]*"|[^,]+')
-# Google Takeout writes labels in the account's language.
-_JUNK_LABELS = frozenset(
-    """spam, trash, bin, papierkorb, corbeille, papelera, cestino, lixeira, lixo, prullenbak, kosz, koš,
-    papperskorgen, papirkurv, roskakori, roskaposti, skräppost, søppelpost, kuka, çöp kutusu, спам, корзина,
-    кошик, 迷惑メール, ゴミ箱, 垃圾邮件, 已删除邮件, 垃圾郵件, 垃圾桶, 스팸함, 휴지통""".replace(
-        "\n   ", ""
-    ).split(", ")
-)
 
 
 def is_trashed(file_name: str) -> bool:
@@ -57,9 +50,19 @@ def is_deleted(file: IO[bytes], head: bytes) -> bool:
     return bool(flags and int(flags[1]) & _EMLX_DELETED)
 
 
-def is_labelled_junk(head: bytes) -> bool:
+def labels_of(head: bytes) -> list[str]:
+    """Return the labels that Google Takeout gave a message. They are in the account's language."""
     labels = _LABEL.findall(fields_of(head).text(b"x-gmail-labels").replace(', "', ',"'))
-    return any(label.strip(' "').lower() in _JUNK_LABELS for label in labels)
+    return [label.strip(' "').lower() for label in labels]
+
+
+def is_labelled_junk(head: bytes) -> bool:
+    return any(label in SPAM_NAMES or label in TRASH_NAMES for label in labels_of(head))
+
+
+def is_from_takeout(head: bytes) -> bool:
+    """Takeout's fields come first of all, where no sender can put one."""
+    return head.startswith((b"X-GM-THRID:", b"X-Gmail-Labels:"), fields_start(head))
 
 
 def passed_over(path: str, count: int, reason: str) -> str:

@@ -37,7 +37,7 @@ MAX_STREAM_BYTES = 1024**3  # A pipe cannot be read in parts, so it is kept in m
 
 _MAX_PATH_LENGTH = 4096
 # Mail programs keep these beside their mail.
-_NOT_MESSAGES = re.compile(
+NOT_MESSAGES = re.compile(
     r"\.|dovecot|(?:maildirfolder|maildirsize|subscriptions|.*\.msf|msgFilterRules\.dat|popstate\.dat"
     r"|filterlog\.html|Info\.plist|table_of_contents|.*\.emlxpart)$"
 )
@@ -203,7 +203,7 @@ def _find_in_folder(folder: str) -> Iterator[Source]:
         return
     is_apple_mail = os.path.isdir(os.path.join(folder, "Messages"))
     for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        if _NOT_MESSAGES.match(entry.name) or (is_apple_mail and entry.name == "Attachments"):
+        if NOT_MESSAGES.match(entry.name) or (is_apple_mail and entry.name == "Attachments"):
             continue
         if entry.is_dir(follow_symlinks=False):
             yield from _find_in_folder(entry.path)

@@ -34,6 +34,9 @@ class ImapAccount(Section, frozen=True):
         if not (self.ham or self.spam):
             raise ValueError("name the folders to read, as in `spam: [Junk]`")
 
+    def read_password(self) -> str:
+        return self.password_file.read_text("utf-8-sig", "replace").partition("\n")[0]
+
 
 class Retrain(Section, frozen=True):
     """The `retrain` section, which names the folders to learn from and says when lessons expire."""

@@ -39,8 +39,7 @@ def open_folder_access(retrain: Retrain) -> Iterator[FolderAccess]:
         access = FolderAccess(opener, [], [])
         for account in retrain.imap:
             with _collect_errors(access.problems):
-                password = account.password_file.read_text("utf-8-sig", "replace").partition("\n")[0]
-                access.logins.append((account, password))
+                access.logins.append((account, account.read_password()))
         yield access
 
 
