@@ -290,7 +290,7 @@ def test_a_release_that_could_not_be_recorded_says_that_it_was_delivered(pair, p
 
 
 def test_a_server_that_freezes_within_a_session_is_given_up(new_host, postgresql, monkeypatch):
-    monkeypatch.setattr(engine, "_SLOWEST_QUERY", 2)
+    monkeypatch.setattr(engine, "_MAX_QUERY_SECONDS", 2)
     settings = new_host().settings
     with (
         Ledger(settings, 0.1) as ledger,

@@ -1,6 +1,7 @@
 """What all private servers share: ports, scratch folders, waiting, starting and stopping."""
 
 import os
+import secrets
 import shutil
 import signal
 import socket
@@ -13,18 +14,20 @@ from pathlib import Path
 
 UNPACKED = Path("/opt/spamicity-test-servers")  # Packages that conflict with Postfix.
 
+# Linux gives higher ports to outgoing connections, which could take one while its server restarts.
+_PORTS = range(12_000, 32_768)
 _ports_given = set()
 
 
 def free_port():
     """A loopback port that is free now, and that no earlier call returned."""
     while True:
-        with socket.socket() as probe:
-            probe.bind(("127.0.0.1", 0))
-            port = probe.getsockname()[1]
-        if port not in _ports_given:
-            _ports_given.add(port)
-            return port
+        port = secrets.choice(_PORTS)
+        with suppress(OSError), socket.socket() as probe:
+            probe.bind(("127.0.0.1", port))
+            if port not in _ports_given:
+                _ports_given.add(port)
+                return port
 
 
 def is_listening(port):
