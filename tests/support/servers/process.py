@@ -9,7 +9,7 @@ import subprocess
 import tempfile
 import time
 import unittest
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 UNPACKED = Path("/opt/spamicity-test-servers")  # Packages that conflict with Postfix.
