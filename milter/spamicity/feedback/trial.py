@@ -32,7 +32,7 @@ _MAX_HARM_OF_AUTO_LEARNING = 0.001  # It is less, as any sender can supply those
 _MIN_SAMPLE = 100, 300  # With fewer of the others' messages the sample is thin, and the ledger adds its own.
 _LEDGER_MESSAGES = 300
 # The model flatly contradicts a spam lesson that scores this low: with no sample, and with a full one.
-_CONTRADICTED_BELOW = -1.0, -6.0
+_CONTRADICTED_BELOW = -1.0, -4.0
 # It contradicts a ham lesson that is familiar spam with this score. While the sample is thin, only a few
 # such corrections go on to the trial, as a false positive is the worse mistake.
 _CONTRADICTED_ABOVE = 4.5
@@ -46,6 +46,7 @@ _TOLERATED_OF_SENDER = 6  # In messages. Spam also comes from the domains of goo
 _MARGIN = 0.5  # A message that comes this close to the threshold counts in part.
 _LEDGER_MARGIN = 1.5  # It is wider, as the model is surer of the mail of its lessons' time than of new mail.
 _NEGLIGIBLE = 0.02  # In messages.
+_HARM_OF_HOLDING = 6  # In messages. So holding one message that is surely good is over a person's limit.
 _HISTORY_LENGTH = 100  # A reporter's record is so many of their latest lessons, and as many of the heaviest.
 _MAX_COMPARED = 200  # Agreement is sought among so many waiting lessons, and as many learned ones.
 _MAX_COMPARED_PER_PERSON = 20
@@ -191,9 +192,9 @@ class Trial:
         )
 
     def _turned(self, margin: float, score: float) -> float:
-        """Return how far, from 0 to 1, this score is on the lessons' side of the threshold, or 2 if held."""
+        """Return how far, from 0 to 1, this score is on the lessons' side of the threshold; more if held."""
         if self._is_spam and self._judge.verdict(score, "").action > Action.TAG:
-            return 2
+            return _HARM_OF_HOLDING
         past = score - self._judge.required
         return min(1.0, max(0.0, 1 + (past if self._is_spam else -past) / margin))
 
