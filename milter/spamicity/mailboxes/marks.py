@@ -3,9 +3,9 @@
 import re
 from typing import IO
 
-from spamicity.mail.headers import Headers
+from spamicity.mail.headers import HeaderNameTable, Headers
 from spamicity.mailboxes.roles import SPAM_NAMES, TRASH_NAMES
-from spamicity.mailboxes.unpacking import EMLX_LENGTH, HEAD_BYTES, fields_start
+from spamicity.mailboxes.unpacking import EMLX_LENGTH, HEAD_BYTES, fields_start, is_plain
 
 DELETED = "deleted"
 LABELLED_JUNK = "labelled Spam or Trash"
@@ -13,6 +13,7 @@ LABELLED_JUNK = "labelled Spam or Trash"
 _TRASHED_NAME = re.compile(r"[:;!]2,[A-Z]*T[A-Za-z]*$")  # Where a colon is not allowed, ; or ! stands for it.
 # These are Thunderbird's flags Expunged and IMAPDeleted.
 _MOZILLA_FLAGS = {b"x-mozilla-status": 0x8, b"x-mozilla-status2": 0x200000}
+_MARK_FIELDS = HeaderNameTable(dict.fromkeys([*_MOZILLA_FLAGS, b"x-status", b"x-gmail-labels"], 1))
 _HEXADECIMAL = re.compile(rb"[0-9A-Fa-f]{1,8}")
 _PLACEHOLDER_SUBJECT = b"DON'T DELETE THIS MESSAGE -- FOLDER INTERNAL DATA"
 _EMLX_FLAGS = re.compile(rb"<key>flags</key>\s*<integer>(\d{1,20})<")
@@ -27,6 +28,11 @@ def is_trashed(file_name: str) -> bool:
 
 def fields_of(head: bytes) -> Headers:
     return Headers(head, fields_start(head))
+
+
+def may_have_marks(head: bytes) -> bool:
+    """Tell quickly whether `is_deleted` or `is_labelled_junk` could hold for a stored message."""
+    return not is_plain(head) or _PLACEHOLDER_SUBJECT in head or any(fields_of(head).kinds(_MARK_FIELDS))
 
 
 def has_deleted_field(fields: Headers) -> bool:

@@ -21,6 +21,7 @@ from spamicity.mailboxes.unpacking import (
     HEAD_BYTES,
     MAX_MESSAGE_SIZE,
     is_compressed,
+    is_plain,
     open_message,
     open_unpacked,
     unpack_mbox,
@@ -51,6 +52,7 @@ class Source(Struct, frozen=True, gc=False):
     span: tuple[int, int] | None = None  # Its start and end in an mbox.
     data: bytes | None = None
     is_in_maildir: bool = False
+    may_have_marks: bool = True  # If not, it need not be read again to see whether to pass it over.
 
     @property
     def printable_name(self) -> str:
@@ -84,6 +86,11 @@ class Source(Struct, frozen=True, gc=False):
 
     def use(self, reader: Callable[[bytes | IO[bytes]], Result]) -> Result:
         """Call `reader` with the bytes of a small message, or the open file of a large one."""
+        with self.open_stored() as stored:
+            start = stored.read(MAX_BODY_BYTES + 1)
+        if len(start) <= MAX_BODY_BYTES and is_plain(start):  # Most are, and this saves a tenth of a scan.
+            with panics_as_errors():
+                return reader(unquoted(start) if is_mbox(start) else start)
         with self.open() as file, panics_as_errors():
             start = file.read(MAX_BODY_BYTES + 1)
             if len(start) <= MAX_BODY_BYTES:
@@ -181,7 +188,7 @@ def list_maildir(parts: Iterable[str]) -> Iterator[tuple[str, os.DirEntry[str]]]
 def _reason_to_pass_over(source: Source, is_ham: bool) -> str | None:
     if marks.is_trashed(source.name):
         return marks.DELETED
-    if source.is_in_maildir and not is_ham:
+    if not source.may_have_marks or (source.is_in_maildir and not is_ham):
         return None
     # An error is named when the message is read.
     with (
@@ -216,12 +223,13 @@ def _find_in_folder(folder: str) -> Iterator[Source]:
 
 def _find_in_file(path: str) -> list[Source]:
     with open(path, "rb", buffering=0) as file:
-        if _is_compressed_mbox(file):
+        head = os.pread(file.fileno(), HEAD_BYTES, 0)
+        if is_compressed(head) and _is_compressed_mbox(file):
             return _find_in_compressed(path, file)
         size = os.fstat(file.fileno()).st_size
         spans = list(mbox_spans(partial(os.pread, file.fileno()), size))
     if spans == [(0, size)]:
-        return [Source(path, path)]
+        return [Source(path, path, may_have_marks=marks.may_have_marks(head))]
     return [Source(name, path, span) for name, span in _named(path, spans)]
 
 

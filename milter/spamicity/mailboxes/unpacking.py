@@ -28,6 +28,7 @@ _MAIL_FIELD = re.compile(
     rb"|(?:x|arc|dkim)-[\w-]+)[ \t]*:",
     re.IGNORECASE | re.MULTILINE,
 )
+_PLAIN_START = re.compile(rb"(?:From (?! *:)[^\n]*\n)?(?i:%b)[^\r\n]{0,1000}\r?\n" % _MAIL_FIELD.pattern[1:])
 # These only improve the advice. Whether something is refused does not depend on them.
 _ADVICE = {
     (b"\xff\xfe", b"\xfe\xff"): "in UTF-16; save it as UTF-8",
@@ -48,6 +49,11 @@ class EmptyFile(SpamicityError):
 
 def is_compressed(start: bytes) -> bool:
     return start[:3] in _COMPRESSIONS
+
+
+def is_plain(start: bytes) -> bool:
+    """Tell whether it is surely a message that needs no unpacking."""
+    return bool(_PLAIN_START.match(start))
 
 
 def unpacked_blocks(file: IO[bytes], limit: int) -> Iterator[bytes]:
