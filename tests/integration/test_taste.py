@@ -27,6 +27,7 @@ from servers.process import wait_for
 from servers.sink import Sink
 from spamicity.api import Action, Classifier
 from spamicity.feedback.reports import MOVED, spool_report
+from spamicity.mail import senders
 from spamicity.store import taste
 from spamicity.store.held import HeldIndex
 
@@ -99,6 +100,33 @@ def test_the_opposite_report_takes_it_back_and_a_clients_rule_makes_none(trained
     report(trained, second, False)
     report(trained, delivered(mail("ham")), True)
     assert entries(trained) == [(ANN, FRIEND, True)]
+
+
+def test_the_model_judges_a_list_until_its_newest_three_reports_agree(stored):
+    site = stored.train_on_fixtures()
+
+    def after(is_spam, client=HERE, person=ANN):
+        report(site, delivered(mail("sure-spam" if is_spam else "ham", LIST), client), is_spam, person)
+        return [action(site, mail(each, LIST), person) is Action.PASS for each in ("ham", "sure-spam")]
+
+    junked, by_model, rescued = [False, False], [True, False], [True, True]
+    assert after(True, ELSEWHERE) == junked
+    assert after(False, person=BOB) == rescued
+    assert [after(False) for _ in range(3)] == [by_model, by_model, rescued]
+    assert [after(True) for _ in range(3)] == [by_model, by_model, junked]
+    assert after(False) == by_model
+    site.run("taste", "clear", "--for", ANN)
+    assert after(True) == junked
+
+
+def test_a_junked_forgery_does_not_conflict_with_a_proven_lists_rescue(trained):
+    reports = [
+        taste.TasteReport(ANN, source.encode(), is_spam, senders.Sender("list:a.example", source), 1.0)
+        for source, is_spam in ((senders.PROVEN, False), ("192.0.2.0/24", True))
+    ]
+    with HeldIndex(trained.settings) as index:
+        taste.Tastes(index).add(reports)
+    assert sorted(entries(trained)) == [(ANN, "list:a.example", False), (ANN, "list:a.example", True)]
 
 
 def test_the_command_undo_and_erasure_reach_a_running_daemon(stored):

@@ -40,8 +40,8 @@ def run(args: Namespace) -> None:
             _list(tastes.find(person), args.json)
             return
         with index.writing():
-            known = dict.fromkeys(each.sender for each in tastes.find(person))
-            senders = list(known) if args.action == "clear" else list(map(_sender, args.senders))
+            known = tastes.senders(person)
+            senders = known if args.action == "clear" else list(map(_sender, args.senders))
             for sender in senders:
                 if sender not in known:
                     raise SpamicityError(

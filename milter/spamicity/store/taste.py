@@ -1,13 +1,18 @@
-"""This module stores personal taste, as the reports that made it. Of each sender's, the latest counts."""
+"""This module stores personal taste, as the reports that made it. Of each sender's, the latest counts.
+
+A list is the exception: its newest reports count only if they agree.
+"""
 
 import time
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from spamicity.mail.sender_patterns import LIST_PREFIX
 from spamicity.mail.senders import PROVEN, Sender
 from spamicity.store.database import Database
 
 MAX_REPORTS_PER_PERSON = 2000
+_AGREEING_REPORTS = 3  # So many of a person's newest reports on a list must agree.
 
 
 class Taste(NamedTuple):
@@ -55,10 +60,17 @@ class Tastes:
         condition, parameters = ("TRUE", []) if person is None else ("person = ?", [person])
         query = f"""SELECT person, sender, source, is_spam, reported_at FROM taste
             WHERE {condition} AND is_active = 1 ORDER BY reported_at DESC"""
+        rows = self._database.run(query, parameters)
+        reports = [Taste(row[0], row[1], row[2], bool(row[3]), row[4]) for row in rows]
         latest: dict[object, Taste] = {}
-        for row in self._database.run(query, parameters):
-            latest.setdefault(row[:3], Taste(row[0], row[1], row[2], bool(row[3]), row[4]))
+        for report in _without_mixed_lists(reports):
+            latest.setdefault(report[:3], report)
         return list(latest.values())
+
+    def senders(self, person: str) -> list[str]:
+        """Return the senders that a person has reported, even the lists that `find` leaves to the model."""
+        query = "SELECT DISTINCT sender FROM taste WHERE person = ? AND is_active = 1 ORDER BY sender"
+        return self._database.column(query, [person])
 
     def identities(self, person: str) -> set[bytes]:
         return set(self._database.column("SELECT identity FROM taste WHERE person = ?", [person]))
@@ -102,6 +114,17 @@ class Tastes:
         with self._database.writing():
             query = f"UPDATE taste SET is_active = 0, seq = ? WHERE is_active = 1 AND {condition} RETURNING 1"
             return len(self._database.run(query, [next_seq(self._database, "taste"), *parameters]))
+
+
+def _without_mixed_lists(reports: list[Taste]) -> list[Taste]:
+    """Someone who both junks and rescues a list's mail is judging single posts, so the model decides."""
+    keys = [(each.person, each.sender, each.source == PROVEN) for each in reports]
+    labels: dict[object, list[bool]] = {}
+    for key, report in zip(keys, reports, strict=True):
+        if report.sender.startswith(LIST_PREFIX):
+            labels.setdefault(key, []).append(report.is_spam)
+    mixed = {key for key, each in labels.items() if len(set(each[:_AGREEING_REPORTS])) > 1}
+    return [report for key, report in zip(keys, reports, strict=True) if key not in mixed]
 
 
 def next_seq(database: Database, table: str) -> int:
