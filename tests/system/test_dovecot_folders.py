@@ -21,7 +21,9 @@ def test_filing_and_reports(site, monkeypatch, prefix, separator):
     calls.touch()
     calls.chmod(0o666)
     with dovecot_for(with_reports(site), config=namespace) as dovecot:
-        (site.folder / "dovecot/spamicity-report").write_text(f'#!/bin/sh\necho "$1 $2" >>{calls}\n')
+        # Dovecot logs an error if the hook ends before it has read the message.
+        hook = f'#!/bin/sh\ncat >/dev/null\necho "$1 $2" >>{calls}\n'
+        (site.folder / "dovecot/spamicity-report").write_text(hook)
         with smtplib.LMTP("127.0.0.1", dovecot.lmtp_port) as client:
             client.sendmail("a@example.org", READER, crlf(b"X-Spam-Flag: YES\n" + unseen("ham")))
         dovecot.wait(READER, b"X-Spam-Flag", junk)

@@ -94,10 +94,10 @@ class MailSample(Database):
         parties = {row: {*row[1].split("\n"), *row[2:]} for row in rows}
         counts = Counter(party for each in parties.values() for party in each)
         # A party to all of the mail, such as the site's relay, tells no message from another.
-        counts -= Counter({party: count for party, count in counts.items() if count == len(rows)})
+        busy = [party for party, count in counts.items() if _FAIR_SHARE * limit < count < len(rows)]
         for _ in range(len(rows) - limit):
-            busiest, count = max(counts.items(), key=lambda item: item[1], default=(None, 0))
-            is_fair = count <= _FAIR_SHARE * limit
+            busiest = max(busy, key=counts.__getitem__, default=None)
+            is_fair = counts[busiest] <= _FAIR_SHARE * limit
             oldest = next(row for row, each in parties.items() if is_fair or busiest in each)
             counts.subtract(parties.pop(oldest))
         self.delete([row[:2] for row in rows if row not in parties])
