@@ -5,6 +5,7 @@ import os
 import shutil
 import socket
 import stat
+import time
 from contextlib import suppress
 
 from spamicity.daemon import systemd
@@ -16,6 +17,7 @@ from spamicity.util.errors import SpamicityError
 
 NAMES = ("milter", "spamd", "reports", "bounces", "web", "metrics")
 BACKLOG = 4096
+_PORT_WAIT_SECONDS = 3
 
 Sockets = dict[str, socket.socket]
 
@@ -58,8 +60,7 @@ class Listeners:
 def _bind(name: str, address: SocketAddress) -> socket.socket:
     try:
         if not address.path:
-            family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-            return socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+            return _bind_tcp(address)
         _remove_if_stale(address.path)
         umask = os.umask(0o177)  # Nobody may connect before the mode is set.
         try:
@@ -70,6 +71,19 @@ def _bind(name: str, address: SocketAddress) -> socket.socket:
         reason = os.strerror(error.errno) if error.errno and error.errno > 0 else str(error)
         fix = "; stop the program that has it, or choose another" if error.errno == errno.EADDRINUSE else ""
         raise SpamicityError(f"{name}.listen: cannot listen on {address}: {reason}{fix}") from None
+
+
+def _bind_tcp(address: SocketAddress) -> socket.socket:
+    """Wait a little for a port in use. The workers of a killed daemon keep it until they notice."""
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    give_up_at = time.monotonic() + _PORT_WAIT_SECONDS
+    while True:
+        try:
+            return socket.create_server((address.host, address.port), family=family, backlog=BACKLOG)
+        except OSError as error:
+            if error.errno != errno.EADDRINUSE or time.monotonic() > give_up_at:
+                raise
+        time.sleep(0.05)
 
 
 def _remove_if_stale(path: str) -> None:
