@@ -39,9 +39,6 @@ class SenderRules:
         query = "DELETE FROM sender_rules WHERE scope = ? AND pattern = ? RETURNING scope"
         return bool(self._database.run(query, [scope, pattern]))
 
-    def remove_scope(self, scope: str) -> int:
-        return len(self._database.run("DELETE FROM sender_rules WHERE scope = ? RETURNING scope", [scope]))
-
     def find(self, scope: str | None = None) -> list[SenderRule]:
         """Return the rules of one scope, or all of them."""
         condition, parameters = ("TRUE", []) if scope is None else ("scope = ?", [scope])
